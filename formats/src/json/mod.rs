@@ -1,0 +1,4 @@
+//! What the JSON formats share.
+
+pub mod read;
+pub mod write;

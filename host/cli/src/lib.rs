@@ -1,0 +1,88 @@
+//! The `tidewire` program. To compile in a plugin of your own, add it to the bundled ones:
+//!
+//! ```no_run
+//! # use tidewire_formats::OmsJson as MyFormat;
+//! fn main() -> std::process::ExitCode {
+//!     tidewire::main(tidewire::bundled().with_format(MyFormat))
+//! }
+//! ```
+
+mod files;
+mod reference;
+mod run;
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+pub use tidewire_runtime::Plugins;
+use tokio::runtime::Runtime;
+use tracing::level_filters::LevelFilter;
+
+/// Moves data between OceanBase and Kafka.
+#[derive(Parser)]
+#[command(name = "tidewire", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The least important messages to log: error, warn, info or debug.
+    #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
+    log: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a worker and its REST API.
+    Run(run::Arguments),
+    /// Print a source's changes, one message a line, with no Kafka.
+    Tail {
+        /// A connector's config, as it would be POSTed.
+        #[arg(value_name = "connector.json")]
+        connector: PathBuf,
+    },
+    /// Print every option of the worker, the plugins and the formats, in Markdown.
+    Options,
+}
+
+pub fn bundled() -> Plugins {
+    Plugins::default()
+        .with_source(tidewire_oceanbase_cdc::OceanBaseCdc)
+        .with_sink(tidewire_oceanbase_sink::OceanBaseSink)
+        .with_format(tidewire_formats::DebeziumJson)
+        .with_format(tidewire_formats::OmsJson)
+}
+
+/// Reads the command line and does as it says.
+pub fn main(plugins: Plugins) -> ExitCode {
+    let cli = Cli::parse();
+    let log = tracing_subscriber::fmt().with_max_level(cli.log).with_target(false);
+    log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    match execute(cli.command, plugins) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command, plugins: Plugins) -> Result<()> {
+    let runtime = Runtime::new()?;
+    let outcome = match command {
+        Command::Run(arguments) => run::run(arguments, plugins, &runtime),
+        Command::Tail { connector } => files::read_connector(&connector, &plugins).and_then(|(_, connector)| {
+            let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+            Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut out))?)
+        }),
+        Command::Options => {
+            // A reader that has gone, such as `head`, is no failure.
+            let _ = std::io::stdout().write_all(reference::markdown(&plugins).as_bytes());
+            Ok(())
+        }
+    };
+    // A request that is still waiting on Kafka must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,42 @@
+//! The reference of all options, made from their declarations.
+
+use tidewire_runtime::{Direction, OptionGroup, Plugins, WorkerConfig, option_groups};
+use tidewire_sdk::Definition;
+
+const INTRODUCTION: &str = "# Options
+
+`tidewire options` prints this page.
+
+A value in JSON may be a string, a number or a boolean, and a blank one counts as not given. Durations are written
+`500ms`, `30s` or `1 hour`, or as bare milliseconds; sizes as `512kb` or `64mb`. An unknown key is refused.
+";
+
+pub fn markdown(plugins: &Plugins) -> String {
+    let unprefixed = |spec| OptionGroup { prefix: "", spec };
+    let ([common, source], [_, sink]) = (option_groups(Direction::Source), option_groups(Direction::Sink));
+    let groups = [unprefixed(WorkerConfig::spec()), common, source, sink]
+        .into_iter()
+        .chain(plugins.connectors().map(|(_, spec)| unprefixed(spec)))
+        .chain(plugins.formats().map(OptionGroup::of_format));
+
+    let mut page = INTRODUCTION.to_owned();
+    for OptionGroup { prefix, spec } in groups {
+        let aliases: String = spec.aliases.iter().map(|alias| format!(" Also named `{alias}`.")).collect();
+        page += &format!("\n## {}\n\n{}{aliases}\n", spec.name, spec.summary);
+        if !spec.options.is_empty() {
+            page += "\n| Key | Default | Meaning |\n|---|---|---|\n";
+        }
+        page.extend(spec.options.iter().map(|option| row(prefix, option)));
+    }
+    page
+}
+
+fn row(prefix: &str, option: &Definition) -> String {
+    let default = match option.default {
+        Some(default) => format!("`{default}`"),
+        None => if option.required { "required" } else { "" }.to_owned(),
+    };
+    let choices =
+        if option.choices.is_empty() { String::new() } else { format!(" One of `{}`.", option.choices.join("`, `")) };
+    format!("| `{prefix}{}` | {default} | {}{choices} |\n", option.name, option.documentation)
+}

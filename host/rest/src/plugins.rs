@@ -1,0 +1,103 @@
+//! The routes under `/connector-plugins`.
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+use tidewire_runtime::{Connector, OptionGroup, option_groups, settings_from_json};
+use tidewire_sdk::{Definition, Finding, Kind, Settings};
+
+use crate::error::ApiError;
+use crate::request::{Body, Parameters, flag};
+use crate::{Json, Shared};
+
+pub async fn list(State(worker): State<Shared>, parameters: Parameters) -> Json {
+    let connectors = worker.plugins.connectors().map(|(direction, spec)| (json!(direction), spec));
+    let formats = worker.plugins.formats().filter(|_| flag(&parameters, "connectorsOnly") == Some(false));
+    let entry = |(ty, spec): (Value, tidewire_sdk::Spec)| json!({"class": spec.name, "type": ty, "version": env!("CARGO_PKG_VERSION")});
+    axum::Json(connectors.chain(formats.map(|spec| (json!("converter"), spec))).map(entry).collect())
+}
+
+pub async fn definitions(State(worker): State<Shared>, Path(plugin): Path<String>) -> Result<Json, ApiError> {
+    let own = |spec| OptionGroup { prefix: "", spec };
+    let groups: Vec<_> = match worker.plugins.connectors().find(|(_, spec)| spec.is_named(&plugin)) {
+        Some((direction, spec)) => option_groups(direction).into_iter().chain([own(spec)]).collect(),
+        None => worker.plugins.formats().filter(|spec| spec.is_named(&plugin)).map(own).collect(),
+    };
+    if groups.is_empty() {
+        return Err(ApiError(StatusCode::NOT_FOUND, format!("Unknown plugin {plugin}")));
+    }
+    Ok(axum::Json(described(&groups).map(|(_, _, key_info)| key_info).collect()))
+}
+
+/// Answers 200 even when the config has errors.
+pub async fn validate(
+    State(worker): State<Shared>,
+    Path(plugin): Path<String>,
+    Body(body): Body,
+) -> Result<Json, ApiError> {
+    let settings = settings_from_json(&body).map_err(ApiError::bad_request)?;
+    let class = settings.get("connector.class").map(String::as_str).unwrap_or_default();
+    let report = match worker.plugins.connectors().find(|(_, spec)| spec.is_named(class)) {
+        Some((_, spec)) if !spec.is_named(&plugin) => {
+            return Err(ApiError::bad_request(format!("connector.class is {class}, but the URL names {plugin}")));
+        }
+        _ => Connector::check(&worker.plugins, &settings).await,
+    };
+    let findings = report.outcome.err().unwrap_or_default();
+    if report.groups.is_empty() {
+        return Err(ApiError::invalid_config(&findings));
+    }
+
+    let mut configs: Vec<_> = described(&report.groups)
+        .map(|(name, option, key_info)| json!({"definition": key_info, "value": value_info(&name, Some(option), &settings, &findings)}))
+        .collect();
+    let is_declared = |finding: &&Finding| configs.iter().any(|config| config["value"]["name"] == finding.key);
+    let undeclared: Vec<_> = findings.iter().filter(|finding| !is_declared(finding)).collect();
+    for finding in undeclared {
+        let value = value_info(&finding.key, None, &settings, std::slice::from_ref(finding));
+        configs.push(json!({"definition": null, "value": value}));
+    }
+    let groups: Vec<_> = report.groups.iter().map(|group| group.spec.name).collect();
+    Ok(axum::Json(json!({"name": class, "error_count": findings.len(), "groups": groups, "configs": configs})))
+}
+
+/// Each option with its full name and Connect's `KeyInfo`.
+fn described(groups: &[OptionGroup]) -> impl Iterator<Item = (String, &Definition, Value)> {
+    groups.iter().flat_map(|group| {
+        group.spec.options.iter().zip(1..).map(|(option, order): (_, u32)| {
+            let name = format!("{}{}", group.prefix, option.name);
+            let key_info = json!({
+                "name": name,
+                "type": match option.kind {
+                    Kind::Secret => "PASSWORD",
+                    Kind::Number => "LONG",
+                    Kind::Bool => "BOOLEAN",
+                    Kind::List => "LIST",
+                    _ => "STRING",
+                },
+                "required": option.required,
+                "default_value": option.default,
+                "importance": if option.required { "HIGH" } else { "MEDIUM" },
+                "documentation": option.documentation,
+                "group": group.spec.name,
+                "order": order,
+                "width": "MEDIUM",
+                "display_name": name,
+                "dependents": [],
+            });
+            (name, option, key_info)
+        })
+    })
+}
+
+/// An undeclared key's value is left out, as it may be a misspelt password's.
+fn value_info(name: &str, option: Option<&Definition>, settings: &Settings, findings: &[Finding]) -> Value {
+    let value = option.and_then(|option| match settings.get(name) {
+        Some(_) if option.kind == Kind::Secret => Some("[hidden]"),
+        given => given.map(String::as_str).or(option.default),
+    });
+    let errors: Vec<_> =
+        findings.iter().filter(|finding| finding.key == name).map(|finding| &finding.message).collect();
+    let choices = option.map_or(&[][..], |option| option.choices);
+    json!({"name": name, "value": value, "recommended_values": choices, "errors": errors, "visible": true})
+}

@@ -1,0 +1,45 @@
+//! Reading bodies and query strings.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Query, Request};
+use axum::http::{StatusCode, header};
+use serde_json::Value;
+
+use crate::error::ApiError;
+
+/// Well under what one Kafka record holds, as each config must be.
+pub const MAX_BODY_BYTES: usize = 512 * 1024;
+
+pub struct Body(pub Value);
+
+impl<S: Send + Sync> FromRequest<S> for Body {
+    type Rejection = axum::response::Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Self::Rejection> {
+        use axum::response::IntoResponse;
+        // A web page can send any other type to a worker on localhost without asking first.
+        let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        if !content_type.is_some_and(|value| value.to_lowercase().starts_with("application/json")) {
+            let message = "Send the header Content-Type: application/json".to_owned();
+            return Err(ApiError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).into_response());
+        }
+        let bytes = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        let json = tidewire_runtime::parse_json(&bytes);
+        json.map(Self).map_err(|why| ApiError::bad_request(format!("Cannot read the body: {why}")).into_response())
+    }
+}
+
+pub type Parameters = Query<Vec<(String, String)>>;
+
+/// In any letter case: Python's clients send `True`.
+pub fn flag(parameters: &Parameters, name: &str) -> Option<bool> {
+    parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.eq_ignore_ascii_case("true"))
+}
+
+/// Runs a call that waits on Kafka.
+pub async fn blocking<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    let outcome = tokio::task::spawn_blocking(call).await;
+    outcome.unwrap_or_else(|error| Err(ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())))
+}

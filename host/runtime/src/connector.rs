@@ -1,0 +1,207 @@
+//! A connector's settings, checked and split between the host, its plugin, its format and its Kafka client.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidewire_sdk::{ByteSize, Config, Finding, Format, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean};
+
+use crate::kafka::topics::Count;
+use crate::kafka::{self, Overrides};
+use crate::plugins::{Class, Direction, Plugins};
+
+const NAME: Opt<String> = Opt::new("name", "The connector's name. Its offsets are kept under it.").required();
+const CLASS: Opt<String> = Opt::new("connector.class", "The plugin, such as `oceanbase-cdc`.").required();
+const TASKS_MAX: Opt<u64> =
+    Opt::new("tasks.max", "The tasks that share a sink's partitions. A source has one.").default("1").range(1, 256);
+const FORMAT: Opt<String> =
+    Opt::new("value.converter", "The format of keys and values. Its own options go under `value.converter.`.")
+        .default("debezium-json");
+const MEMORY_BUDGET: Opt<ByteSize> =
+    Opt::new("memory.budget", "For each task's buffers. One larger record still goes through, alone.")
+        .default("32mb")
+        .range(4 << 20, 4 << 30);
+
+const TOPIC_PREFIX: Opt<String> =
+    Opt::new("topic.prefix", "Topics are `<prefix>.<database>.<table>`. By default, the connector's name.");
+pub(crate) const TOPIC: Opt<String> = Opt::new("topic", "One topic for all tables instead.");
+pub(crate) const PARTITIONS: Opt<Count> =
+    Opt::new("topic.creation.default.partitions", "For the topics that it creates. -1 is the broker's default.")
+        .default("-1");
+pub(crate) const REPLICATION: Opt<Count> =
+    Opt::new("topic.creation.default.replication.factor", "Likewise.").default("-1");
+pub(crate) const COMMIT_INTERVAL: Opt<Duration> =
+    Opt::new("transaction.boundary.interval.ms", "How often a busy source commits. An idle one commits at once.")
+        .default("500ms")
+        .range(1, 30_000);
+
+pub(crate) const TOPICS: Opt<Vec<String>> = Opt::new("topics", "The topics to read, with commas between.");
+pub(crate) const TOPICS_REGEX: Opt<Pattern> =
+    Opt::new("topics.regex", "A regular expression for the whole name of each topic to read instead.");
+
+const FORMAT_PREFIX: &str = "value.converter.";
+const MAX_NAME_BYTES: usize = 200;
+
+/// Options that belong together. A user types each name after the prefix.
+pub struct OptionGroup {
+    pub prefix: &'static str,
+    pub spec: Spec,
+}
+
+impl OptionGroup {
+    pub fn of_format(spec: Spec) -> Self {
+        Self { prefix: FORMAT_PREFIX, spec }
+    }
+}
+
+/// The host's options for every connector, and then those for one direction.
+pub fn option_groups(direction: Direction) -> [OptionGroup; 2] {
+    let common = Spec::new("connector", "Every connector takes these.")
+        .option(&NAME)
+        .option(&CLASS)
+        .option(&TASKS_MAX)
+        .option(&FORMAT)
+        .option(&MEMORY_BUDGET);
+    let directed = match direction {
+        Direction::Source => {
+            Spec::new("source", "Every source takes these, and librdkafka's under `producer.override.`.")
+                .option(&TOPIC_PREFIX)
+                .option(&TOPIC)
+                .option(&PARTITIONS)
+                .option(&REPLICATION)
+                .option(&COMMIT_INTERVAL)
+        }
+        Direction::Sink => Spec::new("sink", "Every sink takes these, and librdkafka's under `consumer.override.`.")
+            .option(&TOPICS)
+            .option(&TOPICS_REGEX),
+    };
+    [common, directed].map(|spec| OptionGroup { prefix: "", spec })
+}
+
+/// What was made of some settings.
+pub struct Report {
+    /// The options that apply, as far as the class and the format are known.
+    pub groups: Vec<OptionGroup>,
+    pub outcome: Result<Connector, Vec<Finding>>,
+}
+
+pub struct Connector {
+    pub name: String,
+    pub direction: Direction,
+    pub tasks: usize,
+    pub(crate) class: Class,
+    /// The host's options and the plugin's.
+    pub(crate) config: Config,
+    pub(crate) format: Arc<dyn Format>,
+    pub(crate) format_config: Config,
+    pub(crate) overrides: Overrides,
+    topic_prefix: String,
+    memory_budget: u64,
+}
+
+impl Connector {
+    /// Reads `settings` without touching the network.
+    pub fn read(plugins: &Plugins, settings: &Settings) -> Report {
+        let config = Config::new(settings.clone());
+        let class_name = config.get(&CLASS).unwrap_or_default();
+        let Some(class) = plugins.class(&class_name) else {
+            let finding = unknown(CLASS.name(), &class_name, plugins.connectors().map(|(_, spec)| spec));
+            return Report { groups: Vec::new(), outcome: Err(vec![finding]) };
+        };
+        let (direction, spec) = class.describe();
+        let mut groups = Vec::from(option_groups(direction));
+        groups.push(OptionGroup { prefix: "", spec });
+
+        let mut own = settings.clone();
+        let format_settings = take_prefixed(&mut own, FORMAT_PREFIX);
+        let client_prefix = if direction == Direction::Source { "producer.override." } else { "consumer.override." };
+        let (overrides, refused) = kafka::check_overrides(&take_prefixed(&mut own, client_prefix));
+
+        let mut all = Spec::new("", "");
+        all.options.extend(groups.iter().flat_map(|group| &group.spec.options));
+        let mut findings = all.check(&own);
+        findings.extend(prefixed(client_prefix, refused));
+        findings.extend(check_together(&config, direction));
+        let format_name = config.get(&FORMAT).unwrap_or_default();
+        let format = plugins.format(&format_name);
+        match &format {
+            Some(format) => {
+                findings.extend(prefixed(FORMAT_PREFIX, format.spec().check(&format_settings)));
+                groups.push(OptionGroup::of_format(format.spec()));
+            }
+            None => findings.push(unknown(FORMAT.name(), &format_name, plugins.formats())),
+        }
+
+        let build = |format| {
+            let name = config.get(&NAME).ok()?;
+            Some(Self {
+                direction,
+                tasks: if direction == Direction::Sink { config.get(&TASKS_MAX).ok()? as usize } else { 1 },
+                class,
+                config: Config::new(own),
+                format,
+                format_config: Config::new(format_settings),
+                overrides,
+                topic_prefix: config.optional(&TOPIC_PREFIX).ok()?.unwrap_or_else(|| name.clone()),
+                memory_budget: config.get(&MEMORY_BUDGET).ok()?.0,
+                name,
+            })
+        };
+        Report { groups, outcome: format.filter(|_| findings.is_empty()).and_then(build).ok_or(findings) }
+    }
+
+    /// Reads `settings`, and then has the plugin try them against its server.
+    pub async fn check(plugins: &Plugins, settings: &Settings) -> Report {
+        let mut report = Self::read(plugins, settings);
+        if let Ok(connector) = &report.outcome {
+            let findings = match &connector.class {
+                Class::Source(plugin) => plugin.check(&connector.config).await,
+                Class::Sink(plugin) => plugin.check(&connector.config).await,
+            };
+            if !findings.is_empty() {
+                report.outcome = Err(findings);
+            }
+        }
+        report
+    }
+
+    pub(crate) fn task(&self, index: usize) -> TaskInfo {
+        TaskInfo::new(&self.name, index, &self.topic_prefix, self.memory_budget)
+    }
+}
+
+fn take_prefixed(settings: &mut Settings, prefix: &str) -> Settings {
+    let taken = settings.extract_if(.., |key, _| key.starts_with(prefix));
+    taken.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect()
+}
+
+fn prefixed(prefix: &str, findings: Vec<Finding>) -> impl Iterator<Item = Finding> {
+    findings.into_iter().map(move |finding| Finding::new(format!("{prefix}{}", finding.key), finding.message))
+}
+
+fn unknown(key: &str, typed: &str, known: impl Iterator<Item = Spec>) -> Finding {
+    let names: Vec<_> = known.map(|spec| spec.name).collect();
+    let what = if typed.is_empty() { "missing.".into() } else { format!("there is no '{typed:.100}'.") };
+    let hint = did_you_mean(typed, names.iter().copied()).map(|hint| format!(" {hint}")).unwrap_or_default();
+    Finding::new(key, format!("{what}{hint} This program has: {}", names.join(", ")))
+}
+
+/// The rules that no one option's type can state.
+fn check_together(config: &Config, direction: Direction) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let name = config.get(&NAME).unwrap_or_default();
+    if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        findings
+            .push(Finding::new(NAME.name(), format!("expected up to {MAX_NAME_BYTES} bytes and no control character")));
+    }
+    let listed = config.get(&TOPICS).unwrap_or_default();
+    if direction == Direction::Sink && listed.is_empty() == matches!(config.optional(&TOPICS_REGEX), Ok(None)) {
+        findings.push(Finding::new(TOPICS.name(), "a sink needs either topics or topics.regex, and not both"));
+    }
+    for (key, topics) in [(TOPICS.name(), listed), (TOPIC.name(), Vec::from_iter(config.get(&TOPIC).ok()))] {
+        if let Some(topic) = topics.iter().find(|topic| !topic.chars().all(kafka::topics::is_legal_in_name)) {
+            findings
+                .push(Finding::new(key, format!("'{topic:.100}' is no topic name: use ASCII letters, digits and ._-")));
+        }
+    }
+    findings
+}

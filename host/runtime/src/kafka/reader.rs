@@ -1,0 +1,100 @@
+//! Reading one of the worker's own topics from its start.
+//!
+//! The end to reach comes from a client that sees uncommitted records. A committed reader's own idea of the end
+//! stops at the first open transaction, and would hide what was committed behind it.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use tidewire_sdk::{Error, Result};
+
+use super::topics::Cluster;
+use super::{PATIENCE, Watch};
+
+pub struct Record<'a> {
+    pub topic: &'a str,
+    pub offset: i64,
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+pub struct Reader {
+    consumer: BaseConsumer<Watch>,
+}
+
+impl Reader {
+    pub fn new(cluster: &Cluster, partitions: &[(&str, i32)]) -> Result<Self> {
+        let mut config = cluster.brokers.consumer_config("store", "tidewire-store", 64 << 20);
+        config.set("auto.offset.reset", "earliest").set("enable.partition.eof", "true").set("fetch.wait.max.ms", "500");
+        let consumer: BaseConsumer<Watch> = cluster.brokers.client(&config)?;
+        let mut list = TopicPartitionList::new();
+        partitions
+            .iter()
+            .try_for_each(|&(topic, partition)| list.add_partition_offset(topic, partition, Offset::Beginning))
+            .and_then(|()| consumer.assign(&list))
+            .map_err(|error| consumer.context().explain("opening the worker's topics", &error))?;
+        Ok(Self { consumer })
+    }
+
+    /// Hands over records until a partition's end, or a pause in them.
+    pub fn read(&self, mut handle: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+        loop {
+            match self.consumer.poll(Duration::from_millis(200)) {
+                Some(Ok(message)) => handle(Record {
+                    topic: message.topic(),
+                    offset: message.offset(),
+                    key: message.key().unwrap_or_default(),
+                    value: message.payload(),
+                })?,
+                Some(Err(KafkaError::PartitionEOF(_))) | None => return Ok(()),
+                Some(Err(error)) => return Err(self.consumer.context().explain("reading the worker's topics", &error)),
+            }
+        }
+    }
+
+    /// The offset before which everything has been handed over. It steps past transaction markers.
+    pub fn position(&self, topic: &str, partition: i32) -> i64 {
+        match self.consumer.position().ok().and_then(|list| Some(list.find_partition(topic, partition)?.offset())) {
+            Some(Offset::Offset(position)) => position,
+            _ => 0,
+        }
+    }
+}
+
+/// Hands over every committed record that `topics` held when it was called.
+pub fn read_to_end(cluster: &Cluster, topics: &[&str], mut handle: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+    let mut ends = Vec::new();
+    for &topic in topics {
+        let metadata = cluster.metadata(Some(topic))?;
+        let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32);
+        if partitions == 0 {
+            return Err(Error::retry(format!("the topic {topic} is missing"), "If it was deleted, restore it"));
+        }
+        for partition in 0..partitions {
+            let (first, end) = cluster.watermarks(topic, partition)?;
+            ends.extend((first < end).then_some(((topic, partition), end)));
+        }
+    }
+    if ends.is_empty() {
+        return Ok(());
+    }
+    let reader = Reader::new(cluster, &ends.iter().map(|(partition, _)| *partition).collect::<Vec<_>>())?;
+    let mut progressed = Instant::now();
+    while let Some(((topic, _), _)) = ends.iter().find(|((topic, number), end)| reader.position(topic, *number) < *end)
+    {
+        if progressed.elapsed() > PATIENCE {
+            let cause = format!("cannot read {topic} to its end");
+            return Err(Error::retry(
+                cause,
+                "Another task may have left a transaction open there, which will time out",
+            ));
+        }
+        reader.read(|record| {
+            progressed = Instant::now();
+            handle(record)
+        })?;
+    }
+    Ok(())
+}

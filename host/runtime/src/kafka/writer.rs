@@ -1,0 +1,232 @@
+//! A producer that keeps order, bounds its memory, and commits all or nothing.
+//!
+//! After any error it must be dropped. Its successor takes the same transactional id, which settles whatever was
+//! left open, and only then reads what was committed. So the outcome of a failed commit is never guessed at.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rdkafka::Message;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use tidewire_sdk::{Error, Result};
+
+use super::{Brokers, Overrides, PATIENCE, Watch};
+use crate::threads::lock;
+
+pub type Record<'a> = BaseRecord<'a, [u8], [u8]>;
+
+/// The largest record that Kafka refused. Smaller ones fail with it, when they share its batch.
+pub struct Undelivered {
+    error: KafkaError,
+    topic: String,
+    key: String,
+    bytes: usize,
+}
+
+impl ProducerContext for Watch {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        let Err((error, message)) = result else { return };
+        let mut undelivered = lock(&self.undelivered);
+        let code = error.rdkafka_error_code();
+        let is_larger =
+            |first: &Undelivered| first.error.rdkafka_error_code() == code && first.bytes < message.payload_len();
+        if undelivered.as_ref().is_none_or(is_larger) {
+            let key = String::from_utf8_lossy(message.key().unwrap_or_default());
+            // The end, since a schema comes first.
+            let key = key[key.floor_char_boundary(key.len().saturating_sub(100))..].to_owned();
+            let topic = message.topic().to_owned();
+            *undelivered = Some(Undelivered { error: error.clone(), topic, key, bytes: message.payload_len() });
+        }
+    }
+}
+
+pub enum SendError {
+    /// For the producer's own limit. Only the caller knows what the record stands for.
+    TooLarge {
+        limit: u64,
+    },
+    Other(Error),
+}
+
+impl From<Error> for SendError {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl SendError {
+    pub fn about(self, what: impl FnOnce() -> String) -> Error {
+        match self {
+            Self::TooLarge { limit } => Error::stop(
+                format!("{} makes a record of more than {limit} bytes", what()),
+                "Raise producer.override.max.request.size, and the topic's max.message.bytes",
+            ),
+            Self::Other(error) => error,
+        }
+    }
+}
+
+pub struct Writer {
+    producer: BaseProducer<Watch>,
+    record_limit: u64,
+    transactional: bool,
+    in_transaction: bool,
+}
+
+impl Writer {
+    pub fn new(
+        brokers: &Brokers,
+        transactional_id: Option<&str>,
+        memory_budget: u64,
+        overrides: &Overrides,
+    ) -> Result<Self> {
+        let mut config = brokers.config("writer");
+        config
+            .set("partitioner", "murmur2_random")
+            .set("enable.idempotence", "true")
+            .set("compression.codec", "lz4")
+            .set("message.max.bytes", "1048576")
+            .set("delivery.report.only.error", "true")
+            // Counts what the byte limit does not: keys, and librdkafka's own room for each record.
+            .set("queue.buffering.max.messages", (memory_budget / 2048).to_string());
+        match transactional_id {
+            Some(id) => config.set("transactional.id", id),
+            // A record that timed out could be overtaken by later ones.
+            None => config.set("message.timeout.ms", "0"),
+        };
+        for (key, value) in overrides {
+            config.set(if key == "compression.type" { "compression.codec" } else { key }, value);
+        }
+        let record_limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
+        // A record larger than the queue would wait for room for ever.
+        config.set("queue.buffering.max.kbytes", ((memory_budget / 4).max(record_limit) / 1024 + 1).to_string());
+        let producer = brokers.client(&config)?;
+        Ok(Self { producer, record_limit, transactional: transactional_id.is_some(), in_transaction: false })
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.transactional
+    }
+
+    /// Shuts out every earlier producer with this transactional id, and settles its transaction.
+    pub fn fence(&self) -> Result<()> {
+        if !self.transactional {
+            return Ok(());
+        }
+        // librdkafka allows itself twice the time that it is given.
+        self.producer.init_transactions(PATIENCE / 2).map_err(|error| {
+            match self.explain("starting transactions", &error) {
+                Error::Retry(fault) => Error::retry(
+                    fault.cause,
+                    format!(
+                        "{}. With fewer than three, lower their transaction.state.log.replication.factor and \
+                     transaction.state.log.min.isr",
+                        fault.remedy
+                    ),
+                ),
+                stop => stop,
+            }
+        })
+    }
+
+    /// Learns a topic's leaders now. Left alone, librdkafka may not ask for a second.
+    pub fn prepare_for(&self, topic: &str) -> Result<()> {
+        let metadata = self.producer.client().fetch_metadata(Some(topic), PATIENCE);
+        metadata.map(drop).map_err(|error| self.explain(format_args!("looking up {topic}"), &error))
+    }
+
+    /// Queues a record, waiting for room, and begins a transaction if none is open.
+    #[inline]
+    pub fn send(&mut self, mut record: Record<'_>) -> Result<(), SendError> {
+        if self.transactional && !self.in_transaction {
+            self.producer.begin_transaction().map_err(|error| self.explain("beginning a transaction", &error))?;
+            self.in_transaction = true;
+        }
+        let mut waiting_since = None;
+        loop {
+            let Err((error, returned)) = self.producer.send(record) else { return Ok(()) };
+            match error.rdkafka_error_code() {
+                Some(RDKafkaErrorCode::QueueFull) => self.wait(*waiting_since.get_or_insert_with(Instant::now), 2)?,
+                Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
+                    return Err(SendError::TooLarge { limit: self.record_limit });
+                }
+                _ => return Err(self.explain(format_args!("writing to {}", returned.topic), &error).into()),
+            }
+            record = returned;
+        }
+    }
+
+    /// Sends an entry of one of the worker's own topics. With no value, it removes the key.
+    pub fn send_entry(&mut self, topic: &str, key: &str, value: Option<&tidewire_sdk::Json>) -> Result<()> {
+        let value = value.map(ToString::to_string);
+        let record =
+            Record { key: Some(key.as_bytes()), payload: value.as_deref().map(str::as_bytes), ..Record::to(topic) };
+        self.send(record).map_err(|error| error.about(|| format!("the entry {key} of {topic}")))
+    }
+
+    /// Returns once Kafka has acknowledged everything that was sent.
+    pub fn drain(&self) -> Result<()> {
+        let (mut left, mut progressed) = (self.producer.in_flight_count(), Instant::now());
+        // `flush` alone would sleep for 100 ms at a time.
+        while self.producer.flush(Duration::ZERO).is_err() {
+            self.wait(progressed, 1)?;
+            if self.producer.in_flight_count() < left {
+                (left, progressed) = (self.producer.in_flight_count(), Instant::now());
+            }
+        }
+        self.check()
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.drain()?;
+        if std::mem::take(&mut self.in_transaction) {
+            self.producer.commit_transaction(PATIENCE).map_err(|error| self.explain("committing", &error))?;
+        }
+        Ok(())
+    }
+
+    /// Fails if Kafka has refused any record so far.
+    pub fn check(&self) -> Result<()> {
+        self.producer.poll(Duration::ZERO);
+        let watch = self.producer.context();
+        match &*lock(&watch.undelivered) {
+            None => Ok(()),
+            Some(Undelivered { error, topic, key, bytes }) => Err(match error.rdkafka_error_code() {
+                Some(RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge) => Error::stop(
+                    format!("the topic {topic} refused a batch with a record of {bytes} bytes, whose key is {key}"),
+                    "Raise the topic's max.message.bytes, and keep producer.override.batch.size under it",
+                ),
+                _ => watch.explain(format_args!("writing to {topic}"), error),
+            }),
+        }
+    }
+
+    fn wait(&self, since: Instant, millis: u64) -> Result<()> {
+        self.check()?;
+        if since.elapsed() > PATIENCE {
+            return Err(self.explain("writing", &KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut)));
+        }
+        sleep(Duration::from_millis(millis));
+        Ok(())
+    }
+
+    /// A refused record is the cause of whatever fails after it.
+    fn explain(&self, doing: impl std::fmt::Display, error: &KafkaError) -> Error {
+        self.producer.poll(Duration::from_millis(10));
+        self.check().err().unwrap_or_else(|| self.producer.context().explain(doing, error))
+    }
+}
+
+impl Drop for Writer {
+    /// An open transaction would hold up every committed reader of its topics until it timed out.
+    fn drop(&mut self) {
+        if self.in_transaction {
+            self.producer.purge(rdkafka::producer::PurgeConfig::default().queue());
+            let _ = self.producer.flush(Duration::from_secs(1));
+            let _ = self.producer.abort_transaction(Duration::from_secs(2));
+        }
+    }
+}

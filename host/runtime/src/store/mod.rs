@@ -1,0 +1,6 @@
+//! What the worker keeps in its four compacted topics.
+
+pub mod config_log;
+pub mod config_records;
+pub mod source_store;
+pub mod status;

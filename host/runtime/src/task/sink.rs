@@ -1,0 +1,99 @@
+//! From Kafka to a sink, each change at least once. Only offsets that the sink calls durable are stored.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tidewire_sdk::{Batch, Decoder, Fault, Flush, Messages, Offsets, Partition, Plugin, Reject, Result, Sink};
+
+use super::Task;
+use super::partitions::Partitions;
+
+pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
+    let Task { host, connector, info, .. } = task;
+    host.log.ensure_owner()?;
+    let mut pipeline = Pipeline {
+        task,
+        partitions: Partitions::new(task)?,
+        decoder: connector.format.decoder(&connector.format_config, info)?,
+        sink: plugin.build(&connector.config, info)?,
+        messages: Messages::default(),
+        batch: Batch::default(),
+        durable: Offsets::new(),
+    };
+    task.drive(Duration::ZERO, pipeline.sink.open())?;
+    let outcome = pipeline.run();
+    // However it ended, what is durable need not be written again. A successor's offsets are left alone.
+    if host.log.superseded.is_raised() {
+        return outcome;
+    }
+    outcome.and(pipeline.partitions.store_if_due(&pipeline.durable, Duration::ZERO))
+}
+
+struct Pipeline<'a> {
+    task: &'a Task,
+    partitions: Partitions<'a>,
+    decoder: Box<dyn Decoder>,
+    sink: Box<dyn Sink>,
+    messages: Messages,
+    batch: Batch,
+    durable: Offsets,
+}
+
+impl Pipeline<'_> {
+    fn run(&mut self) -> Result<()> {
+        let Task { host, stop, .. } = self.task;
+        // Half the grace, which leaves time to store the offsets.
+        let grace = host.config.grace / 2;
+        self.partitions.search()?;
+        self.task.report_running();
+        while !stop.is_raised() {
+            self.partitions.search()?;
+            self.messages.clear();
+            self.partitions.read(&mut self.messages)?;
+            if host.log.superseded.is_raised() {
+                return Ok(());
+            }
+            let rejected = self.task.drive(grace, self.write())?;
+            let why = if rejected.is_some() { Flush::Stop } else { Flush::Tick };
+            self.durable = self.task.drive(grace, self.sink.flush(why))?;
+            rejected.map_or(Ok(()), Err)?;
+            self.partitions.store_if_due(&self.durable, host.config.offset_flush_interval)?;
+            self.task.report_progress(json!({"topics": self.partitions.found_topics}));
+        }
+        self.durable = self.task.drive(grace, self.sink.flush(Flush::Stop))?;
+        Ok(())
+    }
+
+    /// Writes the messages up to the first that is rejected, and returns that one's fault. The offsets then stop
+    /// just before it, so an operator who steps over it loses nothing else.
+    async fn write(&mut self) -> Result<Option<Fault>> {
+        let first = |rejects: Vec<Reject>| rejects.into_iter().min_by_key(|reject| reject.input);
+        self.batch.clear();
+        let mut rejected = first(self.decoder.decode(&self.messages, &mut self.batch).await?);
+        let mut upto = self.partitions.position.clone();
+        loop {
+            if let Some(Reject { input, .. }) = rejected {
+                self.batch.truncate(self.batch.changes().take_while(|change| change.input < input).count());
+                for message in (input..self.messages.len()).rev().map(|index| self.messages.get(index)) {
+                    upto.insert(
+                        Partition { topic: message.topic.to_owned(), number: message.partition },
+                        message.offset,
+                    );
+                }
+            }
+            match first(self.sink.write(&self.batch, &upto).await?) {
+                Some(Reject { input, fault }) => {
+                    rejected = Some(Reject { input: self.batch.change(input).input, fault })
+                }
+                None => break,
+            }
+        }
+        Ok(rejected.map(|Reject { input, fault }| {
+            let message = self.messages.get(input);
+            fault.at(format_args!(
+                "the message at offset {} of {} partition {}",
+                message.offset, message.topic, message.partition
+            ))
+        }))
+    }
+}

@@ -1,0 +1,154 @@
+//! From a source to Kafka, each change once.
+//!
+//! Records, offsets and state go in one Kafka transaction, which only ever ends between batches, and every batch
+//! ends at a resume point. A new attempt first takes the task's transactional id. That aborts or completes whatever
+//! the last one left, and makes Kafka refuse all that it may still send, even from a frozen worker's queue. Only
+//! then are offsets read. So a committed reader sees each change exactly once, in order.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::message::{Header, OwnedHeaders};
+use tidewire_sdk::{Batch, Encoder, Messages, Plugin, Polled, Result, Source, Timestamp};
+
+use super::Task;
+use super::router::Router;
+use crate::connector::COMMIT_INTERVAL;
+use crate::kafka::writer::{Record, Writer};
+use crate::store::source_store::SourceStore;
+
+/// How long a poll may wait with records uncommitted, and with none.
+const LULL: Duration = Duration::from_millis(5);
+const IDLE: Duration = Duration::from_millis(100);
+/// A transaction with this many records is taken to be catching up, and a short batch does not end it.
+const BUSY_RECORDS: usize = 2048;
+/// How often an offset is committed that moves with no records, as other tables change.
+const BARE_OFFSET_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Shuts out every earlier run of the task, and returns the producer that did.
+pub fn fence(task: &Task) -> Result<Writer> {
+    let Task { host, connector, info, .. } = task;
+    let id = host.config.transactional.then(|| format!("{}-{}-{}", host.config.group, connector.name, info.index));
+    // Checking first spares the true owner a needless restart. Checking after is what makes it safe.
+    host.log.ensure_owner()?;
+    let writer = Writer::new(&host.cluster.brokers, id.as_deref(), info.memory_budget, &connector.overrides)?;
+    writer.fence()?;
+    host.log.ensure_owner()?;
+    Ok(writer)
+}
+
+pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
+    let Task { host, connector, info, .. } = task;
+    let writer = fence(task)?;
+    let store = SourceStore::new(&host.config, &connector.name);
+    let stored = store.load(&host.cluster)?;
+    [&host.config.offsets, &host.config.state].iter().try_for_each(|topic| writer.prepare_for(&topic.name))?;
+
+    let mut pipeline = Pipeline {
+        task,
+        source: plugin.build(&connector.config, info)?,
+        encoder: connector.format.encoder(&connector.format_config, info)?,
+        batch: Batch::default(),
+        messages: Messages::default(),
+        router: Router::new(&host.cluster, &connector.config, info)?,
+        writer,
+        store,
+        uncommitted: 0,
+    };
+    task.drive(Duration::ZERO, pipeline.source.open(stored))?;
+    task.report_running();
+    pipeline.run(connector.config.get(&COMMIT_INTERVAL)?)
+}
+
+/// A change that the format cannot hold is an error that names its row.
+pub async fn encode(encoder: &mut dyn Encoder, batch: &Batch, out: &mut Messages) -> Result<()> {
+    let reject = encoder.encode(batch, out).await?.into_iter().next();
+    reject.map_or(Ok(()), |reject| Err(reject.fault.at(batch.change(reject.input).describe()).into()))
+}
+
+struct Pipeline<'a> {
+    task: &'a Task,
+    source: Box<dyn Source>,
+    encoder: Box<dyn Encoder>,
+    batch: Batch,
+    messages: Messages,
+    router: Router<'a>,
+    writer: Writer,
+    store: SourceStore<'a>,
+    uncommitted: usize,
+}
+
+impl Pipeline<'_> {
+    fn run(&mut self, interval: Duration) -> Result<()> {
+        let (mut committed_at, mut begun_at) = (Instant::now(), Instant::now());
+        while !self.task.stop.is_raised() {
+            let mut polled = match self.next_batch() {
+                Ok(polled) => polled,
+                // Nothing of this batch was sent, and those before it are whole.
+                Err(error) => return self.commit().and(Err(error)),
+            };
+            if self.uncommitted == 0 {
+                begun_at = Instant::now();
+            }
+            self.send()?;
+            let (progress, finished) = (polled.progress.take(), polled.finished);
+            self.store.note(polled);
+
+            let is_idle = self.batch.is_empty() || !self.batch.is_full() && self.uncommitted < BUSY_RECORDS;
+            let is_due = match self.uncommitted {
+                0 => {
+                    self.store.has_state() || self.store.has_offsets() && committed_at.elapsed() >= BARE_OFFSET_INTERVAL
+                }
+                _ => is_idle || begun_at.elapsed() >= interval,
+            };
+            if is_due || finished {
+                self.commit()?;
+                committed_at = Instant::now();
+            }
+            progress.into_iter().for_each(|progress| self.task.report_progress(progress));
+            if finished {
+                break;
+            }
+        }
+        self.commit()
+    }
+
+    fn next_batch(&mut self) -> Result<Polled> {
+        self.batch.clear();
+        self.messages.clear();
+        let until = Instant::now() + if self.uncommitted > 0 { LULL } else { IDLE };
+        // Half the grace, which leaves time to commit the batches before this one.
+        self.task.drive(self.task.host.config.grace / 2, async {
+            let polled = self.source.poll(&mut self.batch, until).await?;
+            encode(&mut *self.encoder, &self.batch, &mut self.messages).await.map(|()| polled)
+        })
+    }
+
+    fn send(&mut self) -> Result<()> {
+        // Or librdkafka would read the clock for each record.
+        let timestamp = Some(Timestamp::now().0 / 1000);
+        for message in self.messages.iter() {
+            let change = self.batch.change(message.input);
+            let headers = (message.headers().len() > 0).then(|| {
+                let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value: Some(value) });
+                message.headers().fold(OwnedHeaders::new(), add)
+            });
+            let record = Record {
+                key: message.key,
+                payload: message.value,
+                // Rows with no key keep their order only by staying together.
+                partition: message.key.is_none().then_some(0),
+                timestamp,
+                headers,
+                ..Record::to(self.router.topic(change.schema, &self.writer)?)
+            };
+            self.writer.send(record).map_err(|error| error.about(|| change.describe()))?;
+        }
+        self.uncommitted += self.messages.len();
+        self.writer.check()
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.uncommitted = 0;
+        self.store.commit(&mut self.writer)
+    }
+}

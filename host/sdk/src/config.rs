@@ -1,0 +1,147 @@
+//! A plugin's declared options, and a user's values for them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{Definition, Error, Opt, OptionValue, Result};
+
+/// Keys and values as the user gave them.
+pub type Settings = BTreeMap<String, String>;
+
+/// Something wrong with one key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub key: String,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(key: impl Into<String>, message: impl ToString) -> Self {
+        Self { key: key.into(), message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.key, self.message)
+    }
+}
+
+/// A plugin's names and options.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Spec {
+    pub name: &'static str,
+    pub aliases: Vec<&'static str>,
+    pub summary: &'static str,
+    pub options: Vec<Definition>,
+}
+
+impl Spec {
+    pub fn new(name: &'static str, summary: &'static str) -> Self {
+        Self { name, aliases: Vec::new(), summary, options: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn alias(mut self, name: &'static str) -> Self {
+        self.aliases.push(name);
+        self
+    }
+
+    #[must_use]
+    pub fn option<T>(mut self, option: &Opt<T>) -> Self {
+        self.options.push(option.definition);
+        self
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.aliases.iter().chain([&self.name]).any(|own| own.eq_ignore_ascii_case(name.trim()))
+    }
+
+    /// Every unknown key, missing option and unreadable value.
+    pub fn check(&self, settings: &Settings) -> Vec<Finding> {
+        let names = || self.options.iter().map(|option| option.name);
+        let unknown = settings.keys().filter(|key| !names().any(|name| name == *key)).map(|key| {
+            let hint = did_you_mean(key, names()).unwrap_or("Remove it; `tidewire options` lists the keys".into());
+            Finding::new(key, format!("unknown key. {hint}"))
+        });
+        let invalid = self.options.iter().filter_map(|option| match given(settings, option) {
+            Some(text) => (option.check)(option, text).err().map(|expected| Finding::new(option.name, expected)),
+            None => option.required.then(|| Finding::new(option.name, format!("missing. {}", option.documentation))),
+        });
+        unknown.chain(invalid).collect()
+    }
+}
+
+/// A blank value counts as not given, as forms send them.
+fn given<'a>(settings: &'a Settings, option: &Definition) -> Option<&'a str> {
+    let blank = |text: &str| if option.kind == crate::Kind::Secret { text.is_empty() } else { text.trim().is_empty() };
+    settings.get(option.name).map(String::as_str).filter(|text| !blank(text))
+}
+
+/// A question that names the nearest of `known`, if any is near.
+pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let typed: String = typed.trim().to_lowercase().chars().take(100).collect();
+    let likeness = |name: &str| {
+        let spelling = strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase());
+        // `host` for `hostname`, or Debezium's `database.port` for `port`.
+        let contained = typed.len() > 3 && name.starts_with(&typed) || typed.ends_with(&format!(".{name}"));
+        if contained { spelling.max(0.7) } else { spelling }
+    };
+    let (score, nearest) = known.into_iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (score >= 0.6).then(|| format!("Did you mean '{nearest}'?"))
+}
+
+/// Settings, read through their declarations. The host has checked them against the plugin's [`Spec`].
+#[derive(Clone, Default)]
+pub struct Config(Settings);
+
+impl Config {
+    pub fn new(settings: Settings) -> Self {
+        Self(settings)
+    }
+
+    /// The value, or else the default, or else `None`.
+    pub fn optional<T: OptionValue>(&self, option: &Opt<T>) -> Result<Option<T>> {
+        let text = given(&self.0, &option.definition).or(option.definition.default);
+        text.map(|text| T::parse(&option.definition, text))
+            .transpose()
+            .map_err(|expected| Error::stop(format!("{}: {expected}", option.name()), "Correct the config"))
+    }
+
+    /// The value of an option that is required or has a default.
+    pub fn get<T: OptionValue>(&self, option: &Opt<T>) -> Result<T> {
+        self.optional(option)?
+            .ok_or_else(|| Error::stop(format!("{} is missing", option.name()), "Add it to the config"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTNAME: Opt<String> = Opt::new("hostname", "The server.").required();
+    const PORT: Opt<u64> = Opt::new("port", "Its port.").range(1, 65_535);
+
+    fn findings(settings: &[(&str, &str)]) -> Vec<String> {
+        let settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        Spec::new("test", "").option(&HOSTNAME).option(&PORT).check(&settings).iter().map(Finding::to_string).collect()
+    }
+
+    #[test]
+    fn an_unknown_key_is_matched_to_the_nearest() {
+        for typed in ["hostnmae", "HostName", "host", "database.hostname", " hostname"] {
+            let expected = format!("{typed}: unknown key. Did you mean 'hostname'?");
+            assert_eq!(findings(&[("hostname", "db"), (typed, "db")]), [expected]);
+        }
+        assert!(findings(&[("hostname", "db"), ("colour", "red")])[0].contains("Remove it"));
+    }
+
+    #[test]
+    fn every_fault_is_reported_and_no_value_is_repeated() {
+        assert_eq!(
+            findings(&[("hostname", " "), ("port", "hunter2")]),
+            ["hostname: missing. The server.", "port: expected a whole number that is not negative"]
+        );
+    }
+}

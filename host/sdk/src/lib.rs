@@ -1,0 +1,33 @@
+//! What a Tidewire plugin is written against. It knows nothing of Kafka, HTTP or SQL clients.
+//!
+//! ```text
+//! Source -> Batch -> Encoder -> Messages -> Kafka -> Messages -> Decoder -> Batch -> Sink
+//! ```
+//!
+//! Start at [`Source`], [`Sink`] or [`Format`] for the contracts, and at [`Batch`] for the data.
+
+mod batch;
+mod config;
+mod error;
+mod loose;
+mod messages;
+mod option;
+mod plugin;
+mod schema;
+mod span;
+mod time;
+mod value;
+
+pub use async_trait::async_trait;
+pub use batch::{Batch, Change, ChangeView, Op, Origin, OriginRef, Position, Row, RowRef, SchemaRef};
+pub use config::{Config, Finding, Settings, Spec, did_you_mean};
+pub use error::{Error, Fault, Reject, Result};
+pub use loose::{BinaryText, Conventions, Scratch, Temporal};
+pub use messages::{Message, Messages};
+pub use option::{ByteSize, Definition, Kind, Opt, OptionValue, Pattern, Secret};
+pub use plugin::{
+    Decoder, Encoder, Flush, Format, Json, Offsets, Partition, Plugin, Polled, Sink, Source, Stored, TaskInfo,
+};
+pub use schema::{Column, Schema, SchemaCache, Type};
+pub use time::{Date, DateTime, Time, Timestamp};
+pub use value::{Decimal, Value};

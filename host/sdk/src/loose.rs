@@ -1,0 +1,310 @@
+//! Reading a value as a column's type: exactly, or not at all.
+//!
+//! A message with no schema holds only JSON's strings, numbers and booleans. Its decoder declares how the format
+//! spells each type, the sink knows the type from its target, and they meet here. Typed values pass through too,
+//! which is where a value that the target would round or cut is refused.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+
+use crate::{Date, DateTime, Decimal, Fault, Time, Timestamp, Type, Value};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BinaryText {
+    #[default]
+    Base64,
+    Base64Url,
+    Hex,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Temporal {
+    /// Dates and times are text. A TIMESTAMP is seconds since 1970, or ISO 8601 with an offset.
+    #[default]
+    Text,
+    /// A number is days for a DATE and microseconds for a TIME. For a DATETIME it is milliseconds up to
+    /// precision 3 and microseconds beyond. A TIMESTAMP is ISO 8601 with an offset.
+    Adaptive,
+}
+
+/// How a format spells the types that JSON lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Conventions {
+    pub binary: BinaryText,
+    pub temporal: Temporal,
+    /// A DECIMAL's string is the base64 of its unscaled bytes, not its digits.
+    pub unscaled_decimals: bool,
+    /// So is the string of an integer.
+    pub unscaled_integers: bool,
+    /// A BIT's base64 has its low byte first.
+    pub little_endian_bits: bool,
+}
+
+/// Room for a value that had to be rewritten.
+#[derive(Default)]
+pub struct Scratch {
+    text: String,
+    bytes: Vec<u8>,
+}
+
+impl Conventions {
+    /// `value` as the variant that columns of `ty` hold. ENUM and SET come back as [`Value::Text`].
+    pub fn read<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Result<Value<'a>, Fault> {
+        scratch.text.clear();
+        scratch.bytes.clear();
+        self.convert(value, ty, scratch).ok_or_else(|| {
+            Fault::new(
+                format!("{:.80} cannot be read as {ty} without changing it", value.to_string()),
+                "Give the column a type that holds the value, or set the converter as its producer was set",
+            )
+        })
+    }
+
+    fn convert<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Option<Value<'a>> {
+        Some(match (ty, value) {
+            (Type::Unknown, _) | (_, Value::Null | Value::Absent) => value,
+            (Type::Bool, _) => Value::Bool(integer(value, scratch).filter(|number| matches!(number, 0 | 1))? == 1),
+            (Type::Int { bytes, unsigned: true }, _) => Value::UInt(unsigned(self.exact(value, scratch)?, bytes * 8)?),
+            (Type::Int { bytes, unsigned: false }, _) => {
+                let (number, limit) = (self.exact(value, scratch)?, 1_i128 << (bytes * 8 - 1));
+                Value::Int((-limit..limit).contains(&number).then_some(number as i64)?)
+            }
+            // SQL would take 1 to 99 for years of this century or the last.
+            (Type::Year, _) => {
+                Value::Int(integer(value, scratch).filter(|year| matches!(year, 0 | 1901..=2155))? as i64)
+            }
+            (Type::Bit { width }, _) => Value::UInt(unsigned(self.bits(value, scratch)?, *width)?),
+            (Type::Float, Value::F32(_)) | (Type::Double, Value::F64(_)) => value,
+            (Type::Double, Value::F32(single)) => Value::F64(single.into()),
+            (Type::Float, _) => Value::F32(single(digits(value, &mut scratch.text)?)?),
+            (Type::Double, _) => {
+                Value::F64(digits(value, &mut scratch.text)?.parse().ok().filter(|double: &f64| double.is_finite())?)
+            }
+            (&Type::Decimal { precision, scale }, _) => {
+                let mut spelled = String::new();
+                let digits = match value {
+                    Value::Text(text) if self.unscaled_decimals => &unscale(text, scale)?,
+                    _ => digits(value, &mut spelled)?,
+                };
+                Decimal::parse(digits)?.write(precision, scale, &mut scratch.text)?;
+                Value::Decimal(&scratch.text)
+            }
+            (Type::Json, Value::Text(text) | Value::Json(text)) => Value::Json(text),
+            (Type::Json, Value::Bool(flag)) => Value::Json(if flag { "true" } else { "false" }),
+            (Type::Json, _) => Value::Json(digits(value, &mut scratch.text)?),
+            (Type::Text | Type::Enum { .. } | Type::Set { .. }, Value::Text(text) | Value::Enum(_, text)) => {
+                // SQL would take an unknown label that is a number for an index.
+                let known = match ty {
+                    Type::Enum { labels } => labels.iter().any(|label| label == text),
+                    Type::Set { labels } => {
+                        text.is_empty() || text.split(',').all(|member| labels.iter().any(|label| label == member))
+                    }
+                    _ => true,
+                };
+                Value::Text(known.then_some(text)?)
+            }
+            (Type::Text, Value::Json(text)) => Value::Text(text),
+            (Type::Text, _) => Value::Text(digits(value, &mut scratch.text)?),
+            (Type::Bytes, Value::Bytes(_)) => value,
+            (Type::Bytes, Value::Text(text)) => Value::Bytes(decode(self.binary, text, &mut scratch.bytes)?),
+            (Type::Date, _) => Value::Date(self.date(value)?),
+            (&Type::Time { precision }, _) => Value::Time(self.time(value).filter(|t| t.precision() <= precision)?),
+            (&Type::DateTime { precision }, _) => {
+                Value::DateTime(self.date_time(value, precision).filter(|clock| clock.time.precision() <= precision)?)
+            }
+            (&Type::Timestamp { precision }, _) => match self.instant(value) {
+                Some(instant) => Value::Timestamp((Time(instant.0).precision() <= precision).then_some(instant)?),
+                // Any other wall clock would need a zone.
+                None => Value::DateTime(wall_clock(value).filter(|clock| *clock == DateTime::default())?),
+            },
+            _ => return None,
+        })
+    }
+
+    /// An integer column's value, which a format may have spelled as a DECIMAL.
+    fn exact(self, value: Value<'_>, scratch: &mut Scratch) -> Option<i128> {
+        match value {
+            Value::Text(text) if self.unscaled_integers => integer(Value::Number(&unscale(text, 0)?), scratch),
+            _ => integer(value, scratch),
+        }
+    }
+
+    fn bits(self, value: Value<'_>, scratch: &mut Scratch) -> Option<i128> {
+        let Value::Text(text) = value else { return integer(value, scratch) };
+        let bytes = decode(BinaryText::Base64, text, &mut scratch.bytes).filter(|bytes| bytes.len() <= 8)?.iter();
+        let append = |number: i128, &byte: &u8| number << 8 | i128::from(byte);
+        Some(if self.little_endian_bits { bytes.rev().fold(0, append) } else { bytes.fold(0, append) })
+    }
+
+    /// A count of some unit of time, where the format has such.
+    fn count(self, value: Value<'_>) -> Option<i64> {
+        match value {
+            Value::Number(digits) if self.temporal == Temporal::Adaptive => digits.parse().ok(),
+            _ => None,
+        }
+    }
+
+    fn date(self, value: Value<'_>) -> Option<Date> {
+        match self.count(value) {
+            Some(days) => Date::from_days(days),
+            None => wall_clock(value).filter(|clock| clock.time == Time(0)).map(|clock| clock.date),
+        }
+    }
+
+    fn time(self, value: Value<'_>) -> Option<Time> {
+        match value {
+            Value::Time(time) => Some(time),
+            Value::Text(text) => Time::parse(text),
+            _ => self.count(value).map(Time),
+        }
+    }
+
+    fn date_time(self, value: Value<'_>, precision: u8) -> Option<DateTime> {
+        match self.count(value) {
+            Some(count) => Timestamp(count.checked_mul(if precision <= 3 { 1000 } else { 1 })?).to_utc(),
+            None => wall_clock(value),
+        }
+    }
+
+    fn instant(self, value: Value<'_>) -> Option<Timestamp> {
+        let instant = match value {
+            Value::Timestamp(instant) => Some(instant),
+            Value::Text(text) | Value::Number(text) if self.temporal == Temporal::Text => {
+                Timestamp::parse_seconds(text).or_else(|| Timestamp::parse_iso(text))
+            }
+            Value::Text(text) => Timestamp::parse_iso(text),
+            _ => None,
+        };
+        instant.filter(|instant| instant.to_utc().is_some())
+    }
+}
+
+fn unscale(base64: &str, scale: u8) -> Option<String> {
+    Decimal::from_unscaled(&STANDARD.decode(base64).ok()?, scale)
+}
+
+fn wall_clock(value: Value<'_>) -> Option<DateTime> {
+    match value {
+        Value::DateTime(clock) => Some(clock),
+        Value::Date(date) => Some(DateTime { date, time: Time(0) }),
+        Value::Text(text) => DateTime::parse(text),
+        _ => None,
+    }
+}
+
+/// A number's digits, which are in `spelled` unless the value had them.
+fn digits<'a>(value: Value<'a>, spelled: &'a mut String) -> Option<&'a str> {
+    use std::fmt::Write;
+    match value {
+        Value::Number(text) | Value::Decimal(text) | Value::Text(text) => Some(text),
+        Value::Int(_) | Value::UInt(_) | Value::F32(_) | Value::F64(_) => {
+            write!(spelled, "{value}").ok().map(|()| spelled.as_str())
+        }
+        _ => None,
+    }
+}
+
+fn integer(value: Value<'_>, scratch: &mut Scratch) -> Option<i128> {
+    match value {
+        Value::Bool(flag) => Some(flag.into()),
+        Value::Int(number) => Some(number.into()),
+        Value::UInt(number) => Some(number.into()),
+        _ => {
+            let mut spelled = String::new();
+            let digits = digits(value, &mut spelled)?;
+            digits.parse().ok().or_else(|| {
+                Decimal::parse(digits)?.write(20, 0, &mut scratch.text)?;
+                scratch.text.parse().ok()
+            })
+        }
+    }
+}
+
+fn unsigned(number: i128, bits: u8) -> Option<u64> {
+    (0..1 << bits).contains(&number).then_some(number as u64)
+}
+
+/// The FLOAT that prints as `digits`, to some number of places.
+fn single(digits: &str) -> Option<f32> {
+    let (single, double) = (digits.parse::<f32>().ok()?, digits.parse::<f64>().ok()?);
+    let shortest = || ryu::Buffer::new().format(single).parse() == Ok(double);
+    let rounded = || (0..17).any(|places| format!("{:.places$e}", f64::from(single)).parse() == Ok(double));
+    (single.is_finite() && (f64::from(single) == double || shortest() || rounded())).then_some(single)
+}
+
+fn decode<'a>(spelling: BinaryText, text: &str, bytes: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    match spelling {
+        BinaryText::Base64 => STANDARD.decode_vec(text, bytes).ok()?,
+        BinaryText::Base64Url => URL_SAFE.decode_vec(text, bytes).ok()?,
+        BinaryText::Hex => {
+            bytes.resize(text.len() / 2, 0);
+            hex::decode_to_slice(text, bytes).ok()?;
+        }
+    }
+    Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADAPTIVE: Conventions = Conventions {
+        binary: BinaryText::Base64,
+        temporal: Temporal::Adaptive,
+        unscaled_decimals: true,
+        unscaled_integers: true,
+        little_endian_bits: true,
+    };
+
+    fn read(conventions: Conventions, value: Value<'_>, ty: Type) -> Option<String> {
+        conventions.read(value, &ty, &mut Scratch::default()).ok().map(|value| value.to_string())
+    }
+
+    #[test]
+    fn what_the_column_would_change_is_refused() {
+        let labels = || vec!["a".to_owned(), "b".to_owned()];
+        for (value, ty) in [
+            (Value::Number("128"), Type::Int { bytes: 1, unsigned: false }),
+            (Value::Number("-1"), Type::Int { bytes: 8, unsigned: true }),
+            (Value::Number("1.5"), Type::Int { bytes: 4, unsigned: false }),
+            (Value::Text("1.005"), Type::Decimal { precision: 9, scale: 2 }),
+            (Value::Number("0.1234567890123"), Type::Float),
+            (Value::Number("16777217"), Type::Float),
+            (Value::Number("1e-60"), Type::Float),
+            (Value::Text("NaN"), Type::Double),
+            (Value::Number("26"), Type::Year),
+            (Value::Text("2"), Type::Enum { labels: labels() }),
+            (Value::Text("a,c"), Type::Set { labels: labels() }),
+            (Value::Text("2026-01-02 03:04:05"), Type::Date),
+            (Value::Text("2026-01-02 03:04:05.678"), Type::DateTime { precision: 2 }),
+            (Value::Text("2026-01-02 03:04:05"), Type::Timestamp { precision: 0 }),
+            (Value::Number("20260102"), Type::Date),
+            (Value::Text("not base64!"), Type::Bytes),
+        ] {
+            assert_eq!(read(Conventions::default(), value, ty.clone()), None, "{value} as {ty}");
+        }
+    }
+
+    #[test]
+    fn loose_values_are_read_by_the_conventions_of_their_format() {
+        let text = Conventions::default();
+        for (conventions, value, ty, expected) in [
+            (ADAPTIVE, Value::Text("EtaH"), Type::Decimal { precision: 8, scale: 4 }, "123.4567"),
+            (ADAPTIVE, Value::Text("AP//////////"), Type::Int { bytes: 8, unsigned: true }, "18446744073709551615"),
+            (ADAPTIVE, Value::Number("-354285"), Type::Date, "1000-01-01"),
+            (ADAPTIVE, Value::Number("1500"), Type::DateTime { precision: 3 }, "1970-01-01 00:00:01.5"),
+            (ADAPTIVE, Value::Number("1500"), Type::DateTime { precision: 6 }, "1970-01-01 00:00:00.0015"),
+            (ADAPTIVE, Value::Text("AQI="), Type::Bit { width: 16 }, "513"),
+            (text, Value::Text("AQI="), Type::Bit { width: 16 }, "258"),
+            (text, Value::Number("1.25E+2"), Type::Int { bytes: 1, unsigned: false }, "125"),
+            (text, Value::Number("3.140000104904175"), Type::Float, "3.14"),
+            (text, Value::Number("1.17549435E-38"), Type::Float, &f32::MIN_POSITIVE.to_string()),
+            (text, Value::Text("1700000000.5"), Type::Timestamp { precision: 1 }, "1700000000.5"),
+            (text, Value::Text("0000-00-00 00:00:00"), Type::Timestamp { precision: 0 }, "0000-00-00 00:00:00"),
+        ] {
+            assert_eq!(read(conventions, value, ty).as_deref(), Some(expected), "{value}");
+        }
+    }
+}

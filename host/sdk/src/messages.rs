@@ -1,0 +1,145 @@
+//! Kafka messages in one reused buffer.
+
+use crate::span::Span;
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    input: usize,
+    topic: Span,
+    partition: i32,
+    offset: i64,
+    key: Option<Span>,
+    value: Option<Span>,
+    headers: Span,
+}
+
+/// Messages in order. Write a message's parts, then end it with [`finish_encoded`](Self::finish_encoded) or
+/// [`finish_consumed`](Self::finish_consumed). A key or value that is not written is null.
+#[derive(Default)]
+pub struct Messages {
+    entries: Vec<Entry>,
+    open: Entry,
+    headers: Vec<(Span, Span)>,
+    open_headers: usize,
+    text: String,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Message<'a> {
+    /// The index of the change that it was encoded from.
+    pub input: usize,
+    /// Where it was consumed from. The topic is empty if it was encoded.
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    headers: &'a [(Span, Span)],
+    owner: &'a Messages,
+}
+
+impl<'a> Message<'a> {
+    #[inline]
+    pub fn headers(&self) -> impl ExactSizeIterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        let owner = self.owner;
+        self.headers.iter().map(move |(name, value)| (&owner.text[name.range()], &owner.bytes[value.range()]))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.headers().find(|header| header.0 == name).map(|header| header.1)
+    }
+}
+
+impl Messages {
+    const KEPT_BYTES: usize = 8 << 20;
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The length of all keys, values and header values.
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Keeps the buffers, except what one outsize message made them grow by.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.headers.clear();
+        self.text.clear();
+        self.bytes.clear();
+        self.bytes.shrink_to(Self::KEPT_BYTES);
+        self.discard();
+    }
+
+    /// `write` must only append.
+    #[inline]
+    pub fn write_key<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        Self::append(&mut self.bytes, &mut self.open.key, write)
+    }
+
+    /// `write` must only append.
+    #[inline]
+    pub fn write_value<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        Self::append(&mut self.bytes, &mut self.open.value, write)
+    }
+
+    #[inline]
+    fn append<T>(bytes: &mut Vec<u8>, part: &mut Option<Span>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let start = bytes.len();
+        let outcome = write(bytes);
+        *part = Some(Span::new(start, bytes.len()));
+        outcome
+    }
+
+    pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        self.headers.push((Span::of_text(&mut self.text, name), Span::of_bytes(&mut self.bytes, value)));
+    }
+
+    /// Forgets the parts written since the last message ended.
+    #[inline]
+    pub fn discard(&mut self) {
+        self.open = Entry::default();
+        self.open_headers = self.headers.len();
+    }
+
+    /// Ends a message made from the change at index `input`, by whose table the host routes it.
+    #[inline]
+    pub fn finish_encoded(&mut self, input: usize) {
+        self.entries.push(Entry { input, headers: Span::new(self.open_headers, self.headers.len()), ..self.open });
+        self.discard();
+    }
+
+    pub fn finish_consumed(&mut self, topic: &str, partition: i32, offset: i64) {
+        let same_topic = self.entries.last().map(|last| last.topic).filter(|last| &self.text[last.range()] == topic);
+        let topic = same_topic.unwrap_or_else(|| Span::of_text(&mut self.text, topic));
+        self.open = Entry { topic, partition, offset, ..self.open };
+        self.finish_encoded(0);
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Message<'_> {
+        let entry = &self.entries[index];
+        Message {
+            input: entry.input,
+            topic: &self.text[entry.topic.range()],
+            partition: entry.partition,
+            offset: entry.offset,
+            key: entry.key.map(|span| &self.bytes[span.range()]),
+            value: entry.value.map(|span| &self.bytes[span.range()]),
+            headers: &self.headers[entry.headers.range()],
+            owner: self,
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Message<'_>> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}

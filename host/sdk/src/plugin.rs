@@ -1,0 +1,142 @@
+//! The traits that plugins implement, and what the host promises them.
+//!
+//! For all of them:
+//! - One task owns an instance, and never overlaps its calls. They run within a tokio runtime, on which a plugin
+//!   may spawn work; it must end that work when dropped.
+//! - After an error, or a future that was dropped unfinished, the instance is dropped and never called again.
+//!   So a plugin needs no recovery of its own.
+//! - The process may die at any moment. A panic fails the task alone.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use async_trait::async_trait;
+
+use crate::{Batch, Config, Finding, Messages, Reject, Result, Spec};
+
+pub type Json = serde_json::Value;
+
+/// The task that an instance is built for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TaskInfo {
+    pub connector: String,
+    /// From 0. A source has one task.
+    pub index: usize,
+    /// What a source's topics are named after.
+    pub topic_prefix: String,
+    /// The bytes that the task's buffers may take, of which the host uses about half.
+    pub memory_budget: u64,
+}
+
+impl TaskInfo {
+    pub fn new(connector: &str, index: usize, topic_prefix: &str, memory_budget: u64) -> Self {
+        Self { connector: connector.to_owned(), index, topic_prefix: topic_prefix.to_owned(), memory_budget }
+    }
+}
+
+/// Makes [`Source`]s or [`Sink`]s.
+#[async_trait]
+pub trait Plugin<T: ?Sized>: Send + Sync {
+    fn spec(&self) -> Spec;
+
+    /// Tries `config`, which already fits the spec, against the real system, changing nothing there.
+    async fn check(&self, config: &Config) -> Vec<Finding>;
+
+    /// Must not wait on the network.
+    fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<T>>;
+}
+
+/// What a source's earlier runs committed under this connector's name. Empty on the first.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stored {
+    /// Source partitions and their offsets.
+    pub offsets: Vec<(Json, Json)>,
+    pub state: BTreeMap<String, Json>,
+}
+
+/// What goes with a batch. Stored values should carry a version, as later releases must read them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Polled {
+    /// Source partitions whose offsets have moved. Each is a flat JSON object, as in Kafka Connect.
+    pub offsets: Vec<(Json, Json)>,
+    /// Small entries to set, or to remove with `None`: what does not fit an offset.
+    pub state: Vec<(String, Option<Json>)>,
+    /// Replaces the `progress` in the task's status.
+    pub progress: Option<Json>,
+    /// There will never be more.
+    pub finished: bool,
+}
+
+/// Reads changes from outside.
+#[async_trait]
+pub trait Source: Send {
+    /// Called once, first. It resumes just after the last batch that `stored` reflects.
+    async fn open(&mut self, stored: Stored) -> Result<()>;
+
+    /// Fills `out`, which is empty. It returns once `out` [is full](Batch::is_full), or a few milliseconds after
+    /// its first change, or at `until` with none. A batch that is not full tells the host that the source is idle.
+    ///
+    /// **Every batch ends at a resume point.** The host commits one or more whole batches with their offsets
+    /// and state, all or nothing, so a source that resumes from them repeats and skips no change.
+    async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
+}
+
+/// For each partition, the offset to read next.
+pub type Offsets = BTreeMap<Partition, i64>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Flush {
+    /// Time has passed. The sink may keep what it holds.
+    Tick,
+    /// The task is ending. The sink should make everything durable.
+    Stop,
+}
+
+/// Writes changes to the outside.
+#[async_trait]
+pub trait Sink: Send {
+    /// Called once, first.
+    async fn open(&mut self) -> Result<()>;
+
+    /// Takes the changes of all messages before `upto` that it has not had yet, in each partition's order.
+    /// The batch may be empty. Changes since the last durable offsets come again after a restart.
+    ///
+    /// If it rejects a change it must keep none of the batch. The host then offers the changes before that one.
+    async fn write(&mut self, batch: &Batch, upto: &Offsets) -> Result<Vec<Reject>>;
+
+    /// Returns an `upto` before which everything is durable. The host stores no other offsets.
+    async fn flush(&mut self, why: Flush) -> Result<Offsets>;
+}
+
+/// A message format. Its options sit under `value.converter.`, and reach it without that prefix.
+pub trait Format: Send + Sync {
+    fn spec(&self) -> Spec;
+
+    fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>>;
+
+    fn decoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Decoder>>;
+}
+
+#[async_trait]
+pub trait Encoder: Send {
+    /// Appends any number of messages for each change, in order. Changes to one key must get the same key bytes.
+    /// A value that the format cannot hold is a reject.
+    async fn encode(&mut self, input: &Batch, out: &mut Messages) -> Result<Vec<Reject>>;
+}
+
+#[async_trait]
+pub trait Decoder: Send {
+    /// Appends any number of changes for each message, in order, each [marked](crate::Change::decoded_from)
+    /// with its message. A message that it cannot read is a reject, and adds no change.
+    async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>>;
+}

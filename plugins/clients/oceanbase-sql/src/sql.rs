@@ -1,0 +1,86 @@
+//! Names and values as SQL text. Whatever they hold, they stay names and values.
+//!
+//! This relies on the session: utf8mb4, in which no quote hides inside another character, backslash escapes,
+//! and UTC.
+
+use tidewire_sdk::{Decimal, Fault, Value};
+
+pub fn name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn string(text: &str) -> String {
+    let mut out = Vec::new();
+    write_string(text, &mut out);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    out.push(b'\'');
+    let mut rest = text.as_bytes();
+    while let Some(special) = rest.iter().position(|byte| matches!(byte, b'\'' | b'\\' | 0)) {
+        out.extend_from_slice(&rest[..special]);
+        out.extend_from_slice(match rest[special] {
+            b'\'' => b"''",
+            b'\\' => b"\\\\",
+            _ => b"\\0",
+        });
+        rest = &rest[special + 1..];
+    }
+    out.extend_from_slice(rest);
+    out.push(b'\'');
+}
+
+pub fn write_literal(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    let unwritable = || Fault::new(format!("{:.80} has no spelling in SQL", value.to_string()), "Correct the value");
+    let mut quoted = |write: &dyn Fn(&mut Vec<u8>)| {
+        out.push(b'\'');
+        write(out);
+        out.push(b'\'');
+    };
+    match value {
+        Value::Date(date) => quoted(&|out| date.write(out)),
+        Value::Time(time) => quoted(&|out| time.write(time.precision(), out)),
+        Value::DateTime(clock) => quoted(&|out| clock.write(b' ', clock.time.precision(), out)),
+        Value::Timestamp(instant) => write_literal(Value::DateTime(instant.to_utc().ok_or_else(unwritable)?), out)?,
+        Value::Null => out.extend_from_slice(b"NULL"),
+        Value::Bool(flag) => out.push(b'0' + u8::from(flag)),
+        Value::Int(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        Value::UInt(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        // Widened, because the server reads a double and narrows it: rounding twice could give a neighbour.
+        Value::F32(single) => write_literal(Value::F64(single.into()), out)?,
+        Value::F64(double) if double.is_finite() => {
+            let mut buffer = ryu::Buffer::new();
+            let digits = buffer.format_finite(double);
+            out.extend_from_slice(digits.as_bytes());
+            // Without an exponent it would be a DECIMAL.
+            out.extend_from_slice(if digits.contains('e') { b"" } else { b"e0" });
+        }
+        Value::Decimal(digits) | Value::Number(digits) if Decimal::parse(digits).is_some() => {
+            out.extend_from_slice(digits.as_bytes());
+        }
+        Value::Text(text) | Value::Json(text) | Value::Enum(_, text) => write_string(text, out),
+        Value::Bytes(bytes) => {
+            out.extend_from_slice(b"x'");
+            let start = out.len();
+            out.resize(start + 2 * bytes.len(), 0);
+            hex::encode_to_slice(bytes, &mut out[start..]).map_err(|_| unwritable())?;
+            out.push(b'\'');
+        }
+        _ => return Err(unwritable()),
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_leave_its_quotes() {
+        assert_eq!(name("a`; DROP TABLE b"), "`a``; DROP TABLE b`");
+        assert_eq!(string("\\'); --\0"), r"'\\''); --\0'");
+        assert!(write_literal(Value::Number("1 OR 1"), &mut Vec::new()).is_err());
+        assert!(write_literal(Value::F64(f64::NAN), &mut Vec::new()).is_err());
+    }
+}

@@ -1,0 +1,109 @@
+//! Races Tidewire against Debezium on Kafka Connect. `cargo xtask bench` starts the servers and runs this.
+
+mod contender;
+mod measure;
+mod records;
+mod report;
+
+use std::time::SystemTime;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use tidewire_testbed::{Endpoints, Sql, create_orders};
+
+use crate::contender::Contender;
+use crate::measure::{Run, measure};
+use crate::records::Expected;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench --")]
+struct Options {
+    /// Thousands of rows in each run.
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(50..=100_000))]
+    thousands: u32,
+    /// The runs that count, after one that warms up. The median is reported.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Only this job.
+    #[arg(long)]
+    job: Option<Job>,
+    /// Leave Debezium out, to profile Tidewire.
+    #[arg(long)]
+    alone: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Job {
+    Snapshot,
+    Stream,
+    /// A table map and a rows event for each row, as OceanBase writes its log.
+    SingleRowStream,
+}
+
+const COPY_ROW_BY_ROW: &str = "
+CREATE PROCEDURE copy_row_by_row(last_id INT)
+BEGIN
+  DECLARE i INT DEFAULT 1;
+  WHILE i <= last_id DO
+    IF i % 1000 = 1 THEN START TRANSACTION; END IF;
+    INSERT INTO orders SELECT * FROM {from}.orders WHERE id = i;
+    IF i % 1000 = 0 THEN COMMIT; END IF;
+    SET i = i + 1;
+  END WHILE;
+END";
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let servers = Endpoints::find()?;
+    let race = format!("bench{}", SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
+    let mut sql = servers.mysql.connect()?;
+    eprintln!("Writing {},000 rows", options.thousands);
+    create_orders(&mut sql, &race)?;
+    sql.run(&format!("CALL fill(0, {})", options.thousands))?;
+    let expected = Expected::read(&mut sql)?;
+
+    let mut contenders = vec![Contender::tidewire(&servers, &race)?];
+    if !options.alone {
+        contenders.push(Contender::debezium(&servers, &race)?);
+    }
+    let mut results = Vec::new();
+    for &job in Job::value_variants().iter().filter(|&&job| options.job.is_none_or(|only| only == job)) {
+        let mut runs: Vec<Vec<Run>> = contenders.iter().map(|_| Vec::new()).collect();
+        for round in 0..=options.runs {
+            let name = format!("{race}_{}{round}", job as u8);
+            let database = if job == Job::Snapshot { &race } else { &name };
+            if job != Job::Snapshot {
+                write_log(&mut sql, &contenders, job, &name, &race, options.thousands)?;
+            }
+            for (contender, runs) in contenders.iter().zip(&mut runs) {
+                let run = measure(&servers, contender, job, &name, database, &expected)?;
+                eprintln!("{job:?}, {}, {}: {run}", if round == 0 { "warming up" } else { "counted" }, contender.name);
+                runs.extend((round > 0).then_some(run));
+            }
+            sql.run(&format!("DROP DATABASE IF EXISTS {name}"))?;
+        }
+        results.push((job, runs));
+    }
+    sql.run(&format!("DROP DATABASE {race}"))?;
+    report::print(&contenders, &results)
+}
+
+/// Leaves each contender with a paused connector, and the same rows waiting for it in the log.
+fn write_log(
+    sql: &mut Sql,
+    contenders: &[Contender],
+    job: Job,
+    name: &str,
+    original: &str,
+    thousands: u32,
+) -> Result<()> {
+    create_orders(sql, name)?;
+    sql.run(&COPY_ROW_BY_ROW.replace("{from}", original))?;
+    for contender in contenders {
+        contender.create_paused_stream(sql, name)?;
+    }
+    match job {
+        Job::SingleRowStream => sql.run(&format!("CALL copy_row_by_row({})", thousands * 1000)),
+        _ => sql.run(&format!("CALL fill(0, {thousands})")),
+    }
+}

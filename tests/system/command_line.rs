@@ -1,0 +1,88 @@
+//! The program's arguments and files.
+
+use std::process::Command;
+
+use tidewire_testbed::{Process, Rest, free_port};
+
+use crate::support::*;
+
+fn failure(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<String> {
+    let (code, output) = run_to_end(arguments, files)?;
+    assert_eq!(code, 1, "{output}");
+    Ok(output)
+}
+
+#[test]
+fn the_options_page_is_what_the_program_prints() -> Result<()> {
+    let (_, printed) = run_to_end(&["options"], &[])?;
+    assert!(printed == include_str!("../../docs/options.md"), "run `tidewire options > docs/options.md`");
+    Ok(())
+}
+
+#[test]
+fn an_unreachable_broker_is_named() -> Result<()> {
+    let broker = format!("127.0.0.1:{}", free_port()?);
+    let output = failure(&["run", "--bootstrap-servers", &broker, "--listen", "127.0.0.1:0"], &[])?;
+    assert_mentions(&output, &[&format!("Kafka at {broker}"), "Connection refused", "Check bootstrap.servers"]);
+    Ok(())
+}
+
+#[test]
+fn a_bad_file_or_server_is_named() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let tail = |config: Value| failure(&["tail", "c.json"], &[("c.json", config.to_string().as_bytes())]);
+    let closed = json!({"hostname": "127.0.0.1", "port": free_port()?});
+    assert_mentions(&tail(scene.source_config(closed))?, &["cannot reach the database", "Connection refused"]);
+    assert_mentions(&tail(scene.source_config(json!({"password": "wrong"})))?, &["Access denied", "password"]);
+    assert_mentions(
+        &tail(scene.source_config(json!({"table-name": "T"})))?,
+        &["no table matches", &format!("{}.t", scene.name)],
+    );
+    assert_mentions(&tail(scene.source_config(json!({"hostnme": "h"})))?, &["c.json", "Did you mean 'hostname'?"]);
+    assert_mentions(&tail(scene.servers.oceanbase.tidewire_source(&scene.name))?, &["has no binlog", "2883"]);
+    assert_mentions(&tail(scene.sink_config(json!({})))?, &["is a sink"]);
+    assert_mentions(
+        &failure(&["tail", "c.json"], &[("c.json", b"{\n\"a\" 1}")])?,
+        &["c.json", "not valid JSON", "line 2"],
+    );
+    assert_mentions(&failure(&["tail", "c.json"], &[("c.json", b"{\"a\": \"\xb6\xa9\"}")])?, &["not UTF-8"]);
+    assert_mentions(&failure(&["tail", "missing.json"], &[])?, &["missing.json", "No such file"]);
+    assert_mentions(
+        &failure(&["run", "w.properties"], &[("w.properties", b"groupid=a")])?,
+        &["Did you mean 'group.id'?"],
+    );
+
+    let taken = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let arguments = ["run", "--bootstrap-servers", &scene.servers.kafka, "--listen", &taken.local_addr()?.to_string()];
+    assert_mentions(&failure(&arguments, &[])?, &["cannot listen", "--listen"]);
+    Ok(())
+}
+
+#[test]
+fn run_takes_the_example_properties_and_connector_files_as_windows_saves_them() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    scene.source.run("INSERT INTO t VALUES (1)")?;
+    let directory = tempfile::tempdir()?;
+    let with_mark = |text: String| format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n"));
+    let example = include_str!("../../config-examples/worker.properties");
+    let properties = with_mark(example.replace("group.id=tidewire", &format!("group.id = {}  ", scene.name)));
+    let source = with_mark(format!("{:#}", scene.source_config(json!({"scan.startup.mode": " INITIAL"}))));
+    let sink = with_mark(format!("{:#}", json!({"name": scene.sink_name(), "config": scene.sink_config(json!({}))})));
+    std::fs::write(directory.path().join("worker.properties"), properties)?;
+    std::fs::write(directory.path().join("Source.JSON"), source)?;
+    std::fs::write(
+        directory.path().join("sink.json"),
+        sink.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    )?;
+
+    let rest = Rest::new(free_port()?);
+    let mut command = Command::new(BINARY);
+    command.args(["run", "worker.properties", "Source.JSON", "sink.json", "--listen", &rest.url]);
+    command.args(["--bootstrap-servers", &scene.servers.kafka]).current_dir(&directory);
+    let mut process = Process::start("tidewire", &mut command, &directory.path().join("log"))?;
+    process.wait_until_ready(|| rest.get("/health").map(drop))?;
+    assert_eq!(rest.get("/connectors")?, json!(["Source", scene.sink_name()]));
+    assert_eq!(wait_for("the row", || scene.source.same_rows(&mut scene.target, "SELECT * FROM t"))?, 1);
+    assert!(scene.kafka.end(&format!("{}-configs", scene.name), Isolation::Committed)? > 0);
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! The histories of `docs/guarantees.md`.
+
+use tidewire_testbed::Proxy;
+
+use crate::support::*;
+
+fn column(records: &[Record], name: &str) -> Vec<u64> {
+    records.iter().map(|record| record.value["after"][name].as_u64().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_counts_to(last: usize, numbers: &[u64]) {
+    let first_wrong = (1..).zip(numbers).find(|(expected, number)| expected != *number);
+    assert_eq!((first_wrong, numbers.len()), (None, last));
+}
+
+#[test]
+fn h1_a_thawed_worker_cannot_write_over_its_successor() -> Result<()> {
+    const ROWS: usize = 40_000;
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, version INT)")?;
+    let topic = scene.topic("t");
+    let mut frozen = scene.worker()?;
+    // Records linger in its queue, and it commits only when it has caught up.
+    let config = json!({"transaction.boundary.interval.ms": "30s", "producer.override.linger.ms": 1000});
+    frozen.rest.create("source", &scene.source_config(config))?;
+    wait_until_streaming(&frozen, "source")?;
+    scene.source.run(&format!("INSERT INTO t SELECT n, n FROM {} ORDER BY n", numbers(ROWS)))?;
+    scene.kafka.wait_for_end(&topic, Isolation::Uncommitted, 3000)?;
+    frozen.process.signal(Signal::SIGSTOP)?;
+    assert!(scene.kafka.end(&topic, Isolation::Uncommitted)? < ROWS as i64, "it must freeze with records unsent");
+
+    let successor = scene.worker()?;
+    scene.source.run(&format!("UPDATE t SET version = {ROWS} + id ORDER BY id LIMIT 5000"))?;
+    scene.kafka.wait_for_records(&topic, ROWS + 5000)?;
+    frozen.process.signal(Signal::SIGCONT)?;
+    assert!(frozen.process.wait_for_exit()?.success());
+    assert_mentions(&frozen.process.log(), &["a newer worker has taken over"]);
+
+    scene.source.run(&format!("UPDATE t SET version = {ROWS} + id WHERE id = 5001"))?;
+    assert_counts_to(ROWS + 5001, &column(&scene.kafka.wait_for_records(&topic, ROWS + 5001)?, "version"));
+    successor.rest.wait_for_state("source", "RUNNING").map(drop)
+}
+
+#[test]
+fn h2_a_transaction_that_outlasts_kafkas_timeout_resumes_in_its_middle() -> Result<()> {
+    const ROWS: usize = 120_000;
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let topic = scene.topic("t");
+    let mut worker = scene.worker()?;
+    let config = json!({"transaction.boundary.interval.ms": 100, "producer.override.transaction.timeout.ms": 2000});
+    worker.rest.create("source", &scene.source_config(config))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.source.run(&format!("INSERT INTO t SELECT n FROM {} ORDER BY n", numbers(ROWS)))?;
+    scene.kafka.wait_for_end(&topic, Isolation::Committed, 15_000)?;
+
+    // Frozen until Kafka ends its open transaction. It may have been about to commit, so this repeats.
+    while !worker.process.log().contains("The transaction timed out") {
+        worker.process.signal(Signal::SIGSTOP)?;
+        let sent = scene.kafka.end(&topic, Isolation::Uncommitted)?;
+        assert!(sent < ROWS as i64, "no Kafka transaction timed out before the end");
+        scene.kafka.wait_for_end(&topic, Isolation::Committed, sent)?;
+        worker.process.signal(Signal::SIGCONT)?;
+        scene.kafka.wait_for_end(&topic, Isolation::Uncommitted, sent + 3000)?;
+    }
+    worker.process.kill();
+    let offsets = scene.kafka.read(&format!("{}-offsets", scene.name), Isolation::Committed)?;
+    assert!(offsets.last().unwrap().value["open_bytes"].as_u64() > Some(0), "it must die inside the transaction");
+
+    let _worker = scene.worker()?;
+    assert_counts_to(ROWS, &column(&scene.kafka.wait_for_records(&topic, ROWS)?, "id"));
+    let sent = scene.kafka.read(&topic, Isolation::Uncommitted)?;
+    assert_eq!(column(&sent, "id").iter().filter(|&&id| id == 1).count(), 1, "it started again from BEGIN");
+    Ok(())
+}
+
+#[test]
+fn h4_compressed_records_do_not_swell_a_sink() -> Result<()> {
+    const ROWS: usize = 40_000;
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (topic, padding) = (scene.topic("t"), "the same words again ".repeat(200));
+    scene.kafka.create_topic(&topic, 4)?;
+    let insert = |id| (format!("{id}"), format!(r#"{{"op":"c","after":{{"id":{id}}},"padding":"{padding}"}}"#));
+    scene.kafka.produce(&topic, (1..=ROWS).map(insert))?;
+    scene.source.run(&format!("INSERT INTO t SELECT n FROM {}", numbers(ROWS)))?;
+
+    let worker = scene.worker()?;
+    let idle = worker.process.peak_rss_bytes()?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"table-name": "t", "memory.budget": "8mb"})))?;
+    scene.converge(&worker, "SELECT COUNT(*), SUM(id) FROM t")?;
+    let grown = (worker.process.peak_rss_bytes()? - idle) >> 20;
+    assert!(grown < 40, "it grew by {grown} MB on a topic of 170 MB");
+    Ok(())
+}
+
+#[test]
+fn h4_an_oversize_record_names_its_row_and_then_goes_alone() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, scan LONGBLOB)")?;
+    let mut noise = vec![0; 2_000_000];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    scene.source.run(&format!("INSERT INTO t VALUES (1, 'small'), (77, x'{}'), (99, 'small')", hex::encode(noise)))?;
+    let worker = scene.worker()?;
+    // The record is larger than the whole queue that this budget allows.
+    let config = scene.source_config(json!({"memory.budget": "4mb"}));
+    worker.rest.create("source", &config)?;
+    assert_mentions(&failure_of(&worker, "source")?, &[&format!("{}.t", scene.name), "id=77", "max.request.size"]);
+
+    let raised = with(config, json!({"producer.override.max.request.size": 5_000_000}));
+    worker.rest.call("PUT", "/connectors/source/config", &raised)?;
+    assert_mentions(&failure_of(&worker, "source")?, &[&scene.topic("t"), r#"{"id":77}"#, "max.message.bytes"]);
+
+    scene.kafka.set_topic_setting(&scene.topic("t"), "max.message.bytes", "5000000")?;
+    worker.rest.call("POST", "/connectors/source/tasks/0/restart", &Value::Null)?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"memory.budget": "4mb"})))?;
+    assert_eq!(scene.converge(&worker, "SELECT id, MD5(scan) FROM t")?, 3);
+    assert_eq!(column(&scene.kafka.read(&scene.topic("t"), Isolation::Committed)?, "id"), [1, 77, 99]);
+    Ok(())
+}
+
+#[test]
+fn h5_records_deleted_before_the_sink_read_them_stop_it() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (topic, sink) = (scene.topic("t"), scene.sink_name());
+    scene.source.run("INSERT INTO t VALUES (1), (2)")?;
+    let worker = scene.worker()?;
+    worker.rest.create("source", &scene.source_config(json!({})))?;
+    worker.rest.create(&sink, &scene.sink_config(json!({})))?;
+    scene.converge(&worker, "SELECT * FROM t")?;
+
+    // Retention of what was written, commit marker and all, is no gap.
+    worker.rest.pause(&sink)?;
+    scene.kafka.delete_before(&topic, scene.kafka.end(&topic, Isolation::Committed)?)?;
+    scene.source.run("INSERT INTO t VALUES (3)")?;
+    worker.rest.resume(&sink)?;
+    scene.converge(&worker, "SELECT * FROM t")?;
+
+    worker.rest.pause(&sink)?;
+    let stored = scene.kafka.group_offset(&scene.sink_group(), &topic)?.unwrap();
+    scene.source.run("INSERT INTO t VALUES (4), (5), (6)")?;
+    scene.kafka.wait_for_end(&topic, Isolation::Committed, stored + 3)?;
+    scene.kafka.delete_before(&topic, stored + 2)?;
+    worker.rest.resume(&sink)?;
+    assert_mentions(
+        &failure_of(&worker, &sink)?,
+        &[&format!("offsets {stored} to {} of {topic} partition 0", stored + 1)],
+    );
+    assert_eq!(scene.target.value::<u32>("SELECT MAX(id) FROM t")?, 3);
+    Ok(())
+}
+
+#[test]
+fn h6_an_outage_that_outlasts_max_retries_heals_itself() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (topic, sink) = (scene.topic("t"), scene.sink_name());
+    let (to_source, to_target) = (Proxy::start(&scene.servers.mysql)?, Proxy::start(&scene.servers.oceanbase)?);
+    let worker = scene.worker()?;
+    let through_proxy = json!({"hostname": "127.0.0.1", "port": to_source.database.port, "connect.max-retries": 1});
+    worker.rest.create("source", &scene.source_config(through_proxy))?;
+    worker.rest.create(&sink, &scene.sink_config_for(&to_target.database, json!({"max-retries": 1})))?;
+    scene.source.run("INSERT INTO t VALUES (1)")?;
+    scene.converge(&worker, "SELECT * FROM t")?;
+
+    to_target.set_down(true);
+    let written = scene.kafka.end(&topic, Isolation::Committed)?;
+    scene.source.run("INSERT INTO t VALUES (2)")?;
+    retries_of(&worker, &sink, 1)?;
+    to_source.set_down(true);
+    scene.source.run("INSERT INTO t VALUES (3)")?;
+    for (connector, proxy) in [(&*sink, &to_target), ("source", &to_source)] {
+        let address = format!("cannot reach the database at 127.0.0.1:{}", proxy.database.port);
+        assert_mentions(&retries_of(&worker, connector, 4)?, &[&address]);
+    }
+    let stored = scene.kafka.group_offset(&scene.sink_group(), &topic)?;
+    assert!(stored <= Some(written), "offset {stored:?} was stored before the database had the row");
+
+    to_source.set_down(false);
+    to_target.set_down(false);
+    assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 3);
+    assert_eq!(worker.rest.wait_for_state(&sink, "RUNNING")?.get("trace"), None);
+    Ok(())
+}

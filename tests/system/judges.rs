@@ -1,0 +1,169 @@
+//! The slow judges: Debezium, Kafka Connect and `cargo install`.
+
+use std::path::Path;
+use std::process::Command;
+
+use tidewire_testbed::{debezium_source, start_connect_with_debezium};
+
+use crate::support::*;
+use crate::types::{CHANGES, insert, table};
+
+/// Where two JSON values differ, as `path: ours, theirs`.
+fn differences(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<String>) {
+    match (ours, theirs) {
+        (Value::Object(left), Value::Object(right)) => {
+            for key in left.keys().chain(right.keys().filter(|key| !left.contains_key(*key))) {
+                differences(&format!("{path}.{key}"), &ours[key], &theirs[key], found);
+            }
+        }
+        (Value::Array(left), Value::Array(right)) if left.len() == right.len() => {
+            for (index, (ours, theirs)) in left.iter().zip(right).enumerate() {
+                let name = ours["field"].as_str().map_or(index.to_string(), str::to_owned);
+                differences(&format!("{path}.{name}"), ours, theirs, found);
+            }
+        }
+        _ if ours != theirs => found.push(format!("{path}: {:.100}, {:.100}", ours.to_string(), theirs.to_string())),
+        _ => {}
+    }
+}
+
+#[test]
+#[ignore = "starts Debezium"]
+fn debezium_writes_the_same_messages_and_our_sink_reads_them() -> Result<()> {
+    let mut scene = Scene::new(&table())?;
+    scene.source.run(&insert(1))?;
+    let (worker, connect) =
+        (scene.worker()?, start_connect_with_debezium(&scene.servers.kafka, &format!("{}-c", scene.name))?);
+    let theirs = json!({
+        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "value.converter.replace.null.with.default": false,
+        "bigint.unsigned.handling.mode": "precise",
+    });
+    connect.rest.create("source", &with(debezium_source(&scene.servers, &scene.name, &scene.name), theirs))?;
+    let our_topic = format!("ours-{}", scene.name);
+    let ours = json!({
+        "topic": our_topic,
+        "value.converter.schemas.enable": true,
+        "value.converter.bigint.unsigned.handling.mode": "precise",
+    });
+    worker.rest.create("source", &scene.source_config(ours))?;
+    scene.kafka.wait_for_records(&our_topic, 6)?;
+    scene.kafka.wait_for_records(&scene.topic("t"), 6)?;
+    scene.source.run(&format!("{}; {CHANGES}", insert(11)))?;
+
+    let (ours, theirs) =
+        (scene.kafka.wait_for_records(&our_topic, 19)?, scene.kafka.wait_for_records(&scene.topic("t"), 19)?);
+    assert_eq!(ours.len(), theirs.len());
+    let mut found = Vec::new();
+    for (ours, theirs) in ours.iter().zip(&theirs) {
+        assert_eq!(ours.key, theirs.key);
+        differences(ours.value["payload"]["op"].as_str().unwrap_or_default(), &ours.value, &theirs.value, &mut found);
+    }
+    found.sort();
+    found.dedup();
+    found.retain(|d| !d.contains(".ts_"));
+    assert_eq!(found, [""; 0]);
+
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
+    assert_eq!(scene.converge(&worker, &crate::types::query())?, 11);
+    Ok(())
+}
+
+/// Its members and their JSON types, with one element to stand for an array.
+fn shape(value: &Value) -> Value {
+    match value {
+        Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), shape(member))).collect(),
+        Value::Array(elements) => elements.iter().take(1).map(shape).collect(),
+        Value::String(_) => json!("string"),
+        Value::Number(_) => json!("number"),
+        Value::Bool(_) => json!("boolean"),
+        Value::Null => Value::Null,
+    }
+}
+
+#[test]
+#[ignore = "starts Kafka Connect"]
+fn kafka_connect_answers_the_same_requests_in_the_same_shapes() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (worker, connect) =
+        (scene.worker()?, start_connect_with_debezium(&scene.servers.kafka, &format!("{}-c", scene.name))?);
+    let sides = [
+        (&worker, scene.source_config(json!({}))),
+        (&connect, debezium_source(&scene.servers, &scene.name, &scene.name)),
+    ];
+    let create = r#"{"name": "c", "config": CONFIG}"#;
+    // Each with the state that the task must have reached first.
+    let requests = [
+        ("", "GET", "/", ""),
+        ("", "GET", "/health", ""),
+        ("", "GET", "/connectors", ""),
+        ("", "GET", "/connector-plugins", ""),
+        ("", "GET", "/connectors/c/status", ""),
+        ("", "PUT", "/connectors/c/pause", ""),
+        ("", "DELETE", "/connectors/c", ""),
+        ("", "POST", "/connectors", r#"{"name": "c", "config": {"connector.class": "CLASS"}}"#),
+        ("", "PUT", "/connector-plugins/CLASS/config/validate", r#"{"connector.class": "CLASS"}"#),
+        ("", "POST", "/connectors", create),
+        ("RUNNING", "POST", "/connectors", create),
+        ("RUNNING", "GET", "/connectors", ""),
+        ("RUNNING", "GET", "/connectors?expand=status&expand=info", ""),
+        ("RUNNING", "GET", "/connectors/c", ""),
+        ("RUNNING", "GET", "/connectors/c/status", ""),
+        ("RUNNING", "GET", "/connectors/c/tasks", ""),
+        ("RUNNING", "GET", "/connectors/c/tasks/0/status", ""),
+        ("RUNNING", "GET", "/connectors/c/tasks/7/status", ""),
+        ("RUNNING", "PUT", "/connectors/c/pause", ""),
+        ("PAUSED", "PUT", "/connectors/c/resume", ""),
+        ("RUNNING", "POST", "/connectors/c/restart", ""),
+        ("RUNNING", "POST", "/connectors/c/restart?includeTasks=true&onlyFailed=true", ""),
+        ("RUNNING", "POST", "/connectors/c/tasks/0/restart", ""),
+        ("RUNNING", "PUT", "/connectors/c/config", "CONFIG"),
+        ("RUNNING", "PUT", "/connectors/c/stop", ""),
+        ("", "DELETE", "/connectors/c", ""),
+    ];
+    let mut found = Vec::new();
+    for (state, method, path, body) in requests {
+        let [ours, theirs] = sides.each_ref().map(|(side, config)| {
+            let fill = |text: &str| {
+                text.replace("CLASS", config["connector.class"].as_str().unwrap())
+                    .replace("CONFIG", &config.to_string())
+            };
+            if !state.is_empty() {
+                side.rest.wait_for_state("c", state).unwrap();
+            }
+            let (status, answer) = side.rest.send(method, &fill(path), fill(body).as_bytes()).unwrap();
+            json!({"status": status, "body": shape(&answer)})
+        });
+        differences(&format!("{method} {path}"), &ours, &theirs, &mut found);
+    }
+    // The connectors have different keys, and we add two members.
+    found.retain(|difference| {
+        ![".config.", ".progress:", ".tidewire_version:"].iter().any(|own| difference.contains(own))
+    });
+    assert_eq!(found, [""; 0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "builds a release twice"]
+fn it_installs_by_path_and_by_git_and_runs_outside_the_checkout() -> Result<()> {
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
+    let (path, url) = (checkout.join("host/cli").display().to_string(), format!("file://{}", checkout.display()));
+    for source in [&["--path", &path][..], &["--git", &url, "tidewire"]] {
+        let root = tempfile::tempdir()?;
+        let mut install = Command::new(env!("CARGO"));
+        install.args(["install", "--locked", "--quiet"]).args(source).arg("--root").arg(root.path());
+        // Shared, so that the dependencies are built once.
+        install.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("install"));
+        assert!(install.current_dir(&root).status()?.success());
+
+        let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+        scene.source.run("INSERT INTO t VALUES (1)")?;
+        let worker = Worker::start_tidewire(&root.path().join("bin/tidewire"), &scene.servers.kafka, &scene.name, "")?;
+        worker.rest.create("source", &scene.source_config(json!({})))?;
+        worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
+        assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 1);
+    }
+    Ok(())
+}

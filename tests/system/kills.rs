@@ -1,0 +1,134 @@
+//! The main job, under concurrent writes and `kill -9`.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use tidewire_testbed::Sql;
+
+use crate::support::*;
+
+const ROWS: usize = 30_000;
+const KILLS: usize = 8;
+const TABLE: &str = "CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance DECIMAL(12,2) NOT NULL, note VARCHAR(40))";
+
+/// Writes until told to stop, and counts the messages that the database says its changes make.
+fn churn(sql: &mut Sql, seed: u64, stop: &AtomicBool, messages: &AtomicUsize) -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    sql.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
+    while !stop.load(Ordering::SeqCst) {
+        sql.run("BEGIN")?;
+        let mut made = 0;
+        for _ in 0..random.usize(1..5) {
+            let (id, other) = (random.usize(1..ROWS + 2000), random.usize(1..ROWS + 2000));
+            let insert = format!("INSERT IGNORE INTO accounts VALUES ({id}, {other}.05, 'new')");
+            let delete = format!("DELETE FROM accounts WHERE id = {id}");
+            let statements = match random.u8(..5) {
+                0 => vec![(insert, 1)],
+                1 => vec![(delete, 1)],
+                2 => vec![(delete, 1), (insert, 1)],
+                3 => vec![(format!("UPDATE IGNORE accounts SET id = {other} WHERE id = {id}"), 2)],
+                _ => vec![(
+                    format!(
+                        "UPDATE accounts SET balance = balance + 0.01, note = NULL WHERE id BETWEEN {id} AND {id} + 3"
+                    ),
+                    1,
+                )],
+            };
+            for (statement, messages_per_row) in statements {
+                sql.run(&statement)?;
+                made += messages_per_row * sql.value::<usize>("SELECT ROW_COUNT()")?;
+            }
+        }
+        let commits = random.u8(..10) > 0;
+        sql.run(if commits { "COMMIT" } else { "ROLLBACK" })?;
+        messages.fetch_add(if commits { made } else { 0 }, Ordering::SeqCst);
+        // Paced by the server, so that the log stays within what a debug build gets through.
+        sql.run("DO SLEEP(0.003)")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_target_equals_the_source_and_no_finished_work_is_redone() -> Result<()> {
+    let seed = std::env::var("TIDEWIRE_TEST_SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut scene = Scene::new(TABLE)?;
+    scene.source.run(&format!("INSERT INTO accounts SELECT n, n / 100, CONCAT('账户 ', n) FROM {}", numbers(ROWS)))?;
+    let topic = scene.topic("accounts");
+    scene.kafka.create_topic(&topic, 3)?;
+
+    let mut worker = scene.worker()?;
+    let source = json!({
+        "scan.incremental.snapshot.chunk.size": 1500,
+        "scan.snapshot.parallelism": 3,
+        "scan.snapshot.max-rows-per-second": 8000,
+        "transaction.boundary.interval.ms": 100,
+    });
+    worker.rest.create("source", &scene.source_config(source))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"tasks.max": 2})))?;
+    scene.kafka.wait_for_end(&topic, Isolation::Committed, 1)?;
+
+    let (stop, messages) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let mut writer = scene.servers.mysql.connect()?;
+    writer.run(&format!("USE {}", scene.name))?;
+    let mut phases = Vec::new();
+    std::thread::scope(|scope| -> Result<()> {
+        let churning = scope.spawn(|| churn(&mut writer, seed, &stop, &messages));
+        let mut kill = || -> Result<()> {
+            for round in 0..KILLS {
+                if round == KILLS / 2 {
+                    wait_until_streaming(&worker, "source")?;
+                }
+                // A moment is a number of records, most of them uncommitted or not yet in the target.
+                let moment = scene.kafka.end(&topic, Isolation::Uncommitted)? + random.i64(1..1000);
+                scene.kafka.wait_for_end(&topic, Isolation::Uncommitted, moment)?;
+                phases.push(worker.rest.task("source")?["progress"]["phase"].take());
+                worker.process.kill();
+                worker = scene.worker()?;
+            }
+            Ok(())
+        };
+        let killed = kill();
+        stop.store(true, Ordering::SeqCst);
+        churning.join().unwrap().and(killed)
+    })?;
+    assert!(phases.contains(&json!("snapshot")) && phases.contains(&json!("streaming")), "killed in {phases:?}");
+
+    scene.source.run("INSERT INTO accounts VALUES (0, 0, 'the last')")?;
+    assert!(scene.converge(&worker, "SELECT * FROM accounts")? > ROWS / 2);
+
+    let is_read = |record: &&Record| record.value["op"] == "r";
+    let committed = scene.kafka.read(&topic, Isolation::Committed)?;
+    let reads: Vec<_> = committed.iter().filter(is_read).map(|record| &record.key).collect();
+    assert_eq!(reads.iter().collect::<HashSet<_>>().len(), reads.len(), "a key was committed twice by the snapshot");
+    let changes = committed.iter().filter(|record| !record.value.is_null()).count() - reads.len();
+    assert_eq!(changes, messages.into_inner() + 1, "each change must be in the topic once");
+    let redone = scene.kafka.read(&topic, Isolation::Uncommitted)?.iter().filter(is_read).count() - reads.len();
+    assert!(redone <= KILLS / 2 * 2500, "{redone} rows were read again, which is more than was uncommitted");
+    Ok(())
+}
+
+/// A key would hide a row that is written twice, so this target has none.
+#[test]
+fn a_killed_sink_resumes_from_its_stored_offset() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE events (id INT NOT NULL)")?;
+    let topic = scene.topic("events");
+    let mut worker = scene.worker()?;
+    worker.rest.create("source", &scene.source_config(json!({})))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.source.run(&format!("INSERT INTO events SELECT n FROM {}", numbers(500)))?;
+    scene.converge(&worker, "SELECT * FROM events")?;
+    wait_for("the sink's offset", || {
+        ensure!(
+            scene.kafka.group_offset(&scene.sink_group(), &topic)?
+                >= Some(scene.kafka.end(&topic, Isolation::Committed)?)
+        );
+        Ok(())
+    })?;
+
+    worker.process.kill();
+    scene.source.run("INSERT INTO events VALUES (0)")?;
+    assert_eq!(scene.converge(&scene.worker()?, "SELECT * FROM events")?, 501);
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! Tidewire as a user runs it, against real servers. Each test has its own database, topics and worker group.
+//! Those marked `#[ignore]` are slow, and run under `cargo xtask test --full`.
+
+mod capture;
+mod command_line;
+mod guarantees;
+mod judges;
+mod kills;
+mod rest;
+mod sink;
+mod support;
+mod types;
+mod worker;

@@ -1,0 +1,146 @@
+//! The REST API. `judges` puts the same requests to Kafka Connect.
+
+use tidewire_testbed::{Rest, free_port};
+
+use crate::support::*;
+
+fn send(rest: &Rest, method: &str, path: &str, body: Value) -> (u16, Value) {
+    rest.send(method, path, if body.is_null() { String::new() } else { body.to_string() }.as_bytes()).unwrap()
+}
+
+#[test]
+fn a_connector_is_created_changed_paused_restarted_and_deleted() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
+    let (worker, topic) = (scene.worker()?, scene.topic("t"));
+    let (rest, name, path) = (&worker.rest, "my 源/1", "/connectors/my%20%E6%BA%90%2F1");
+    let in_url = path.rsplit('/').next().unwrap();
+    let config = scene.source_config(json!({"tasks.max": 4}));
+    let echo =
+        with(config.clone(), json!({"name": name, "tasks.max": "4", "port": scene.servers.mysql.port.to_string()}));
+    let info = json!({"name": name, "config": echo, "tasks": [{"connector": name, "task": 0}], "type": "source"});
+
+    assert_eq!(
+        send(rest, "POST", "/connectors/", json!({"name": format!(" {name} "), "config": config})),
+        (201, info.clone())
+    );
+    assert_eq!(send(rest, "POST", "/connectors", json!({"name": name, "config": config})).0, 409);
+    assert_eq!((rest.get("/connectors")?, rest.get(path)?), (json!([name]), info.clone()));
+    assert_eq!(rest.get(&format!("{path}/config"))?, echo);
+    assert_eq!(rest.get("/connectors?expand=info&expand=nothing")?, json!({name: {"info": info}}));
+    scene.kafka.wait_for_records(&topic, 1)?;
+
+    rest.pause(in_url)?;
+    scene.source.run("INSERT INTO t VALUES (2)")?;
+    let changed = with(config.clone(), json!({"value.converter": "oms-json"}));
+    assert_eq!(send(rest, "PUT", &format!("{path}/config"), changed).0, 200);
+    rest.wait_for_state(in_url, "PAUSED")?;
+    rest.resume(in_url)?;
+    assert_eq!(scene.kafka.wait_for_records(&topic, 2)?[1].value["recordType"], "INSERT");
+
+    let (code, status) = send(rest, "POST", &format!("{path}/restart?includeTasks=true"), Value::Null);
+    assert_eq!((code, &status["name"]), (202, &json!(name)));
+    assert_eq!(send(rest, "DELETE", path, Value::Null), (204, Value::Null));
+    assert_eq!(send(rest, "GET", path, Value::Null).0, 404);
+
+    // Its offsets outlive it.
+    scene.source.run("INSERT INTO t VALUES (3)")?;
+    assert_eq!(send(rest, "PUT", &format!("{path}/config"), config).0, 201);
+    let records = scene.kafka.wait_for_records(&topic, 3)?;
+    assert_eq!((records.len(), &records[2].value["op"]), (3, &json!("c")));
+    Ok(())
+}
+
+#[test]
+fn a_config_that_cannot_work_is_refused_with_its_cause() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE orders (id INT PRIMARY KEY)")?;
+    let worker = scene.worker()?;
+    let (closed, secret) = (free_port()?, "wrong-hunter2");
+    // It accepts connections, and never speaks.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let at_port = |port| json!({"hostname": "127.0.0.1", "port": port, "connect.timeout": "1s"});
+    let (source, sink) = (|more| scene.source_config(more), |more| scene.sink_config(more));
+    for (config, key, words) in [
+        (source(json!({"password": secret})), "password", "Access denied"),
+        (sink(json!({"password": secret})), "password", "Access denied"),
+        (source(at_port(closed)), "hostname", "Connection refused"),
+        (source(at_port(silent.local_addr()?.port())), "hostname", "did not answer within 1s"),
+        (sink(json!({"url": format!("jdbc:mysql://127.0.0.1:{closed}/d")})), "url", "Connection refused"),
+        (source(scene.servers.oceanbase.tidewire_source(&scene.name)), "hostname", "has no binlog"),
+        (source(json!({"table-name": "order"})), "table-name", "no table matches"),
+        (source(json!({"table-name": "*"})), "table-name", "expected a regular expression"),
+        (source(json!({"pasword": secret})), "pasword", "Did you mean 'password'?"),
+        (source(json!({"port": 70_000})), "port", "expected 1 to 65535"),
+        (source(json!({"value.converter": "debezium"})), "value.converter", "Did you mean 'debezium-json'?"),
+        (source(json!({"value.converter.schema.enable": true})), "value.converter.schema.enable", "'schemas.enable'"),
+        (source(json!({"producer.override.acks": 1})), "producer.override.acks", "cannot be overridden"),
+        (source(json!({"producer.override.lingr.ms": 1})), "producer.override.lingr.ms", "No such configuration"),
+        (sink(json!({"topics": "a"})), "topics", "not both"),
+        (sink(json!({"schema-name": "nowhere"})), "schema-name", "Unknown database"),
+        (sink(json!({"table-name": "nowhere"})), "table-name", "does not exist"),
+        (sink(json!({"url": format!("jdbc:mysql://h/d?password={secret}")})), "url", "not in the URL"),
+        (sink(json!({"url": "jdbc:mysql://h/d?sslMode=REQUIRED"})), "url", "TLS"),
+    ] {
+        let (code, refusal) = send(&worker.rest, "POST", "/connectors", json!({"name": "c", "config": config}));
+        assert_eq!((code, &refusal["error_code"]), (400, &json!(400)), "{config}");
+        assert_mentions(refusal["message"].as_str().unwrap(), &["1 error(s)", &format!("\n{key}: "), words]);
+        assert!(!refusal.to_string().contains(secret));
+
+        let path = format!("/connector-plugins/{}/config/validate", config["connector.class"].as_str().unwrap());
+        let validation = worker.rest.call("PUT", &path, &with(config, json!({"name": "c"})))?;
+        let entry =
+            validation["configs"].as_array().unwrap().iter().find(|entry| entry["value"]["name"] == key).unwrap();
+        assert_eq!(validation["error_count"], 1);
+        assert_mentions(entry["value"]["errors"][0].as_str().unwrap(), &[words]);
+    }
+    assert_eq!(worker.rest.get("/connectors")?, json!([]));
+    assert!(!worker.process.log().contains(secret));
+    Ok(())
+}
+
+#[test]
+fn a_request_that_cannot_be_read_gets_an_error_in_connects_shape() -> Result<()> {
+    let worker = Scene::new("")?.worker()?;
+    let (deep, large) = ("[".repeat(10_000), format!(r#"{{"name":"{}"}}"#, "x".repeat(530_000)));
+    for (method, path, body, code, words) in [
+        ("POST", "/connectors", "{\"name\": \"c\",\n \"config\": {,}}", 400, "line 2 column 13"),
+        ("POST", "/connectors", "", 400, "not valid JSON"),
+        ("POST", "/connectors", &deep, 400, "recursion limit"),
+        ("POST", "/connectors", &large, 413, "at most 524288 bytes"),
+        ("POST", "/connectors", r#"{"connector.class": "oceanbase"}"#, 400, r#"expected {"name""#),
+        ("POST", "/connectors", r#"{"name": "c", "config": {"topics": ["a"]}}"#, 400, "'topics' must be a string"),
+        ("POST", "/connectors", r#"{"name": "c", "config": {"name": "d"}}"#, 400, "its config says 'd'"),
+        (
+            "POST",
+            "/connectors",
+            r#"{"name": "c", "config": {"connector.class": "oceanbase-cdd"}}"#,
+            400,
+            "'oceanbase-cdc'?",
+        ),
+        ("GET", "/connectors/%FF", "", 400, "UTF-8"),
+        ("GET", "/nowhere", "", 404, "Not Found"),
+        ("DELETE", "/connectors", "", 405, "Method Not Allowed"),
+    ] {
+        let (status, answer) = worker.rest.send(method, path, body.as_bytes())?;
+        assert_eq!((status, &answer["error_code"]), (code, &json!(code)), "{answer}");
+        assert_mentions(answer["message"].as_str().unwrap(), &[words]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_plugins_and_their_options_are_listed() -> Result<()> {
+    let worker = Scene::new("")?.worker()?;
+    let classes = |path| -> Result<Vec<String>> {
+        let line = |plugin: &Value| format!("{} {}", plugin["type"], plugin["class"]).replace('"', "");
+        Ok(worker.rest.get(path)?.as_array().unwrap().iter().map(line).collect())
+    };
+    assert_eq!(classes("/connector-plugins")?, ["source oceanbase-cdc", "sink oceanbase"]);
+    assert_eq!(
+        classes("/connector-plugins?connectorsOnly=false")?[2..],
+        ["converter debezium-json", "converter oms-json"]
+    );
+    let options = worker.rest.get("/connector-plugins/mysql-cdc/config")?;
+    let password = options.as_array().unwrap().iter().find(|option| option["name"] == "password").unwrap();
+    assert_eq!(password["type"], "PASSWORD");
+    Ok(())
+}

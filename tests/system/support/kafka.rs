@@ -1,0 +1,156 @@
+//! The tests' own view of Kafka.
+
+use std::time::Duration;
+
+use futures_executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+use super::*;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub enum Isolation {
+    Committed,
+    Uncommitted,
+}
+
+#[derive(Debug)]
+pub struct Record {
+    pub key: Option<String>,
+    /// Null for a tombstone.
+    pub value: Value,
+}
+
+pub struct Broker {
+    config: ClientConfig,
+    admin: AdminClient<DefaultClientContext>,
+    /// By [`Isolation`].
+    probes: [BaseConsumer; 2],
+}
+
+fn at(topic: &str, offset: Offset) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, 0, offset).unwrap();
+    list
+}
+
+fn reading(config: &ClientConfig, isolation: Isolation) -> ClientConfig {
+    config.clone().set("isolation.level", ["read_committed", "read_uncommitted"][isolation as usize]).clone()
+}
+
+impl Broker {
+    pub fn new(address: &str) -> Self {
+        let config = ClientConfig::new().set("bootstrap.servers", address).clone();
+        let probes =
+            [Isolation::Committed, Isolation::Uncommitted].map(|level| reading(&config, level).create().unwrap());
+        Self { admin: config.create().unwrap(), probes, config }
+    }
+
+    fn consumer(&self, group: &str, isolation: Isolation) -> Result<BaseConsumer> {
+        let mut config = reading(&self.config, isolation);
+        config.set("group.id", group).set("enable.auto.commit", "false").set("enable.partition.eof", "true");
+        Ok(config.set("fetch.wait.max.ms", "10").set("fetch.queue.backoff.ms", "10").create()?)
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: i32) -> Result<()> {
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        ensure!(block_on(self.admin.create_topics([&topic], &AdminOptions::new()))?[0].is_ok(), "cannot create {name}");
+        wait_for("the topic", || self.end(name, Isolation::Committed).map(drop))
+    }
+
+    pub fn set_topic_setting(&self, topic: &str, key: &str, value: &str) -> Result<()> {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(key, value);
+        ensure!(
+            block_on(self.admin.alter_configs([&change], &AdminOptions::new()))?[0].is_ok(),
+            "cannot alter {topic}"
+        );
+        wait_for("the setting", || {
+            ensure!(self.topic_setting(topic, key)? == value, "it has not changed");
+            Ok(())
+        })
+    }
+
+    pub fn topic_setting(&self, topic: &str, key: &str) -> Result<String> {
+        let described =
+            block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()))?;
+        Ok(described[0].as_ref().unwrap().get(key).unwrap().value.clone().unwrap())
+    }
+
+    /// Of partition 0, as are all the offsets here.
+    pub fn end(&self, topic: &str, isolation: Isolation) -> Result<i64> {
+        Ok(self.probes[isolation as usize].fetch_watermarks(topic, 0, Duration::from_secs(5))?.1)
+    }
+
+    pub fn wait_for_end(&self, topic: &str, isolation: Isolation, at_least: i64) -> Result<i64> {
+        wait_for(&format!("{topic} to reach offset {at_least}"), || {
+            let end = self.end(topic, isolation)?;
+            ensure!(end >= at_least, "it ends at {end}");
+            Ok(end)
+        })
+    }
+
+    /// What retention does.
+    pub fn delete_before(&self, topic: &str, offset: i64) -> Result<()> {
+        Ok(block_on(self.admin.delete_records(&at(topic, Offset::Offset(offset)), &AdminOptions::new())).map(drop)?)
+    }
+
+    pub fn group_offset(&self, group: &str, topic: &str) -> Result<Option<i64>> {
+        let offsets =
+            self.consumer(group, Isolation::Committed)?.committed_offsets(at(topic, Offset::Invalid), TIMEOUT)?;
+        Ok(offsets.elements()[0].offset().to_raw().filter(|&offset| offset >= 0))
+    }
+
+    pub fn set_group_offset(&self, group: &str, topic: &str, offset: i64) -> Result<()> {
+        Ok(self.consumer(group, Isolation::Committed)?.commit(&at(topic, Offset::Offset(offset)), CommitMode::Sync)?)
+    }
+
+    /// Keys and values, of which an empty one is null.
+    pub fn produce(&self, topic: &str, records: impl IntoIterator<Item = (String, String)>) -> Result<()> {
+        let mut config = self.config.clone();
+        config.set("enable.idempotence", "true").set("compression.type", "zstd").set("linger.ms", "200");
+        let producer: BaseProducer = config.create()?;
+        for (key, value) in records {
+            let [key, payload] = [&key, &value].map(|text| Some(text.as_bytes()).filter(|bytes| !bytes.is_empty()));
+            producer.send(BaseRecord { key, payload, ..BaseRecord::to(topic) }).map_err(|(error, _)| error)?;
+        }
+        Ok(producer.flush(TIMEOUT)?)
+    }
+
+    /// All that the topic holds now, partition by partition.
+    pub fn read(&self, topic: &str, isolation: Isolation) -> Result<Vec<Record>> {
+        let consumer = self.consumer("tests", isolation)?;
+        let mut records = Vec::new();
+        for partition in consumer.fetch_metadata(Some(topic), TIMEOUT)?.topics()[0].partitions() {
+            let mut list = TopicPartitionList::new();
+            list.add_partition_offset(topic, partition.id(), Offset::Beginning)?;
+            consumer.assign(&list)?;
+            loop {
+                let message = match consumer.poll(TIMEOUT).expect("a record or the end") {
+                    Err(KafkaError::PartitionEOF(_)) => break,
+                    message => message?,
+                };
+                records.push(Record {
+                    key: message.key().map(|key| String::from_utf8_lossy(key).into_owned()),
+                    value: message.payload().map_or(Ok(Value::Null), serde_json::from_slice)?,
+                });
+            }
+        }
+        Ok(records)
+    }
+
+    /// The committed records, once there are `count` or more.
+    pub fn wait_for_records(&self, topic: &str, count: usize) -> Result<Vec<Record>> {
+        self.wait_for_end(topic, Isolation::Committed, count as i64)?;
+        wait_for(&format!("{count} records in {topic}"), || {
+            let records = self.read(topic, Isolation::Committed)?;
+            ensure!(records.len() >= count, "it has {}", records.len());
+            Ok(records)
+        })
+    }
+}

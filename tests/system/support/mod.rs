@@ -1,0 +1,56 @@
+mod kafka;
+mod program;
+mod scene;
+
+pub use anyhow::{Result, ensure};
+pub use serde_json::{Value, json};
+pub use tidewire_testbed::{Signal, Worker, wait_for};
+
+pub use self::kafka::{Broker, Isolation, Record};
+pub use self::program::{BINARY, Tail, run_to_end};
+pub use self::scene::Scene;
+
+/// `config` with `more` laid over it.
+pub fn with(mut config: Value, more: Value) -> Value {
+    config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    config
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected '{part}' in: {text}");
+    }
+}
+
+/// Waits for the connector's first task to fail, and returns why.
+pub fn failure_of(worker: &Worker, connector: &str) -> Result<String> {
+    Ok(worker.rest.wait_for_state(connector, "FAILED")?["trace"].as_str().unwrap().to_owned())
+}
+
+/// Waits for `count` attempts in a row to have failed, and returns why the last one did.
+pub fn retries_of(worker: &Worker, connector: &str, count: u64) -> Result<String> {
+    wait_for("the task to be retrying", || {
+        let task = worker.rest.task(connector)?;
+        ensure!(task["state"] == "RESTARTING" && task["failures"].as_u64() >= Some(count), "it is {task}");
+        Ok(task["trace"].as_str().unwrap().to_owned())
+    })
+}
+
+pub fn wait_until_streaming(worker: &Worker, connector: &str) -> Result<()> {
+    worker.rest.wait_for_state(connector, "RUNNING")?;
+    wait_for("the task to stream", || {
+        let task = worker.rest.task(connector)?;
+        ensure!(task["progress"]["phase"] == "streaming", "it is {task}");
+        Ok(())
+    })
+}
+
+/// A query for the numbers 1 to `count`, as the column `n`.
+pub fn numbers(count: usize) -> String {
+    let hundred = "(WITH RECURSIVE s(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 99) SELECT i FROM s)";
+    let tables = (0..count.ilog(100) + 1).map(|place| format!("{hundred} p{place}"));
+    let terms = (0..count.ilog(100) + 1).map(|place| format!("p{place}.i * {}", 100_usize.pow(place)));
+    let (tables, sum) = (tables.collect::<Vec<_>>().join(", "), terms.collect::<Vec<_>>().join(" + "));
+    format!("(SELECT {sum} AS n FROM {tables} WHERE {sum} BETWEEN 1 AND {count}) numbers")
+}

@@ -1,0 +1,70 @@
+//! The commands that need no worker.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+use tidewire_testbed::Process;
+
+use super::*;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tidewire");
+
+/// Runs the program among `files`, and returns its exit code and all that it printed.
+pub fn run_to_end(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<(i32, String)> {
+    let (mut process, _directory) = start(arguments, files)?;
+    let code = process.wait_for_exit()?.code().expect("no signal ends it");
+    assert!(!process.log().contains("panicked"), "{}", process.log());
+    Ok((code, process.log()))
+}
+
+fn start(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<(Process, TempDir)> {
+    let directory = TempDir::new()?;
+    for (name, contents) in files {
+        std::fs::write(directory.path().join(name), contents)?;
+    }
+    let mut command = Command::new(BINARY);
+    command.args(arguments).current_dir(&directory);
+    Ok((Process::start("tidewire", &mut command, &directory.path().join("output"))?, directory))
+}
+
+pub struct Tail {
+    process: Process,
+    _directory: TempDir,
+}
+
+impl Tail {
+    /// Returns once it has its place in the log.
+    pub fn start(config: &Value) -> Result<Self> {
+        let (process, directory) = start(&["tail", "source.json"], &[("source.json", config.to_string().as_bytes())])?;
+        wait_for("tail to connect", || {
+            ensure!(["connected", "error: "].iter().any(|word| process.log().contains(word)), "it is silent");
+            Ok(())
+        })?;
+        Ok(Self { process, _directory: directory })
+    }
+
+    /// All its changes, once there are `count` or more.
+    pub fn changes(&self, count: usize) -> Result<Vec<Value>> {
+        let log = wait_for(&format!("{count} changes"), || {
+            let log = self.process.log();
+            let printed = log.lines().filter(|line| line.starts_with('{')).count();
+            ensure!(printed >= count && log.ends_with('\n') || log.contains("\nerror: "), "it has printed {log}");
+            Ok(log)
+        })?;
+        let changes: Vec<_> =
+            log.lines().filter(|line| line.starts_with('{')).map(serde_json::from_str).collect::<Result<_, _>>()?;
+        ensure!(changes.len() >= count, "it stopped early: {log}");
+        Ok(changes)
+    }
+
+    pub fn wait_for_success(&mut self) -> Result<()> {
+        ensure!(self.process.wait_for_exit()?.success(), "it failed: {}", self.process.log());
+        Ok(())
+    }
+
+    /// Waits for it to fail, and returns its message.
+    pub fn failure(&mut self) -> Result<String> {
+        assert_eq!(self.process.wait_for_exit()?.code(), Some(1), "{}", self.process.log());
+        Ok(self.process.log().split_once("error: ").expect("a message").1.to_owned())
+    }
+}

@@ -1,0 +1,212 @@
+//! Every supported type, from one database through each format into another. The databases are the judges.
+
+use crate::support::*;
+
+/// Each column's type, how to select it so that both servers print it alike, and its edge values.
+const COLUMNS: &[(&str, &str, &[&str])] = &[
+    ("TINYINT", "{}", &["-128", "127", "-1"]),
+    ("TINYINT UNSIGNED", "{}", &["0", "255"]),
+    ("SMALLINT", "{}", &["-32768", "32767"]),
+    ("SMALLINT UNSIGNED", "{}", &["65535"]),
+    ("MEDIUMINT", "{}", &["-8388608", "8388607", "-1"]),
+    ("MEDIUMINT UNSIGNED", "{}", &["16777215"]),
+    ("INT", "{}", &["-2147483648", "2147483647"]),
+    ("INT UNSIGNED", "{}", &["4294967295"]),
+    ("BIGINT", "{}", &["-9223372036854775808", "9223372036854775807"]),
+    ("BIGINT UNSIGNED", "{}", &["18446744073709551615", "9223372036854775808", "0"]),
+    ("FLOAT", "{} * 1e0", &["3.14", "-1.17549435e-38", "16777216", "3.4028234e38", "1.2345678"]),
+    ("DOUBLE", "{}", &["0.1", "-1.7976931348623157e308", "2.2250738585072014e-308", "1e21"]),
+    ("DECIMAL(12,2)", "{}", &["0", "-0.01", "9999999999.99", "12.50"]),
+    ("DECIMAL(65,30)", "{}", &["-99999999999999999999999999999999999.999999999999999999999999999999", "1e-30"]),
+    ("DECIMAL(9,9)", "{}", &["0.000000001", "-0.999999999"]),
+    ("DECIMAL(18,0) ZEROFILL", "{} + 0", &["7", "0", "999999999999999999"]),
+    ("BIT(1)", "{} + 0", &["1", "0"]),
+    ("BIT(10)", "{} + 0", &["513", "0"]),
+    ("BIT(64)", "CAST({} AS UNSIGNED)", &["18446744073709551615", "258"]),
+    ("CHAR(4)", "{}", &["'ab  '", "''", "' 中'"]),
+    ("CHAR(100)", "{}", &["REPEAT('😀', 100)"]),
+    ("VARCHAR(20) DEFAULT 'x'", "{}", &[r#"'a"b\\c''d'"#, r"'\0\n\t\Z '", "''", "'null'"]),
+    ("VARCHAR(300)", "{}", &["REPEAT('汉', 300)", "'''); DROP TABLE t; --'"]),
+    ("VARCHAR(20) CHARACTER SET gbk", "{}", &["'订单 é'"]),
+    ("VARCHAR(20) CHARACTER SET latin1", "{}", &["'café €'"]),
+    ("TINYTEXT", "{}", &["'tiny'"]),
+    ("MEDIUMTEXT", "MD5({})", &["REPEAT('文', 30000)", "''"]),
+    ("BINARY(4)", "HEX({})", &["x'00ff'", "x''", "x'20202020'"]),
+    ("VARBINARY(300)", "HEX({})", &["x'00275c22ff00'", "x''"]),
+    ("BLOB", "MD5({})", &["REPEAT(x'fffe00', 2000)"]),
+    ("LONGBLOB", "HEX({})", &["x'80'"]),
+    ("ENUM('new','2','it''s','中')", "{}", &["'中'", "'2'", "'it''s'", "'new'"]),
+    ("SET('a','b','c','d','e','f','g','h','i')", "{}", &["'a,i'", "''", "'b'"]),
+    ("JSON", "{}", &[r#"'{"b": [1, -2.5, true, null], "aa": {"中": "q\\"\\n"}}'"#, "'null'", r#"'"text"'"#, "'[]'"]),
+    ("YEAR", "{} + 0", &["1901", "2155", "0"]),
+    ("DATE", "{}", &["'1000-01-01'", "'9999-12-31'", "'1969-12-31'", "'2024-02-29'"]),
+    ("TIME", "{}", &["'-838:59:59'", "'838:59:59'", "'100:00:01'", "'00:00:00'"]),
+    ("TIME(2)", "{}", &["'-00:00:00.12'", "'-01:02:03.99'", "'23:59:59.01'"]),
+    ("TIME(3)", "{}", &["'-00:00:01.001'", "'-00:00:01'"]),
+    ("TIME(6)", "{}", &["'-00:00:00.000001'", "'12:34:56.789012'"]),
+    ("DATETIME", "{}", &["'1000-01-01 00:00:00'", "'9999-12-31 23:59:59'"]),
+    ("DATETIME(3)", "{}", &["'1969-12-31 23:59:59.999'", "'2026-03-08 02:30:00.400'"]),
+    ("DATETIME(6)", "{}", &["'1969-12-31 23:59:59.999999'", "'9999-12-31 23:59:59.000001'"]),
+    ("TIMESTAMP NULL", "{}", &["'1970-01-01 00:00:01'", "'2038-01-19 03:14:07'"]),
+    ("TIMESTAMP(6) NULL", "{}", &["'2026-11-01 05:30:00.000001'", "'2026-01-02 03:04:05.4'"]),
+];
+
+pub fn table() -> String {
+    let columns = COLUMNS.iter().enumerate().map(|(index, (ty, ..))| format!("c{index} {ty}"));
+    format!("CREATE TABLE t (id INT PRIMARY KEY, {})", columns.collect::<Vec<_>>().join(", "))
+}
+
+pub fn query() -> String {
+    let columns = COLUMNS.iter().enumerate().map(|(index, (_, shown, _))| shown.replace("{}", &format!("c{index}")));
+    format!("SELECT id, {} FROM t", columns.collect::<Vec<_>>().join(", "))
+}
+
+/// Six rows from `first_id` on, which hold every edge value, and NULL in every column.
+pub fn insert(first_id: usize) -> String {
+    let row = |row: usize| {
+        let values = COLUMNS.iter().map(|(.., values)| *values.get(row).unwrap_or(&"NULL"));
+        format!("({}, {})", first_id + row, values.collect::<Vec<_>>().join(", "))
+    };
+    format!("INSERT INTO t VALUES {}", (0..6).map(row).collect::<Vec<_>>().join(", "))
+}
+
+pub const CHANGES: &str = "UPDATE t SET c0 = 5, c21 = NULL WHERE id IN (1, 12);
+                           UPDATE t SET id = 30 WHERE id = 2;
+                           DELETE FROM t WHERE id = 13";
+
+fn copy_through(format: Value) -> Result<()> {
+    let mut scene = Scene::new(&table())?;
+    scene.source.run(&insert(1))?;
+    let worker = scene.worker()?;
+    worker.rest.create("source", &scene.source_config(format.clone()))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(format))?;
+    assert_eq!(scene.converge(&worker, &query())?, 6);
+    scene.source.run(&format!("{}; {CHANGES}", insert(11)))?;
+    assert_eq!(scene.converge(&worker, &query())?, 11);
+    Ok(())
+}
+
+#[test]
+fn debezium_json_without_schemas() -> Result<()> {
+    copy_through(json!({}))
+}
+
+#[test]
+fn debezium_json_without_schemas_in_its_other_modes() -> Result<()> {
+    copy_through(json!({
+        "value.converter.decimal.handling.mode": "precise",
+        "value.converter.bigint.unsigned.handling.mode": "precise",
+        "value.converter.binary.handling.mode": "hex",
+    }))
+}
+
+#[test]
+fn debezium_json_with_schemas() -> Result<()> {
+    copy_through(
+        json!({"value.converter.schemas.enable": true, "value.converter.bigint.unsigned.handling.mode": "precise"}),
+    )
+}
+
+#[test]
+fn oms_json() -> Result<()> {
+    copy_through(json!({"value.converter": "oms-json"}))
+}
+
+#[test]
+fn a_snapshot_of_oceanbases_engine_goes_into_mysql() -> Result<()> {
+    let mut scene = Scene::new(&table())?;
+    scene.target.run(&insert(1))?;
+    let worker = scene.worker()?;
+    let options = json!({"scan.startup.mode": "snapshot", "scan.incremental.snapshot.chunk.size": 2});
+    let source = with(scene.source_config(options), scene.servers.oceanbase.tidewire_source(&scene.name));
+    worker.rest.create("source", &source)?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config_for(&scene.servers.mysql, json!({})))?;
+    assert_eq!(scene.converge(&worker, &query())?, 6);
+    Ok(())
+}
+
+#[test]
+fn random_numbers_and_times_arrive_as_they_were() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut columns: Vec<(String, String)> = Vec::new();
+    for _ in 0..25 {
+        let precision = random.usize(1..=65);
+        let scale = random.usize(0..=precision.min(30));
+        let digits =
+            |count| format!("RIGHT(REGEXP_REPLACE(SHA2(RAND({count}), 512), '[a-f]', ''), RAND(n + 1) * {count})");
+        let value =
+            format!("CONCAT(IF(n % 2, '-', ''), '0', {}, '.', {}, '0')", digits(precision - scale), digits(scale));
+        columns.push((format!("DECIMAL({precision},{scale})"), value));
+    }
+    for precision in 0..=6 {
+        let seconds = |range: &str| format!("CAST(RAND({precision}) * {range} AS DECIMAL(20, {precision}))");
+        columns.push((format!("TIME({precision})"), format!("SEC_TO_TIME({} - 3000000)", seconds("6e6"))));
+        columns
+            .push((format!("DATETIME({precision})"), format!("'1000-01-01' + INTERVAL {} SECOND", seconds("2.8e11"))));
+        columns.push((format!("TIMESTAMP({precision}) NULL"), format!("FROM_UNIXTIME(1 + {})", seconds("2e9"))));
+    }
+    let declared: Vec<_> = columns.iter().enumerate().map(|(index, (ty, _))| format!("c{index} {ty}")).collect();
+    let values: Vec<_> = columns.iter().map(|(_, value)| value.as_str()).collect();
+    let insert = |shift| format!("INSERT INTO t SELECT n + {shift}, {} FROM {}", values.join(", "), numbers(200));
+
+    let mut scene = Scene::new(&format!("CREATE TABLE t (id INT PRIMARY KEY, {})", declared.join(", ")))?;
+    scene.source.run(&insert(0))?;
+    let worker = scene.worker()?;
+    worker.rest.create("source", &scene.source_config(json!({"value.converter.schemas.enable": true})))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.source.run(&insert(200))?;
+    assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 400);
+    Ok(())
+}
+
+#[test]
+fn json_from_the_log_is_printed_as_mysql_prints_it() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, j JSON)")?;
+    let tail = Tail::start(&scene.source_config(json!({"scan.startup.mode": "latest-offset"})))?;
+    scene.source.run(
+        r#"INSERT INTO t (j) VALUES
+        ('[0.0, -0.0, 1.0, 1e14, 1e15, 1e16, 123456789012345678e0, 1234567890123456.5, 1e-7, 1e-15, 1e-16, 1.5e300]'),
+        ('[32767, -32768, 65535, 65536, -2147483649, 4294967295, 18446744073709551615]'),
+        ('{"\\u0001\\b\\f/": "\\u007f\\u001f😀", "": {}}'),
+        (JSON_ARRAY(REPEAT('x', 70000), 70000, -70000, JSON_OBJECT('k', false))),
+        (JSON_ARRAY(1.50, -0.001, DATE '2026-01-02', TIME '-01:02:03.4', TIMESTAMP '2026-01-02 03:04:05')),
+        (JSON_ARRAY(x'00ff', CAST(REPEAT('y', 100) AS BINARY))),
+        (CONCAT(REPEAT('[', 99), REPEAT(']', 99)))"#,
+    )?;
+    let expected: Vec<_> = scene.source.rows("SELECT j FROM t ORDER BY id")?.into_iter().flatten().flatten().collect();
+    for (change, expected) in tail.changes(expected.len())?.iter().zip(expected) {
+        assert_eq!(change["after"]["j"], expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn zero_dates_are_kept_by_oms_json_and_are_null_or_the_epoch_in_debezium_json() -> Result<()> {
+    let mut scene = Scene::new(
+        "SET sql_mode = '';
+         CREATE TABLE t (id INT PRIMARY KEY, d DATE, dt DATETIME NOT NULL, ts TIMESTAMP NOT NULL DEFAULT 0)",
+    )?;
+    let insert = |id| format!("INSERT INTO t VALUES ({id}, 0, 0, 0)");
+    scene.source.run(&insert(1))?;
+    let (tail, worker) = (Tail::start(&scene.source_config(json!({})))?, scene.worker()?);
+    worker.rest.create("source", &scene.source_config(json!({"value.converter": "oms-json"})))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"value.converter": "oms-json"})))?;
+    wait_until_streaming(&worker, "source")?;
+    tail.changes(1)?;
+    scene.source.run(&insert(2))?;
+    assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 2);
+    for (id, change) in (1..).zip(tail.changes(2)?) {
+        assert_eq!(change["after"], json!({"id": id, "d": null, "dt": 0, "ts": "1970-01-01T00:00:00Z"}));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_value_that_the_schema_cannot_hold_names_the_mode_that_can() -> Result<()> {
+    let scene =
+        Scene::new("CREATE TABLE t (id INT PRIMARY KEY, u BIGINT UNSIGNED); INSERT INTO t VALUES (4, 1 << 63)")?;
+    let message = Tail::start(&scene.source_config(json!({"value.converter.schemas.enable": true})))?.failure()?;
+    assert_mentions(&message, &["id=4", "column u", "bigint.unsigned.handling.mode=precise"]);
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! The peer: Debezium's MySQL connector on Kafka Connect.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{Endpoints, Worker, install, kafka, tools};
+
+/// A plugin path that holds Debezium, less the jars that Connect brings itself.
+fn plugin_path() -> Result<PathBuf> {
+    let jars = tools::maven_package("debezium-3.7.1", &["io.debezium:debezium-connector-mysql:3.7.1.Final"])?;
+    install::once("debezium-3.7.1-plugin", |path| {
+        let plugin = path.join("debezium");
+        fs::create_dir_all(&plugin)?;
+        for jar in fs::read_dir(jars)? {
+            let jar = jar?;
+            let name = jar.file_name();
+            if ["debezium-", "mysql-", "antlr4-", "sketches-"].iter().any(|own| name.to_string_lossy().starts_with(own))
+            {
+                fs::copy(jar.path(), plugin.join(name))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Starts a distributed worker whose converters write JSON without schemas.
+pub fn start_connect_with_debezium(kafka: &str, group: &str) -> Result<Worker> {
+    let mut settings = format!("plugin.discovery=service_load\nplugin.path={}\n", plugin_path()?.display());
+    for side in ["key", "value"] {
+        settings += &format!("{side}.converter=org.apache.kafka.connect.json.JsonConverter\n");
+        settings += &format!("{side}.converter.schemas.enable=false\n");
+    }
+    for store in ["config", "offset", "status"] {
+        settings += &format!("{store}.storage.topic={group}-{store}\n{store}.storage.replication.factor=1\n");
+    }
+    let mut command = tools::java(&kafka::libraries()?)?;
+    command.args(["-Xmx2g", "-XX:+UseParallelGC", "org.apache.kafka.connect.cli.ConnectDistributed"]);
+    Worker::start("Kafka Connect", &mut command, kafka, group, &settings)
+}
+
+/// The config of a Debezium source for all of `database`, which takes no lock.
+pub fn debezium_source(servers: &Endpoints, topic_prefix: &str, database: &str) -> Value {
+    static NEXT_SERVER_ID: AtomicU32 = AtomicU32::new(5400);
+    json!({
+        "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+        "database.hostname": servers.mysql.host,
+        "database.port": servers.mysql.port,
+        "database.user": servers.mysql.user,
+        "database.password": servers.mysql.password,
+        "database.server.id": NEXT_SERVER_ID.fetch_add(1, Ordering::Relaxed),
+        "database.ssl.mode": "disabled",
+        "database.include.list": database,
+        "topic.prefix": topic_prefix,
+        "snapshot.locking.mode": "none",
+        "include.schema.changes": false,
+        "schema.history.internal.kafka.bootstrap.servers": servers.kafka,
+        "schema.history.internal.kafka.topic": format!("{topic_prefix}-history"),
+        "schema.history.internal.store.only.captured.databases.ddl": true,
+    })
+}

@@ -1,0 +1,34 @@
+//! OceanBase's own engine, as published in the `pylibseekdb` wheel. It has no binlog.
+
+use std::env::consts::{ARCH, OS};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::process::run;
+use crate::{Database, DatabaseServer, Process, free_port, install, tools};
+
+const WHEEL: &str = "pylibseekdb==1.3.0 --hash=sha256:4b127c21ac1178ab903735041b6afe25295731d7bcee9813e5e1576c9d384937";
+
+pub(crate) fn start_engine() -> Result<DatabaseServer> {
+    ensure!(
+        (OS, ARCH) == ("linux", "x86_64"),
+        "the pinned OceanBase engine runs only on x86_64 Linux. Set TIDEWIRE_TEST_OCEANBASE to a server's URL"
+    );
+    let wheel = install::once("seekdb-1.3.0", |into| tools::pip_install(WHEEL, into))?;
+    let directory = install::scratch()?;
+    let launcher = Path::new(env!("CARGO_MANIFEST_DIR")).join("engine");
+    let loopback = directory.path().join("loopback.so");
+    run(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&loopback).arg(launcher.join("loopback.c")))?;
+
+    let port = free_port()?;
+    let mut command = tools::python()?;
+    command.arg(launcher.join("host.py")).arg(wheel).arg(directory.path().join("engine")).arg(port.to_string());
+    // Relative, because LD_PRELOAD splits a path at spaces and would then leave the port open to the network.
+    command.env("LD_PRELOAD", "./loopback.so").current_dir(&directory);
+    let mut process = Process::start("OceanBase", &mut command, &directory.path().join("engine.log"))?;
+    let database = Database::local_root(port);
+    process.wait_until_ready(|| database.connect()?.run("ALTER SYSTEM SET memory_limit = '4G'"))?;
+    Ok(DatabaseServer { database, _process: process, _directory: directory })
+}

@@ -1,0 +1,30 @@
+//! Installs, starts and stops the real servers that Tidewire is tested against, without root.
+
+mod connect;
+mod engine;
+mod examples;
+mod install;
+mod kafka;
+mod mysql;
+mod process;
+mod proxy;
+mod rest;
+mod servers;
+mod sql;
+mod tools;
+mod wait;
+mod worker;
+
+pub use connect::{debezium_source, start_connect_with_debezium};
+pub use examples::{create_orders, example_connectors};
+pub use kafka::Kafka;
+pub use mysql::start_mysql;
+pub use nix::sys::signal::Signal;
+pub use process::{Process, free_port};
+pub use proxy::Proxy;
+pub use rest::Rest;
+pub use servers::{DatabaseServer, Endpoints, Servers};
+pub use sql::{Database, Sql};
+pub use tools::{check_prerequisites, ruff};
+pub use wait::wait_for;
+pub use worker::Worker;

@@ -1,0 +1,109 @@
+//! Child processes that do not outlive their owner.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, SysconfVar, sysconf};
+
+use crate::wait_for;
+
+/// A running server. It is killed when dropped, or when the thread that started it ends.
+pub struct Process {
+    name: String,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    /// Starts `command`, with its output appended to `log`.
+    pub fn start(name: &str, command: &mut Command, log: &Path) -> Result<Self> {
+        let output = File::options().create(true).append(true).open(log)?;
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        #[allow(unsafe_code)]
+        // SAFETY: prctl is a bare system call, which is allowed between fork and exec.
+        unsafe {
+            command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
+        }
+        let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        Ok(Self { name: name.to_owned(), child, log: log.to_owned() })
+    }
+
+    /// Waits until `probe` succeeds, but not for a process that has ended.
+    pub fn wait_until_ready(&mut self, mut probe: impl FnMut() -> Result<()>) -> Result<()> {
+        let outcome = wait_for(&format!("{} to start", self.name), || match self.child.try_wait()? {
+            Some(status) => Ok(Err(anyhow!("{} ended with {status}", self.name))),
+            None => probe().map(Ok),
+        });
+        outcome.flatten().with_context(|| format!("the log of {} ends:\n{}", self.name, last_lines(&self.log())))
+    }
+
+    pub fn wait_for_exit(&mut self) -> Result<ExitStatus> {
+        wait_for(&format!("{} to end", self.name), || self.child.try_wait()?.context("it is still running"))
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.id().try_into()?), signal)?)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// User and system time of all its threads so far.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let (_, after_name) = stat.rsplit_once(") ").context("no command name in /proc/PID/stat")?;
+        let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        Ok(ticks / sysconf(SysconfVar::CLK_TCK)?.context("no clock rate")? as f64)
+    }
+
+    /// The most resident memory since it started, or since [`Self::reset_peak_rss`].
+    pub fn peak_rss_bytes(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+        Ok(peak.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    }
+
+    pub fn reset_peak_rss(&self) -> Result<()> {
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.id()), "5")?)
+    }
+
+    /// `kill -9`, returning once the process has gone.
+    pub fn kill(&mut self) {
+        // Either call fails only if the process has already ended.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+/// Runs `command` to its end, and returns all that it printed.
+pub(crate) fn run(command: &mut Command) -> Result<String> {
+    let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {command:?}"))?;
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    ensure!(output.status.success(), "{command:?} ended with {}:\n{}", output.status, last_lines(&printed));
+    Ok(printed)
+}
+
+fn last_lines(text: &str) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(25)..].join("\n")
+}

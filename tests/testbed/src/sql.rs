@@ -1,0 +1,139 @@
+//! A blocking SQL client, through which tests ask the database itself what is true.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Opts, OptsBuilder, Value};
+use tokio::runtime::{Builder, Runtime};
+
+/// Where a server that speaks MySQL's protocol is, and a login with every privilege.
+#[derive(Clone)]
+pub struct Database {
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    pub password: String,
+}
+
+impl Database {
+    pub(crate) fn local_root(port: u16) -> Self {
+        Self { host: "127.0.0.1".into(), port, user: "root".into(), password: String::new() }
+    }
+
+    /// Opens a session in UTC.
+    pub fn connect(&self) -> Result<Sql> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let options = OptsBuilder::default()
+            .ip_or_hostname(&self.host)
+            .tcp_port(self.port)
+            .user(Some(&self.user))
+            .pass(Some(&self.password))
+            .prefer_socket(false)
+            .init(vec!["SET time_zone = '+00:00'"]);
+        let connection = runtime.block_on(Conn::new(options)).with_context(|| format!("cannot log in to {self}"))?;
+        Ok(Sql { connection: Some(connection), runtime })
+    }
+
+    /// The config of a Tidewire source for all of `database`.
+    pub fn tidewire_source(&self, database: &str) -> serde_json::Value {
+        serde_json::json!({
+            "connector.class": "oceanbase-cdc",
+            "hostname": self.host,
+            "port": self.port,
+            "username": self.user,
+            "password": self.password,
+            "database-name": database,
+            "table-name": ".*",
+        })
+    }
+
+    pub fn jdbc_url(&self, database: &str) -> String {
+        format!("jdbc:mysql://{}:{}/{database}", self.host, self.port)
+    }
+}
+
+/// Reads `mysql://user:password@host:port`.
+impl FromStr for Database {
+    type Err = anyhow::Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        let options = Opts::from_url(url).context("expected mysql://user:password@host:port")?;
+        Ok(Self {
+            host: options.ip_or_hostname().into(),
+            port: options.tcp_port(),
+            user: options.user().unwrap_or("root").into(),
+            password: options.pass().unwrap_or_default().into(),
+        })
+    }
+}
+
+/// The URL, less the password.
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "mysql://{}@{}:{}", self.user, self.host, self.port)
+    }
+}
+
+pub struct Sql {
+    connection: Option<Conn>,
+    runtime: Runtime,
+}
+
+impl Sql {
+    /// Runs one or more statements.
+    pub fn run(&mut self, sql: &str) -> Result<()> {
+        let connection = self.connection.as_mut().context("closed")?;
+        self.runtime.block_on(connection.query_drop(sql)).with_context(|| format!("{sql:.300}"))
+    }
+
+    /// Runs a script as the `mysql` client would, following its `DELIMITER` lines.
+    pub fn run_script(&mut self, script: &str) -> Result<()> {
+        let mut sections = script.split("DELIMITER ");
+        self.run(sections.next().unwrap_or_default().trim())?;
+        for (delimiter, body) in sections.filter_map(|section| section.split_once('\n')) {
+            body.split(delimiter.trim()).filter(|sql| !sql.trim().is_empty()).try_for_each(|sql| self.run(sql))?;
+        }
+        Ok(())
+    }
+
+    /// The rows of a query as the server prints them. Bytes that are not UTF-8 come in hex.
+    pub fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+        let print = |value| match value {
+            Value::Bytes(bytes) => Some(String::from_utf8(bytes).unwrap_or_else(|raw| hex::encode(raw.as_bytes()))),
+            _ => None,
+        };
+        let connection = self.connection.as_mut().context("closed")?;
+        let rows = connection.query_map(sql, |row: mysql_async::Row| row.unwrap().into_iter().map(print).collect());
+        self.runtime.block_on(rows).with_context(|| format!("{sql:.300}"))
+    }
+
+    /// The first value of the first row.
+    pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
+        let first = self.rows(sql)?.into_iter().flatten().next().flatten();
+        first.and_then(|text| text.parse().ok()).with_context(|| format!("no value of the wanted type from {sql}"))
+    }
+
+    /// Fails, naming the first difference, unless `query` gives the same rows here and on `other`.
+    /// Returns how many there are.
+    pub fn same_rows(&mut self, other: &mut Sql, query: &str) -> Result<usize> {
+        let (mut here, mut there) = (self.rows(query)?, other.rows(query)?);
+        here.sort();
+        there.sort();
+        if let Some((left, right)) = here.iter().zip(&there).find(|(left, right)| left != right) {
+            bail!("of {} and {} rows, the first to differ are\n{left:?}\n{right:?}", here.len(), there.len());
+        }
+        ensure!(here.len() == there.len(), "one side has {} rows, the other {}", here.len(), there.len());
+        Ok(here.len())
+    }
+}
+
+impl Drop for Sql {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            // The server may have gone first.
+            let _ = self.runtime.block_on(connection.disconnect());
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The programs that installing needs: the machine's own where it has them, else conda-forge's.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::install;
+use crate::process::run;
+
+const RUFF: &str = "0.17.8";
+
+/// Fails, naming the command that mends it, unless this machine can build Tidewire.
+pub fn check_prerequisites() -> Result<()> {
+    let needs: [(&str, &[&str]); 6] = [
+        ("a C compiler", &["cc", "--version"]),
+        ("a C++ compiler", &["c++", "--version"]),
+        ("make", &["make", "--version"]),
+        ("pkg-config", &["pkg-config", "--version"]),
+        ("the OpenSSL headers", &["pkg-config", "--exists", "openssl"]),
+        ("the zlib headers", &["pkg-config", "--exists", "zlib"]),
+    ];
+    let missing: Vec<_> = needs.iter().filter(|(_, probe)| output_of(probe).is_none()).map(|need| need.0).collect();
+    ensure!(
+        missing.is_empty(),
+        "this machine lacks {}. On Debian or Ubuntu, run:\n  \
+         sudo apt-get install build-essential pkg-config libssl-dev zlib1g-dev\nOn Fedora or RHEL:\n  \
+         sudo dnf install gcc gcc-c++ make pkgconf openssl-devel zlib-devel",
+        missing.join(", ")
+    );
+    Ok(())
+}
+
+fn output_of(words: &[&str]) -> Option<String> {
+    run(Command::new(words[0]).args(&words[1..])).ok()
+}
+
+/// Installs conda-forge's `specs` as `package`, and returns its prefix.
+pub(crate) fn conda_package(package: &str, specs: &[&str]) -> Result<PathBuf> {
+    install::once(package, |prefix| {
+        let client = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find(|client| output_of(&[client, "--version"]).is_some())
+            .context(
+                "no conda client (micromamba, mamba or conda) is on the PATH. Install one with:\n  \
+                 \"${SHELL}\" <(curl -L micro.mamba.pm/install.sh)",
+            )?;
+        let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+        run(Command::new(client).args(create).arg(prefix).args(specs)).map(drop)
+    })
+}
+
+/// The home of a Java 17 or later.
+fn java_home() -> Result<PathBuf> {
+    let settings = output_of(&["java", "-XshowSettings:properties", "-version"]).unwrap_or_default();
+    let property = |name: &str| settings.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(" = "));
+    let version = property("java.specification.version").and_then(|version| version.parse::<u32>().ok());
+    match (version, property("java.home")) {
+        (Some(17..), Some(home)) => Ok(home.into()),
+        _ => Ok(conda_package("openjdk-17", &["openjdk=17"])?.join("lib/jvm")),
+    }
+}
+
+/// A JVM with the jars of `libraries` on its class path.
+pub(crate) fn java(libraries: &Path) -> Result<Command> {
+    let mut command = Command::new(java_home()?.join("bin/java"));
+    command.arg("-Djava.net.preferIPv4Stack=true").arg("-cp").arg(libraries.join("*"));
+    Ok(command)
+}
+
+/// Installs `group:artifact:version` jars and all that they need as `package`, and returns their directory.
+pub(crate) fn maven_package(package: &str, artifacts: &[&str]) -> Result<PathBuf> {
+    let directory = install::once(package, |directory| {
+        let mut pom = "<project><modelVersion>4.0.0</modelVersion><groupId>tidewire</groupId>\
+                       <artifactId>testbed</artifactId><version>1</version><dependencies>"
+            .to_owned();
+        for artifact in artifacts {
+            pom += "<dependency>";
+            for (tag, part) in ["groupId", "artifactId", "version"].iter().zip(artifact.split(':')) {
+                pom += &format!("<{tag}>{part}</{tag}>");
+            }
+            pom += "</dependency>";
+        }
+        fs::create_dir_all(directory)?;
+        fs::write(directory.join("pom.xml"), pom + "</dependencies></project>")?;
+        let java_home = java_home()?;
+        let maven = match run(Command::new("mvn").arg("--version").env("JAVA_HOME", &java_home)) {
+            Ok(_) => PathBuf::from("mvn"),
+            Err(_) => conda_package("maven-3", &["maven=3"])?.join("bin/mvn"),
+        };
+        let copy = ["-B", "-q", "dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"];
+        run(Command::new(maven).args(copy).env("JAVA_HOME", java_home).current_dir(directory)).map(drop)
+    })?;
+    Ok(directory.join("lib"))
+}
+
+/// A Python 3.11 with pip.
+pub(crate) fn python() -> Result<Command> {
+    let own = output_of(&["python3.11", "-c", "import pip, sys; print(sys.executable)"]);
+    Ok(Command::new(match own {
+        Some(executable) => PathBuf::from(executable.trim()),
+        None => conda_package("python-3.11", &["python=3.11", "pip"])?.join("bin/python"),
+    }))
+}
+
+/// Unpacks the one wheel that a line of a requirements file names into `directory`.
+pub(crate) fn pip_install(requirement: &str, directory: &Path) -> Result<()> {
+    let requirements = directory.join("requirements.txt");
+    fs::create_dir_all(directory)?;
+    fs::write(&requirements, requirement)?;
+    let install = ["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--target"];
+    run(python()?.args(install).arg(directory).arg("--requirement").arg(requirements)).map(drop)
+}
+
+/// The Python linter.
+pub fn ruff() -> Result<Command> {
+    let directory = install::once(&format!("ruff-{RUFF}"), |into| pip_install(&format!("ruff=={RUFF}"), into))?;
+    Ok(Command::new(directory.join("bin/ruff")))
+}

@@ -1,0 +1,48 @@
+//! A worker process, Tidewire's or Kafka Connect's, with its REST API.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use crate::{Process, Rest, free_port, install};
+
+pub struct Worker {
+    pub process: Process,
+    pub rest: Rest,
+    /// From its launch to the first healthy answer.
+    pub start_up: Duration,
+    _directory: TempDir,
+}
+
+impl Worker {
+    /// Runs `binary run` as a member of `group`, with `settings` as further lines of its properties file.
+    pub fn start_tidewire(binary: &Path, kafka: &str, group: &str, settings: &str) -> Result<Self> {
+        Self::start("Tidewire", Command::new(binary).arg("run"), kafka, group, settings)
+    }
+
+    /// Runs `command` with a properties file as its last argument.
+    pub(crate) fn start(name: &str, command: &mut Command, kafka: &str, group: &str, settings: &str) -> Result<Self> {
+        let directory = install::scratch()?;
+        let rest = Rest::new(free_port()?);
+        let properties = format!("bootstrap.servers={kafka}\ngroup.id={group}\nlisteners={}\n{settings}", rest.url);
+        fs::write(directory.path().join("worker.properties"), properties)?;
+        command.arg("worker.properties").current_dir(&directory);
+        let launched = Instant::now();
+        let mut process = Process::start(name, command, &directory.path().join("worker.log"))?;
+        process.wait_until_ready(|| rest.get("/health").map(drop))?;
+        Ok(Self { process, rest, start_up: launched.elapsed(), _directory: directory })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // The test runner shows this only if the test failed.
+        if std::thread::current().name() != Some("main") {
+            println!("The log of the worker at {}:\n{}", self.rest.url, self.process.log());
+        }
+    }
+}

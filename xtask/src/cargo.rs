@@ -1,0 +1,39 @@
+//! Running cargo and other tools from the root of the workspace.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+pub fn root() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+pub fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.args(arguments);
+    // Build scripts watch these. Passed on from `cargo run`, they would have librdkafka built again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let name = command.get_program().to_string_lossy().into_owned();
+    let status = command.current_dir(root()).status().with_context(|| format!("cannot run {name}"))?;
+    ensure!(status.success(), "{name} {:?} ended with {status}", command.get_args().collect::<Vec<_>>());
+    Ok(())
+}
+
+/// Builds every binary, and returns their directory. Always the whole workspace, so that features stay the same
+/// and librdkafka is built once a profile.
+pub fn build(profile: &str) -> Result<PathBuf> {
+    run(&mut cargo(&["build", "--workspace", "--locked", "--profile", profile]))?;
+    let xtask = env::current_exe()?;
+    let target = xtask.ancestors().nth(2).context("xtask is not in a target directory")?;
+    Ok(target.join(if profile == "dev" { "debug" } else { profile }))
+}

@@ -1,0 +1,88 @@
+//! `cargo xtask demo`.
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use tidewire_testbed::{
+    Endpoints, Servers, Sql, Worker, check_prerequisites, create_orders, example_connectors, wait_for,
+};
+
+use crate::cargo;
+
+const THOUSANDS: u64 = 50;
+const ROUNDS: u64 = 20;
+
+pub fn run(stay: bool) -> Result<()> {
+    check_prerequisites()?;
+    println!("1. Building Tidewire. The first build takes a few minutes.");
+    let binary = cargo::build("dev")?.join("tidewire");
+
+    println!("2. Starting Kafka, MySQL (which stands for OceanBase's Binlog Service) and OceanBase's engine.");
+    let servers = Servers::start()?;
+    let endpoints = &servers.endpoints;
+    let (mut source, mut target) = (endpoints.mysql.connect()?, endpoints.oceanbase.connect()?);
+    create_orders(&mut source, "shop")?;
+    create_orders(&mut target, "shop")?;
+    source.run(&format!("CALL fill(0, {THOUSANDS})"))?;
+
+    println!("3. Starting a worker, and POSTing the two connectors of config-examples/.");
+    let worker = Worker::start_tidewire(&binary, &endpoints.kafka, "tidewire", "")?;
+    for body in example_connectors(endpoints)? {
+        worker.rest.call("POST", "/connectors", &body)?;
+        worker.rest.wait_for_state(body["name"].as_str().unwrap_or_default(), "RUNNING")?;
+    }
+
+    println!("4. Copying the {THOUSANDS},000 rows of shop.orders through Kafka.");
+    watch(&mut target, "rows in OceanBase", "SELECT COUNT(*) FROM orders", THOUSANDS * 1000, |_| Ok(()))?;
+
+    println!("5. Writing live inserts, updates, deletes and key changes.");
+    let arrived = format!("SELECT COUNT(*) FROM orders WHERE id > {}", THOUSANDS * 1000);
+    let mut rounds = 0..ROUNDS;
+    watch(&mut target, "new rows in OceanBase", &arrived, ROUNDS * 1000, |count| {
+        // Each round waits for the one before, so that the bar shows them arriving.
+        let Some(round) = (count >= rounds.start * 1000).then(|| rounds.next()).flatten() else { return Ok(()) };
+        let (first, last) = (round * 1000 + 1, round * 1000 + 1000);
+        source.run(&format!(
+            "UPDATE orders SET status = 'done', amount = amount + 0.01 WHERE id BETWEEN {first} AND {last};
+             DELETE FROM orders WHERE id BETWEEN {first} AND {first} + 99;
+             UPDATE orders SET id = -id WHERE id BETWEEN {last} - 99 AND {last};
+             CALL fill({THOUSANDS} + {round}, 1)"
+        ))
+    })?;
+
+    println!("6. Comparing the tables.");
+    let rows = wait_for("the tables to be equal", || source.same_rows(&mut target, "SELECT * FROM orders"))?;
+    println!("   All {rows} rows are equal, column by column.");
+
+    if stay {
+        let Endpoints { kafka, mysql, oceanbase } = endpoints;
+        println!("\nWorker     {}/connectors?expand=status", worker.rest.url);
+        println!("Kafka      {kafka}, topic live.shop.orders\nSource     {mysql}/shop\nOceanBase  {oceanbase}/shop");
+        println!("Press Enter to stop and erase it all.");
+        std::io::stdin().read_line(&mut String::new())?;
+    } else {
+        println!("To look around before it is all stopped, run: cargo xtask demo --stay");
+    }
+    Ok(())
+}
+
+/// Shows a count from the target until it reaches `total`, and calls `meanwhile` with each reading.
+fn watch(
+    target: &mut Sql,
+    label: &str,
+    query: &str,
+    total: u64,
+    mut meanwhile: impl FnMut(u64) -> Result<()>,
+) -> Result<()> {
+    let bar = ProgressBar::new(total).with_message(label.to_owned());
+    bar.set_style(ProgressStyle::with_template("   {bar:40} {human_pos}/{human_len} {msg}")?);
+    wait_for(label, || {
+        let count = target.value(query)?;
+        bar.set_position(count);
+        meanwhile(count)?;
+        ensure!(count == total, "there are {count} of {total}");
+        Ok(())
+    })?;
+    bar.finish_and_clear();
+    println!("   {total} {label} after {:.1?}.", bar.elapsed());
+    Ok(())
+}

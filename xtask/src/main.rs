@@ -1,0 +1,60 @@
+//! The project's chores, run as `cargo xtask`.
+
+mod cargo;
+mod demo;
+mod standing;
+mod test;
+
+use anyhow::Result;
+use clap::Parser;
+use tidewire_testbed::{Servers, check_prerequisites};
+
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Chore {
+    /// Start the servers and a worker, copy a live table through Kafka into OceanBase, and compare.
+    Demo {
+        /// Leave everything running until Enter is pressed.
+        #[arg(long)]
+        stay: bool,
+    },
+    /// Run the lints, the unit tests and the system tests.
+    Test {
+        /// Add the slow judges: Debezium, Kafka Connect and `cargo install`.
+        #[arg(long)]
+        full: bool,
+        /// Run only the tests whose names contain this, and no lints.
+        filter: Option<String>,
+    },
+    /// Start Kafka, MySQL and OceanBase, and leave them running.
+    Up,
+    /// Stop the servers of `up`, and erase their data.
+    Down,
+    /// Race Tidewire against Debezium. `cargo xtask bench -- --help` lists its options.
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+    /// What `up` leaves running.
+    #[command(hide = true)]
+    Keep,
+}
+
+fn main() -> Result<()> {
+    match Chore::parse() {
+        Chore::Demo { stay } => demo::run(stay),
+        Chore::Test { full, filter } => test::run(full, filter.as_deref()),
+        Chore::Up => standing::up(),
+        Chore::Down => standing::down(),
+        Chore::Keep => standing::keep(),
+        Chore::Bench { options } => bench(&options),
+    }
+}
+
+fn bench(options: &[String]) -> Result<()> {
+    check_prerequisites()?;
+    let binaries = cargo::build("release")?;
+    let servers = Servers::start()?;
+    let mut race = std::process::Command::new(binaries.join("tidewire-bench"));
+    cargo::run(race.args(options).envs(servers.endpoints.variables()))
+}

@@ -1,0 +1,22 @@
+//! `cargo xtask test`.
+
+use anyhow::Result;
+use tidewire_testbed::{Servers, check_prerequisites, ruff};
+
+use crate::cargo::{self, cargo};
+
+pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
+    check_prerequisites()?;
+    if filter.is_none() {
+        cargo::run(&mut cargo(&["fmt", "--all", "--check"]))?;
+        cargo::run(ruff()?.args(["check", "--no-cache"]))?;
+        cargo::run(ruff()?.args(["format", "--no-cache", "--check"]))?;
+        cargo::run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]))?;
+    }
+    let test = ["test", "--workspace", "--locked", "--no-fail-fast"];
+    cargo::run(cargo(&test).arg("--no-run"))?;
+    let servers = Servers::start()?;
+    let mut tests = cargo(&test);
+    tests.arg("--").args(filter).args(full.then_some("--include-ignored"));
+    cargo::run(tests.envs(servers.endpoints.variables()))
+}
