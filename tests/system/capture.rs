@@ -121,6 +121,7 @@ fn what_cannot_be_followed_stops_capture_after_the_rows_before_it() -> Result<()
     for (statements, cause) in [
         ("ALTER TABLE t CHANGE v w INT", "DDL changes"),
         ("TRUNCATE t", "DDL changes"),
+        ("DROP INDEX `PRIMARY` ON t", "DDL changes"),
         ("RENAME TABLE t TO u", "DDL changes"),
         ("DROP TABLE t", "DDL changes"),
         ("SET sql_log_bin = 0; ALTER TABLE t ADD w INT; SET sql_log_bin = 1; UPDATE t SET v = 2", "4 columns, not 3"),
@@ -144,8 +145,12 @@ fn a_table_that_cannot_be_read_exactly_is_refused() -> Result<()> {
     for (table, cause) in [
         ("CREATE TABLE t (id INT PRIMARY KEY, place GEOMETRY)", "column place"),
         ("CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9) CHARACTER SET utf16)", "utf16"),
-        ("CREATE TABLE t (id INT PRIMARY KEY, mood ENUM('😀', '😢'))", "column mood"),
+        ("CREATE TABLE t (id INT PRIMARY KEY, mood ENUM('😀', 'fine'))", "column mood"),
         ("CREATE TABLE t (id INT UNIQUE); INSERT INTO t VALUES (1)", "no key"),
+        (
+            "CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE t (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE)",
+            "foreign-key-cascades",
+        ),
     ] {
         let scene = Scene::new(table)?;
         assert_mentions(
@@ -173,6 +178,39 @@ fn a_table_added_to_the_pattern_is_read_and_the_others_are_not_read_again() -> R
 }
 
 #[test]
+fn ddl_from_a_client_in_another_character_set_is_not_missed() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE 订单 (id INT PRIMARY KEY)")?;
+    let mut tail = Tail::start(&scene.source_config(json!({})))?;
+    let sent_as_gbk = [
+        b"TRUNCATE `",
+        &hex::decode(scene.source.value::<String>("SELECT HEX(CONVERT('订单' USING gbk))")?)?[..],
+        b"`",
+    ];
+    scene.source.run("SET NAMES gbk")?;
+    scene.source.run(&sent_as_gbk.concat())?;
+    assert_mentions(&tail.failure()?, &["DDL changes", "订单"]);
+    Ok(())
+}
+
+#[test]
+fn a_table_that_the_login_is_granted_later_gets_a_snapshot() -> Result<()> {
+    let mut scene = Scene::new(
+        "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (id INT PRIMARY KEY); INSERT INTO b VALUES (1)",
+    )?;
+    let user = scene.name.clone();
+    scene.source.run(&format!(
+        "CREATE USER {user} IDENTIFIED BY 'p w'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}; GRANT SELECT ON a TO {user}"
+    ))?;
+    let worker = scene.worker()?;
+    worker.rest.create("source", &scene.source_config(json!({"username": user, "password": "p w"})))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.source.run(&format!("GRANT SELECT ON b TO {user}; INSERT INTO b VALUES (2)"))?;
+    let changes: Vec<_> = scene.kafka.wait_for_records(&scene.topic("b"), 3)?.into_iter().map(|r| r.value).collect();
+    assert_eq!(summary(&changes), ["b r null {id:1}", "b r null {id:2}", "b c null {id:2}"]);
+    scene.source.run(&format!("DROP USER {user}"))
+}
+
+#[test]
 fn a_log_connection_that_goes_silent_is_replaced() -> Result<()> {
     let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
     let (proxy, worker) = (Proxy::start(&scene.servers.mysql)?, scene.worker()?);
@@ -188,7 +226,7 @@ fn a_log_connection_that_goes_silent_is_replaced() -> Result<()> {
 
 /// On a server of its own, since it spoils the log.
 #[test]
-fn a_log_that_was_purged_reset_or_has_no_gtids_is_refused() -> Result<()> {
+fn a_log_that_is_purged_reset_ahead_of_the_tables_or_without_gtids_is_refused() -> Result<()> {
     let server = start_mysql()?;
     let servers = Endpoints { mysql: server.database.clone(), ..Endpoints::find()? };
     let mut scene = Scene::on(servers, "CREATE TABLE t (id INT PRIMARY KEY)")?;
@@ -212,6 +250,10 @@ fn a_log_that_was_purged_reset_or_has_no_gtids_is_refused() -> Result<()> {
     scene.source.run("RESET BINARY LOGS AND GTIDS")?;
     worker.rest.call("POST", "/connectors/source/tasks/0/restart", &Value::Null)?;
     assert_mentions(&failure_of(&worker, "source")?, &["lacks transactions", &read]);
+
+    scene.source.run("XA START 'x'; INSERT INTO t VALUES (3); XA END 'x'; XA PREPARE 'x'")?;
+    assert_mentions(&Tail::start(&scene.source_config(json!({})))?.failure()?, &["prepared XA transaction"]);
+    scene.source.run("XA COMMIT 'x'")?;
 
     scene.source.run("SET GLOBAL gtid_mode = ON_PERMISSIVE")?;
     assert_mentions(&Tail::start(&scene.source_config(json!({})))?.failure()?, &["Set gtid_mode=ON"]);

@@ -143,6 +143,11 @@ fn h5_records_deleted_before_the_sink_read_them_stop_it() -> Result<()> {
         &failure_of(&worker, &sink)?,
         &[&format!("offsets {stored} to {} of {topic} partition 0", stored + 1)],
     );
+
+    // Idle for long enough, the group loses its offsets too.
+    scene.kafka.delete_group(&scene.sink_group())?;
+    worker.rest.call("POST", &format!("/connectors/{sink}/tasks/0/restart"), &Value::Null)?;
+    assert_mentions(&failure_of(&worker, &sink)?, &["has expired", &format!("before {}", stored + 2)]);
     assert_eq!(scene.target.value::<u32>("SELECT MAX(id) FROM t")?, 3);
     Ok(())
 }

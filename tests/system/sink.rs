@@ -136,6 +136,19 @@ fn a_bad_message_stops_the_sink_just_before_it() -> Result<()> {
 }
 
 #[test]
+fn a_count_that_could_be_in_either_unit_is_refused() -> Result<()> {
+    let messages = [1_767_225_600_000_000_i64, 1_767_225_600_000].map(|count| insert(json!({"id": 1, "at": count})));
+    let stop = Some((1, &["column at", "milliseconds or microseconds", "precisions.match"][..]));
+    apply(
+        "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME(6))",
+        json!({}),
+        &messages,
+        &["1 2026-01-01 00:00:00.000000"],
+        stop,
+    )
+}
+
+#[test]
 fn an_operator_can_step_over_a_bad_message() -> Result<()> {
     let mut scene = Scene::new(TABLE)?;
     let (topic, sink) = (scene.topic("t"), scene.sink_name());

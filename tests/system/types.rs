@@ -74,12 +74,18 @@ pub const CHANGES: &str = "UPDATE t SET c0 = 5, c21 = NULL WHERE id IN (1, 12);
                            UPDATE t SET id = 30 WHERE id = 2;
                            DELETE FROM t WHERE id = 13";
 
+/// One DATETIME(6) is in 1969.
+fn precisions_match() -> Value {
+    json!({"value.converter.precisions.match": true})
+}
+
 fn copy_through(format: Value) -> Result<()> {
+    let for_sink = if format["value.converter"].is_null() { precisions_match() } else { json!({}) };
     let mut scene = Scene::new(&table())?;
     scene.source.run(&insert(1))?;
     let worker = scene.worker()?;
     worker.rest.create("source", &scene.source_config(format.clone()))?;
-    worker.rest.create(&scene.sink_name(), &scene.sink_config(format))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(with(format, for_sink)))?;
     assert_eq!(scene.converge(&worker, &query())?, 6);
     scene.source.run(&format!("{}; {CHANGES}", insert(11)))?;
     assert_eq!(scene.converge(&worker, &query())?, 11);
@@ -120,7 +126,7 @@ fn a_snapshot_of_oceanbases_engine_goes_into_mysql() -> Result<()> {
     let options = json!({"scan.startup.mode": "snapshot", "scan.incremental.snapshot.chunk.size": 2});
     let source = with(scene.source_config(options), scene.servers.oceanbase.tidewire_source(&scene.name));
     worker.rest.create("source", &source)?;
-    worker.rest.create(&scene.sink_name(), &scene.sink_config_for(&scene.servers.mysql, json!({})))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config_for(&scene.servers.mysql, precisions_match()))?;
     assert_eq!(scene.converge(&worker, &query())?, 6);
     Ok(())
 }
@@ -208,5 +214,16 @@ fn a_value_that_the_schema_cannot_hold_names_the_mode_that_can() -> Result<()> {
         Scene::new("CREATE TABLE t (id INT PRIMARY KEY, u BIGINT UNSIGNED); INSERT INTO t VALUES (4, 1 << 63)")?;
     let message = Tail::start(&scene.source_config(json!({"value.converter.schemas.enable": true})))?.failure()?;
     assert_mentions(&message, &["id=4", "column u", "bigint.unsigned.handling.mode=precise"]);
+    Ok(())
+}
+
+#[test]
+fn debezium_json_has_no_stand_in_for_a_partial_date_or_for_a_zero_date_in_a_key() -> Result<()> {
+    for row in ["(0, NULL)", "('2026-01-01', '2026-05-00')"] {
+        let scene = Scene::new(&format!(
+            "SET sql_mode = ''; CREATE TABLE t (k DATE PRIMARY KEY, d DATE); INSERT INTO t VALUES {row}"
+        ))?;
+        assert_mentions(&Tail::start(&scene.source_config(json!({})))?.failure()?, &["no real day", "oms-json"]);
+    }
     Ok(())
 }

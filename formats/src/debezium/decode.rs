@@ -68,7 +68,7 @@ impl Schemas {
             }
             (self.count, self.text_bytes) = (self.count + 1, self.text_bytes + text.len());
             let mut conventions = debezium_conventions();
-            conventions.unscaled_decimals = true;
+            (conventions.unscaled_decimals, conventions.precisions_match) = (true, true);
             self.known.insert(text.to_owned(), Declared { id: self.count, types, conventions });
         }
         Ok(self.known.get(text))
@@ -94,9 +94,9 @@ impl Decoder for Reader {
 }
 
 impl Reader {
-    pub fn new(modes: Modes) -> Self {
+    pub fn new(modes: Modes, precisions_match: bool) -> Self {
         let mut conventions = debezium_conventions();
-        conventions.binary = modes.binary;
+        (conventions.binary, conventions.precisions_match) = (modes.binary, precisions_match);
         (conventions.unscaled_decimals, conventions.unscaled_integers) =
             (modes.precise_decimals, modes.precise_unsigned);
         Self { rows: RowReader::new(conventions), schemas: Schemas::default(), latest: HashMap::new() }

@@ -70,7 +70,11 @@ impl Writer {
         let has_key = !schema.key().is_empty();
         let write_key = |out: &mut Vec<u8>| {
             out.extend_from_slice(plan.key_opening.as_bytes());
-            plan.key.write(schema, change.keyed_row(), out, spell).map(|()| out.extend_from_slice(closing))
+            plan.key
+                .write(schema, change.keyed_row(), out, |value, column, out| {
+                    values::spell_key(modes, value, column, out)
+                })
+                .map(|()| out.extend_from_slice(closing))
         };
 
         if has_key {

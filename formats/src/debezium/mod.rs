@@ -25,6 +25,12 @@ const BINARY_MODE: Opt<&str> = Opt::choice(
     &["bytes", "base64", "base64-url-safe", "hex"],
     "How binary values are spelled.",
 );
+const PRECISIONS_MATCH: Opt<bool> = Opt::new(
+    "precisions.match",
+    "For a reader of messages with no schema: each DATETIME(4) to DATETIME(6) of the target is one in the source too. \
+     Otherwise a value there that would fall in 1969 to 1978 is refused, as it could be in milliseconds.",
+)
+.default("false");
 const TOMBSTONES: Opt<bool> =
     Opt::new("tombstones.on.delete", "Follows each delete with a null value, so that compaction drops the key.")
         .default("true");
@@ -42,6 +48,7 @@ impl Format for DebeziumJson {
             .option(&DECIMAL_MODE)
             .option(&UNSIGNED_MODE)
             .option(&BINARY_MODE)
+            .option(&PRECISIONS_MATCH)
             .option(&TOMBSTONES)
     }
 
@@ -52,7 +59,7 @@ impl Format for DebeziumJson {
 
     fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
         // The modes matter only to messages with no schema.
-        Ok(Box::new(decode::Reader::new(Modes::read(config, false)?)))
+        Ok(Box::new(decode::Reader::new(Modes::read(config, false)?, config.get(&PRECISIONS_MATCH)?)))
     }
 }
 

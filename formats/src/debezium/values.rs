@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
-use tidewire_sdk::{BinaryText, Column, Decimal, Fault, Timestamp, Type, Value};
+use tidewire_sdk::{BinaryText, Column, Date, DateTime, Decimal, Fault, Timestamp, Type, Value};
 
 use super::Modes;
 use crate::json::write::{base64, integer, plain, quoted};
@@ -35,11 +35,13 @@ pub fn spell(modes: Modes, value: Value<'_>, column: &Column, out: &mut Vec<u8>)
         (Value::Time(time), _) => integer(time.0, out),
         (Value::Date(date), _) => match date.to_days() {
             Some(days) => integer(days, out),
-            None => no_real_day(modes, column, out)?,
+            None if date == Date::default() => zero_date(modes, column, out)?,
+            None => return Err(no_real_day(value)),
         },
         (Value::DateTime(clock), _) => match clock.as_utc() {
             Some(instant) => integer(instant.0.div_euclid(if precision <= 3 { 1000 } else { 1 }), out),
-            None => no_real_day(modes, column, out)?,
+            None if clock == DateTime::default() => zero_date(modes, column, out)?,
+            None => return Err(no_real_day(value)),
         },
         (Value::Timestamp(instant), _) => {
             let clock = instant.to_utc().ok_or_else(|| Fault::new("its year is not 0 to 9999", "Correct the value"))?;
@@ -53,6 +55,21 @@ pub fn spell(modes: Modes, value: Value<'_>, column: &Column, out: &mut Vec<u8>)
     Ok(())
 }
 
+/// A zero date's stand-in could be another row's key.
+#[inline]
+pub fn spell_key(modes: Modes, value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
+    match value {
+        Value::Date(date) | Value::DateTime(DateTime { date, .. }) if date.to_days().is_none() => {
+            Err(no_real_day(value))
+        }
+        _ => spell(modes, value, column, out),
+    }
+}
+
+fn no_real_day(value: Value<'_>) -> Fault {
+    Fault::new(format!("debezium-json cannot hold {value}, which is no real day"), "Set value.converter=oms-json")
+}
+
 fn unscaled(digits: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
     let bytes = Decimal::to_unscaled(digits).ok_or_else(|| Fault::new("it is not a decimal", "Correct the value"))?;
     base64(&bytes, out);
@@ -60,7 +77,7 @@ fn unscaled(digits: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
 }
 
 /// The format has no spelling for a zero date. Debezium writes null, or the epoch where null is not allowed.
-fn no_real_day(modes: Modes, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
+fn zero_date(modes: Modes, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
     let stand_in = match column.ty {
         _ if column.nullable => Value::Null,
         Type::Timestamp { .. } => Value::Timestamp(Timestamp(0)),

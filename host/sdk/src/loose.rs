@@ -38,6 +38,8 @@ pub struct Conventions {
     pub unscaled_decimals: bool,
     /// So is the string of an integer.
     pub unscaled_integers: bool,
+    /// A DATETIME column's precision is the producer's too, so it settles the unit of an [adaptive](Temporal) count.
+    pub precisions_match: bool,
     /// A BIT's base64 has its low byte first.
     pub little_endian_bits: bool,
 }
@@ -54,12 +56,28 @@ impl Conventions {
     pub fn read<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Result<Value<'a>, Fault> {
         scratch.text.clear();
         scratch.bytes.clear();
+        if self.has_two_readings(value, ty) {
+            return Err(Fault::new(
+                format!("{value} could count milliseconds or microseconds, and the message has no schema to say"),
+                "If the source column has a precision of 4 to 6 too, set value.converter.precisions.match=true. \
+                 If not, give the target the source's precision, or produce with schemas",
+            ));
+        }
         self.convert(value, ty, scratch).ok_or_else(|| {
             Fault::new(
                 format!("{:.80} cannot be read as {ty} without changing it", value.to_string()),
                 "Give the column a type that holds the value, or set the converter as its producer was set",
             )
         })
+    }
+
+    /// Every DATETIME in milliseconds is also one in microseconds, between 1969 and 1978.
+    fn has_two_readings(self, value: Value<'_>, ty: &Type) -> bool {
+        const YEARS_1000_TO_9999: std::ops::Range<i64> = -30_610_224_000_000..253_402_300_800_000;
+        let is_millis_too = |count| count != 0 && YEARS_1000_TO_9999.contains(&count);
+        matches!(ty, Type::DateTime { precision: 4.. })
+            && !self.precisions_match
+            && self.count(value).is_some_and(is_millis_too)
     }
 
     fn convert<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Option<Value<'a>> {
@@ -255,6 +273,7 @@ mod tests {
         temporal: Temporal::Adaptive,
         unscaled_decimals: true,
         unscaled_integers: true,
+        precisions_match: true,
         little_endian_bits: true,
     };
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::{Flavor, Table, TableColumn, TableName};
+use tidewire_oceanbase_sql::{Flavor, Session, Table, TableColumn, TableName};
 use tidewire_sdk::{Column, Error, Origin, Result, Schema, Type};
 
 use crate::binlog::Charset;
@@ -45,6 +45,19 @@ fn obstacle(column: &TableColumn, flavor: Flavor) -> Option<String> {
             Some("a label has a '?', which MySQL's catalogue also prints in place of a four-byte character".into())
         }
         _ => None,
+    }
+}
+
+pub async fn ensure_no_hidden_changes(options: &Options, session: &mut Session) -> Result<()> {
+    if !options.reads_log || options.ignores_cascades || session.flavor != Flavor::MySql {
+        return Ok(());
+    }
+    match session.cascading_tables().await?.into_iter().find(|(table, _)| options.selects(table)) {
+        Some((table, key)) => Err(Error::stop(
+            format!("the foreign key {key} can delete or change rows of {table}, and MySQL does not log that"),
+            "Make it RESTRICT, leave the table out of table-name, or set foreign-key-cascades=ignore",
+        )),
+        None => Ok(()),
     }
 }
 

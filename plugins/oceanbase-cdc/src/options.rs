@@ -46,6 +46,12 @@ const HEARTBEAT_INTERVAL: Opt<Duration> = Opt::new(
 .default("30s")
 .range(100, 3_600_000);
 
+const CASCADES: Opt<&str> = Opt::choice(
+    "foreign-key-cascades",
+    &["fail", "ignore"],
+    "MySQL does not log the rows that a foreign key deletes or changes. `ignore` captures such a table anyway.",
+);
+
 pub fn spec() -> Spec {
     Spec::new("oceanbase-cdc", "Reads the rows of OceanBase or MySQL tables, and then their changes.")
         .alias("mysql-cdc")
@@ -64,6 +70,7 @@ pub fn spec() -> Spec {
         .option(&CONNECT_TIMEOUT)
         .option(&CONNECT_MAX_RETRIES)
         .option(&HEARTBEAT_INTERVAL)
+        .option(&CASCADES)
 }
 
 pub struct Options {
@@ -79,6 +86,7 @@ pub struct Options {
     pub parallelism: usize,
     pub max_rows_per_second: Option<u64>,
     pub heartbeat: Duration,
+    pub ignores_cascades: bool,
 }
 
 impl Options {
@@ -106,6 +114,7 @@ impl Options {
             parallelism: config.get(&PARALLELISM)? as usize,
             max_rows_per_second: config.optional(&MAX_ROWS_PER_SECOND)?,
             heartbeat: config.get(&HEARTBEAT_INTERVAL)?,
+            ignores_cascades: config.get(&CASCADES)? == "ignore",
         })
     }
 

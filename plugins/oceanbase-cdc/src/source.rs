@@ -15,7 +15,7 @@ use tidewire_oceanbase_sql::{Session, Table, TableName};
 use tidewire_sdk::{Batch, Config, Error, Finding, Polled, Result, Source, Stored, async_trait};
 
 use crate::binlog::{self, Log, LogOffset};
-use crate::captured::{Captured, Tables};
+use crate::captured::{Captured, Tables, ensure_no_hidden_changes};
 use crate::options::{HOSTNAME, Options, SQL_MODE, TABLE_NAME};
 use crate::snapshot::{KeyRange, Snapshot};
 use crate::stored::{self, Memory};
@@ -64,6 +64,9 @@ impl Source for Capture {
                     memory.offset = Some(offset);
                 }
             }
+        }
+        if options.reads_log && options.takes_snapshot && !added.is_empty() {
+            binlog::wait_for_prepared_transactions(&mut session).await?;
         }
         settled.state.extend(added.iter().map(stored::definition));
 
@@ -145,6 +148,7 @@ async fn select(options: &Options, session: &mut Session, known: impl Fn(&TableN
             ),
         ));
     }
+    ensure_no_hidden_changes(options, session).await?;
     session.describe(&selected.into_iter().filter(|name| !known(name)).collect::<Vec<_>>()).await
 }
 

@@ -108,7 +108,7 @@ mod tests {
         let name = json!({"database": "shop", "table": "orders"});
         stored.state.insert(
             "definition:`shop`.`orders`".into(),
-            json!({"version": 1, "name": name, "key": [0], "has_other_unique_keys": false, "columns": [
+            json!({"version": 1, "name": name, "key": [0], "key_name": "PRIMARY", "has_other_unique_keys": false, "columns": [
                 {"name": "id", "type": "int", "bytes": 8, "unsigned": false, "declared": "bigint",
                  "nullable": false, "generated": false, "charset": null, "length": null},
                 {"name": "at", "type": "date_time", "precision": 3, "declared": "datetime",

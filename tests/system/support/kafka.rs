@@ -100,6 +100,14 @@ impl Broker {
         Ok(block_on(self.admin.delete_records(&at(topic, Offset::Offset(offset)), &AdminOptions::new())).map(drop)?)
     }
 
+    pub fn delete_group(&self, group: &str) -> Result<()> {
+        ensure!(
+            block_on(self.admin.delete_groups(&[group], &AdminOptions::new()))?[0].is_ok(),
+            "cannot delete {group}"
+        );
+        Ok(())
+    }
+
     pub fn group_offset(&self, group: &str, topic: &str) -> Result<Option<i64>> {
         let offsets =
             self.consumer(group, Isolation::Committed)?.committed_offsets(at(topic, Offset::Invalid), TIMEOUT)?;

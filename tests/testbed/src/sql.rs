@@ -83,9 +83,11 @@ pub struct Sql {
 
 impl Sql {
     /// Runs one or more statements.
-    pub fn run(&mut self, sql: &str) -> Result<()> {
+    pub fn run(&mut self, sql: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
         let connection = self.connection.as_mut().context("closed")?;
-        self.runtime.block_on(connection.query_drop(sql)).with_context(|| format!("{sql:.300}"))
+        self.runtime
+            .block_on(connection.query_drop(sql.as_ref()))
+            .with_context(|| format!("{:.300}", String::from_utf8_lossy(sql.as_ref())))
     }
 
     /// Runs a script as the `mysql` client would, following its `DELIMITER` lines.

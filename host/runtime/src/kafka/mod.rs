@@ -24,7 +24,7 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 pub type Overrides = Vec<(String, String)>;
 
 /// The guarantees rest on these, or the host sets them by other options.
-const RESERVED: [&str; 16] = [
+const RESERVED: &[&str] = &[
     "acks",
     "auto.commit.enable",
     "auto.offset.reset",
@@ -39,6 +39,8 @@ const RESERVED: [&str; 16] = [
     "partitioner",
     "queue.buffering.max.kbytes",
     "request.required.acks",
+    "retry.backoff.max.ms",
+    "retry.backoff.ms",
     "transactional.id",
     // It would load code from any path that a REST request names.
     "plugin.library.paths",
@@ -47,7 +49,14 @@ const RESERVED: [&str; 16] = [
 pub fn check_overrides(settings: &Settings) -> (Overrides, Vec<Finding>) {
     let (mut overrides, mut findings) = (Vec::new(), Vec::new());
     for (typed, value) in settings {
-        let key = if typed == "max.request.size" { "message.max.bytes" } else { typed };
+        // Java's names, and librdkafka's aliases of those that the host has defaults for.
+        let key = match typed.as_str() {
+            "max.request.size" => "message.max.bytes",
+            "compression.type" => "compression.codec",
+            "queue.buffering.max.ms" => "linger.ms",
+            "fetch.message.max.bytes" => "max.partition.fetch.bytes",
+            other => other,
+        };
         // librdkafka also takes its topic settings with this prefix.
         let bare = key.trim_start_matches("topic.");
         if RESERVED.contains(&bare) || ["ssl.", "sasl.", "security."].iter().any(|prefix| bare.starts_with(prefix)) {

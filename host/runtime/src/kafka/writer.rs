@@ -2,17 +2,25 @@
 //!
 //! After any error it must be dropped. Its successor takes the same transactional id, which settles whatever was
 //! left open, and only then reads what was committed. So the outcome of a failed commit is never guessed at.
+//!
+//! So must one that [is suspect](Writer::is_suspect). librdkafka repeats a commit whose connection was cut, and
+//! the first request may still be on its way. It would commit half of the next transaction, unless a new
+//! producer has raised the epoch.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rdkafka::Message;
+use rdkafka::bindings::rd_kafka_flush;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::types::RDKafkaRespErr;
 use tidewire_sdk::{Error, Result};
 
 use super::{Brokers, Overrides, PATIENCE, Watch};
 use crate::threads::lock;
+
+const RETRY_BACK_OFF: Duration = Duration::from_millis(200);
 
 pub type Record<'a> = BaseRecord<'a, [u8], [u8]>;
 
@@ -74,6 +82,7 @@ pub struct Writer {
     record_limit: u64,
     transactional: bool,
     in_transaction: bool,
+    is_suspect: bool,
 }
 
 impl Writer {
@@ -87,6 +96,10 @@ impl Writer {
         config
             .set("partitioner", "murmur2_random")
             .set("enable.idempotence", "true")
+            .set("retry.backoff.ms", RETRY_BACK_OFF.as_millis().to_string())
+            // librdkafka spins on a core while a record that has lingered its time waits behind a request in flight.
+            // So batches leave by size, and every commit hurries out the rest.
+            .set("linger.ms", "100")
             .set("compression.codec", "lz4")
             .set("message.max.bytes", "1048576")
             .set("delivery.report.only.error", "true")
@@ -98,13 +111,29 @@ impl Writer {
             None => config.set("message.timeout.ms", "0"),
         };
         for (key, value) in overrides {
-            config.set(if key == "compression.type" { "compression.codec" } else { key }, value);
+            config.set(key, value);
         }
         let record_limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
         // A record larger than the queue would wait for room for ever.
         config.set("queue.buffering.max.kbytes", ((memory_budget / 4).max(record_limit) / 1024 + 1).to_string());
         let producer = brokers.client(&config)?;
-        Ok(Self { producer, record_limit, transactional: transactional_id.is_some(), in_transaction: false })
+        Ok(Self {
+            producer,
+            record_limit,
+            transactional: transactional_id.is_some(),
+            in_transaction: false,
+            is_suspect: false,
+        })
+    }
+
+    /// For the worker's own small records.
+    pub fn for_entries(brokers: &Brokers, transactional_id: Option<&str>) -> Result<Self> {
+        Self::new(brokers, transactional_id, 8 << 20, &Overrides::new())
+    }
+
+    /// Whether a commit was slow enough to have been sent twice.
+    pub fn is_suspect(&self) -> bool {
+        self.is_suspect
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -132,12 +161,6 @@ impl Writer {
         })
     }
 
-    /// Learns a topic's leaders now. Left alone, librdkafka may not ask for a second.
-    pub fn prepare_for(&self, topic: &str) -> Result<()> {
-        let metadata = self.producer.client().fetch_metadata(Some(topic), PATIENCE);
-        metadata.map(drop).map_err(|error| self.explain(format_args!("looking up {topic}"), &error))
-    }
-
     /// Queues a record, waiting for room, and begins a transaction if none is open.
     #[inline]
     pub fn send(&mut self, mut record: Record<'_>) -> Result<(), SendError> {
@@ -149,7 +172,9 @@ impl Writer {
         loop {
             let Err((error, returned)) = self.producer.send(record) else { return Ok(()) };
             match error.rdkafka_error_code() {
-                Some(RDKafkaErrorCode::QueueFull) => self.wait(*waiting_since.get_or_insert_with(Instant::now), 2)?,
+                Some(RDKafkaErrorCode::QueueFull) => {
+                    self.wait_for_room(*waiting_since.get_or_insert_with(Instant::now))?
+                }
                 Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
                     return Err(SendError::TooLarge { limit: self.record_limit });
                 }
@@ -170,9 +195,8 @@ impl Writer {
     /// Returns once Kafka has acknowledged everything that was sent.
     pub fn drain(&self) -> Result<()> {
         let (mut left, mut progressed) = (self.producer.in_flight_count(), Instant::now());
-        // `flush` alone would sleep for 100 ms at a time.
-        while self.producer.flush(Duration::ZERO).is_err() {
-            self.wait(progressed, 1)?;
+        while !self.hurry(Duration::from_millis(20)) {
+            self.check_progress(progressed)?;
             if self.producer.in_flight_count() < left {
                 (left, progressed) = (self.producer.in_flight_count(), Instant::now());
             }
@@ -180,10 +204,22 @@ impl Writer {
         self.check()
     }
 
+    /// Sends without lingering for up to `limit`, and says whether everything has been acknowledged.
+    /// rdkafka's `flush` cannot: it lets records linger, and sleeps for 100 ms at a time.
+    #[allow(unsafe_code)]
+    fn hurry(&self, limit: Duration) -> bool {
+        // SAFETY: the handle lives as long as `self.producer`, and the call is thread-safe.
+        let outcome = unsafe { rd_kafka_flush(self.producer.client().native_ptr(), limit.as_millis() as i32) };
+        outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+    }
+
     pub fn commit(&mut self) -> Result<()> {
         self.drain()?;
         if std::mem::take(&mut self.in_transaction) {
+            let started = Instant::now();
             self.producer.commit_transaction(PATIENCE).map_err(|error| self.explain("committing", &error))?;
+            // librdkafka shortens its back-off by up to a fifth.
+            self.is_suspect |= started.elapsed() >= RETRY_BACK_OFF * 4 / 5;
         }
         Ok(())
     }
@@ -204,13 +240,22 @@ impl Writer {
         }
     }
 
-    fn wait(&self, since: Instant, millis: u64) -> Result<()> {
-        self.check()?;
-        if since.elapsed() > PATIENCE {
+    fn wait_for_room(&self, since: Instant) -> Result<()> {
+        const PAUSE: Duration = Duration::from_millis(1);
+        // Spread over many partitions, a full queue may hold no full batch.
+        if since.elapsed() > 10 * PAUSE {
+            self.hurry(PAUSE);
+        } else {
+            sleep(PAUSE);
+        }
+        self.check_progress(since)
+    }
+
+    fn check_progress(&self, latest: Instant) -> Result<()> {
+        if latest.elapsed() > PATIENCE {
             return Err(self.explain("writing", &KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut)));
         }
-        sleep(Duration::from_millis(millis));
-        Ok(())
+        self.check()
     }
 
     /// A refused record is the cause of whatever fails after it.

@@ -151,16 +151,15 @@ impl ConfigLog {
                 Some(writer) => writer,
                 None => {
                     before_fencing()?;
-                    let writer =
-                        Writer::new(&self.cluster.brokers, self.transactional_id.as_deref(), 8 << 20, &Vec::new())?;
+                    let writer = Writer::for_entries(&self.cluster.brokers, self.transactional_id.as_deref())?;
                     writer.fence()?;
-                    writer.prepare_for(&self.topic)?;
+
                     after_fencing()?;
                     writer
                 }
             };
             entries.iter().try_for_each(|(key, value)| writer.send_entry(&self.topic, key, value.as_ref()))?;
-            writer.commit().map(|()| *slot = Some(writer))
+            writer.commit().map(|()| *slot = Some(writer).filter(|writer| !writer.is_suspect()))
         };
         // A new topic or transaction coordinator takes a moment to appear.
         let started = Instant::now();

@@ -2,5 +2,5 @@
 
 pub mod config_log;
 pub mod config_records;
-pub mod source_store;
+pub mod connector_store;
 pub mod status;

@@ -59,7 +59,7 @@ pub struct StatusLog {
 
 impl StatusLog {
     pub fn start(brokers: &Brokers, topic: String, worker_id: &str) -> Result<Self> {
-        let mut writer = Writer::new(brokers, None, 8 << 20, &Vec::new())?;
+        let mut writer = Writer::for_entries(brokers, None)?;
         let (queue, entries) = channel::<Option<(String, Option<Json>)>>();
         let write = move || {
             let report = |error| tracing::warn!("a status was not recorded: {error}");

@@ -152,7 +152,8 @@ impl Task {
         lock(&self.status).progress = Some(progress);
     }
 
-    /// Drives a plugin's future, but for no more than `grace` once the task has been told to stop.
+    /// Drives a plugin's future, but for no more than `grace` once the task has been told to stop, and not at
+    /// all once another worker has its job.
     fn drive<T>(&self, grace: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
         let cut_off = async {
             self.stop.raised().await;
@@ -161,7 +162,8 @@ impl Task {
         self.host.runtime.block_on(async {
             tokio::select! {
                 biased;
-                outcome = work => outcome,
+                () = self.host.log.superseded.raised() => Err(Error::retry("a newer worker has taken over", "Use that one")),
+ outcome = work => outcome,
                 () = cut_off => Err(Error::retry("the task was stopped in mid-call", "Nothing")),
             }
         })

@@ -4,7 +4,8 @@
 //! a restart never waits for a dead member's session to end.
 //!
 //! An offset is stored for a partition as soon as it is taken on, and the consumer never resets one. So records
-//! that are deleted before they are read always show as a gap, and stop the task.
+//! that are deleted before they are read always show as a gap, and stop the task. Kafka expires the offsets of
+//! a group that is idle, so the state topic also remembers which partitions have had one.
 
 use std::time::{Duration, Instant};
 
@@ -12,11 +13,14 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
-use tidewire_sdk::{Error, Messages, Offsets, Partition, Pattern, Result};
+use serde_json::json;
+use tidewire_sdk::{Error, Messages, Offsets, Partition, Pattern, Polled, Result};
 
 use super::Task;
 use crate::connector::{TOPICS, TOPICS_REGEX};
+use crate::kafka::writer::Writer;
 use crate::kafka::{PATIENCE, Watch};
+use crate::store::connector_store::ConnectorStore;
 
 const BATCH_MESSAGES: usize = 2000;
 /// Kafka drops the offsets of a group with no members once they are `offsets.retention.minutes` old.
@@ -95,36 +99,47 @@ impl<'a> Partitions<'a> {
     }
 
     fn take_on(&mut self, new: TopicPartitionList) -> Result<()> {
+        let Task { host, connector, .. } = self.task;
+        let mut memory = ConnectorStore::new(&host.config, &connector.name);
+        let (known, mut learnt) = (memory.load(&host.cluster)?.state, Polled::default());
         let mut starts = Offsets::new();
         for element in
             self.kafka("reading the group's offsets", self.consumer.committed_offsets(new, PATIENCE))?.elements()
         {
             self.kafka("reading the group's offsets", element.error())?;
             let partition = Partition { topic: element.topic().to_owned(), number: element.partition() };
-            let (first, end) = self.task.host.cluster.watermarks(&partition.topic, partition.number)?;
+            let (first, end) = host.cluster.watermarks(&partition.topic, partition.number)?;
+            let mark = format!("consumed:{}:{}", partition.topic, partition.number);
+            let has_had_offset = known.contains_key(&mark);
+            learnt.state.extend((!has_had_offset).then(|| (mark, Some(json!({"version": 1})))));
             let start = match element.offset() {
                 Offset::Offset(stored) if (first..=end).contains(&stored) => stored,
-                Offset::Offset(stored) => return Err(self.gap(&partition, stored, first, end)),
+                Offset::Offset(stored) => return Err(self.gap(&partition, Some(stored), first, end)),
+                _ if has_had_offset && first > 0 => return Err(self.gap(&partition, None, first, end)),
                 _ => first,
             };
             starts.insert(partition, start);
         }
         self.store(&starts)?;
+        memory.note(learnt);
+        if memory.has_state() {
+            memory.commit(&mut Writer::for_entries(&host.cluster.brokers, None)?)?;
+        }
         self.kafka("taking on partitions", to_list(&starts).and_then(|list| self.consumer.incremental_assign(&list)))?;
         self.position.extend(starts);
         Ok(())
     }
 
-    fn gap(&self, Partition { topic, number }: &Partition, stored: i64, first: i64, end: i64) -> Error {
-        let cause = if stored < first {
-            format!(
-                "offsets {stored} to {} of {topic} partition {number} were deleted before they were written",
-                first - 1
-            )
-        } else {
-            format!(
-                "{topic} partition {number} ends at {end}, before the stored offset {stored}: it was cut or made anew"
-            )
+    fn gap(&self, Partition { topic, number }: &Partition, stored: Option<i64>, first: i64, end: i64) -> Error {
+        let place = format!("{topic} partition {number}");
+        let cause = match stored {
+            Some(stored) if stored < first => {
+                format!("offsets {stored} to {} of {place} were deleted before they were written", first - 1)
+            }
+            Some(stored) => {
+                format!("{place} ends at {end}, before the stored offset {stored}: it was cut or made anew")
+            }
+            None => format!("the stored offset for {place} has expired, and the records before {first} are gone too"),
         };
         let group = &self.group;
         Error::stop(

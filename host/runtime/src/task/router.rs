@@ -6,7 +6,6 @@ use tidewire_sdk::{Config, Result, Schema, SchemaCache, TaskInfo};
 
 use crate::connector::{PARTITIONS, REPLICATION, TOPIC};
 use crate::kafka::topics::{Cluster, Count, is_legal_in_name};
-use crate::kafka::writer::Writer;
 
 pub struct Router<'a> {
     cluster: &'a Cluster,
@@ -30,11 +29,10 @@ impl<'a> Router<'a> {
     }
 
     #[inline]
-    pub fn topic(&mut self, schema: &Schema, writer: &Writer) -> Result<&str> {
+    pub fn topic(&mut self, schema: &Schema) -> Result<&str> {
         let create = || {
             let topic = self.fixed.clone().unwrap_or_else(|| legal_name(&format!("{}.{schema}", self.prefix)));
-            self.cluster.create(&topic, self.partitions, self.replicas, &[])?;
-            writer.prepare_for(&topic).map(|()| topic)
+            self.cluster.create(&topic, self.partitions, self.replicas, &[]).map(|()| topic)
         };
         self.topics.get_or_make(schema, create).map(|topic| topic.as_str())
     }

@@ -50,9 +50,6 @@ impl Pipeline<'_> {
             self.partitions.search()?;
             self.messages.clear();
             self.partitions.read(&mut self.messages)?;
-            if host.log.superseded.is_raised() {
-                return Ok(());
-            }
             let rejected = self.task.drive(grace, self.write())?;
             let why = if rejected.is_some() { Flush::Stop } else { Flush::Tick };
             self.durable = self.task.drive(grace, self.sink.flush(why))?;

@@ -14,7 +14,7 @@ use super::Task;
 use super::router::Router;
 use crate::connector::COMMIT_INTERVAL;
 use crate::kafka::writer::{Record, Writer};
-use crate::store::source_store::SourceStore;
+use crate::store::connector_store::ConnectorStore;
 
 /// How long a poll may wait with records uncommitted, and with none.
 const LULL: Duration = Duration::from_millis(5);
@@ -39,9 +39,8 @@ pub fn fence(task: &Task) -> Result<Writer> {
 pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     let Task { host, connector, info, .. } = task;
     let writer = fence(task)?;
-    let store = SourceStore::new(&host.config, &connector.name);
+    let store = ConnectorStore::new(&host.config, &connector.name);
     let stored = store.load(&host.cluster)?;
-    [&host.config.offsets, &host.config.state].iter().try_for_each(|topic| writer.prepare_for(&topic.name))?;
 
     let mut pipeline = Pipeline {
         task,
@@ -73,7 +72,7 @@ struct Pipeline<'a> {
     messages: Messages,
     router: Router<'a>,
     writer: Writer,
-    store: SourceStore<'a>,
+    store: ConnectorStore<'a>,
     uncommitted: usize,
 }
 
@@ -139,7 +138,7 @@ impl Pipeline<'_> {
                 partition: message.key.is_none().then_some(0),
                 timestamp,
                 headers,
-                ..Record::to(self.router.topic(change.schema, &self.writer)?)
+                ..Record::to(self.router.topic(change.schema)?)
             };
             self.writer.send(record).map_err(|error| error.about(|| change.describe()))?;
         }
@@ -149,6 +148,11 @@ impl Pipeline<'_> {
 
     fn commit(&mut self) -> Result<()> {
         self.uncommitted = 0;
-        self.store.commit(&mut self.writer)
+        self.store.commit(&mut self.writer)?;
+        if self.writer.is_suspect() && !self.task.stop.is_raised() {
+            tracing::debug!("replacing the producer after a slow commit");
+            self.writer = fence(self.task)?;
+        }
+        Ok(())
     }
 }

@@ -37,6 +37,7 @@ pub struct Table {
     pub columns: Vec<TableColumn>,
     /// The primary key, or else the first unique key that allows no NULL, or else empty.
     pub key: Vec<usize>,
+    pub key_name: String,
     pub has_other_unique_keys: bool,
 }
 
@@ -78,6 +79,13 @@ impl Session {
         Ok(tables.into_values().collect())
     }
 
+    /// The tables whose rows a foreign key can delete or change, each with that key's name.
+    pub async fn cascading_tables(&mut self) -> Result<Vec<(TableName, String)>> {
+        let query = "SELECT constraint_schema, table_name, constraint_name FROM information_schema.referential_constraints \
+                     WHERE delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL')";
+        Ok(self.records(query).await?.into_iter().map(|[db, table, key]| (TableName::new(db, table), key)).collect())
+    }
+
     async fn read_columns(&mut self, filter: &str, tables: &mut BTreeMap<TableName, Table>) -> Result<()> {
         let query = format!(
             "SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, \
@@ -101,6 +109,7 @@ impl Session {
                 name: name.clone(),
                 columns: Vec::new(),
                 key: Vec::new(),
+                key_name: String::new(),
                 has_other_unique_keys: false,
             };
             tables.entry(TableName::new(database, table)).or_insert_with_key(new).columns.push(column);
@@ -122,9 +131,11 @@ impl Session {
         for (name, unique) in indexes {
             let Some(table) = tables.get_mut(&name) else { continue };
             let required = |name: &String| table.columns.iter().position(|c| c.name == *name && !c.nullable);
-            let key = unique.values().find_map(|columns| columns.iter().map(required).collect::<Option<Vec<_>>>());
+            let key = unique.iter().find_map(|((_, index), columns)| {
+                Some((index.clone(), columns.iter().map(required).collect::<Option<_>>()?))
+            });
             table.has_other_unique_keys = unique.len() > usize::from(key.is_some());
-            table.key = key.unwrap_or_default();
+            (table.key_name, table.key) = key.unwrap_or_default();
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The one place that decides which database errors may pass.
 
+use mysql_async::DriverError::{CleartextPluginDisabled, MysqlOldPasswordDisabled, PacketTooLarge, UnknownAuthPlugin};
 use mysql_async::Error as Driver;
 use tidewire_sdk::Error;
 
@@ -12,6 +13,15 @@ pub fn server_code(error: &Driver) -> Option<u16> {
 
 /// Sorts an error from the server at `address`, and adds the remedy.
 pub fn classify(address: &str, error: &Driver) -> Error {
+    if let Driver::Driver(
+        reason @ (UnknownAuthPlugin { .. } | CleartextPluginDisabled | MysqlOldPasswordDisabled | PacketTooLarge),
+    ) = error
+    {
+        return Error::stop(
+            format!("cannot talk to the database at {address}: {reason}"),
+            "Use a login with mysql_native_password or caching_sha2_password, and rows under 1 GB",
+        );
+    }
     let Driver::Server(answer) = error else {
         let mut cause: &dyn std::error::Error = error;
         while let Some(deeper) = cause.source() {
@@ -29,8 +39,8 @@ pub fn classify(address: &str, error: &Driver) -> Error {
         1049 | 1146 => Error::stop(cause, "Create it, or correct its name in the config"),
         1153 => Error::stop(cause, "Raise the server's max_allowed_packet"),
         // Overload, shutdown, network, locks, a lost dump, a switch of primary, a killed query, a timeout.
-        1021 | 1037..=1041 | 1053 | 1114 | 1158..=1161 | 1203 | 1205 | 1213 | 1226 | 1236 | 1290 | 1317 | 1412
-        | 1836 | 1927 | 2006 | 2013 | 3024
+        1021 | 1037..=1041 | 1053 | 1114 | 1135 | 1152 | 1158..=1161 | 1184 | 1203 | 1205 | 1213 | 1226 | 1236 | 1290 | 1317 | 1412
+        | 1637 | 1836 | 1927 | 2006 | 2013 | 3024 | 3032 | 3101
         // OceanBase's own: its engine, its transactions, and a server that is starting or stopping.
         | 4000..=4999 | 6000..=6999 | 8000..=8999 => Error::retry(cause, "If it lasts, look at the server's health"),
         _ => Error::stop(cause, "Mend that on the server, then restart the task"),

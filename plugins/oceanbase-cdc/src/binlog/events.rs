@@ -14,6 +14,7 @@ pub enum Event<'a> {
     Query {
         database: &'a [u8],
         statement: &'a [u8],
+        is_utf8: bool,
     },
     TableMap {
         table_id: u64,
@@ -52,8 +53,9 @@ pub fn parse(raw: &Raw) -> Option<Event<'_>> {
             body.take(8)?;
             let database_length = body.byte()?;
             body.take(2)?;
-            body.prefixed(2)?;
-            Event::Query { database: body.take(database_length.into())?, statement: body.0.get(1..)? }
+            let is_utf8 = client_collation(Cursor(body.prefixed(2)?))
+                .is_none_or(|id| matches!(id, 33 | 45 | 46 | 76 | 83 | 192..=247 | 255..));
+            Event::Query { database: body.take(database_length.into())?, statement: body.0.get(1..)?, is_utf8 }
         }
         4 => Event::Rotate { file: body.0.get(8..)? },
         // Stop, a statement's variables, the file's format, heartbeats, comments, earlier GTIDs, group replication,
@@ -65,6 +67,19 @@ pub fn parse(raw: &Raw) -> Option<Event<'_>> {
         42 => Event::Unsupported("a tagged GTID"),
         _ => Event::Unsupported("an event of an unknown kind"),
     })
+}
+
+/// From a statement's status variables, of which only these few can precede it.
+fn client_collation(mut variables: Cursor<'_>) -> Option<u64> {
+    loop {
+        match variables.byte()? {
+            0 | 3 => variables.take(4)?,
+            1 => variables.take(8)?,
+            6 => variables.prefixed(1)?,
+            4 => return variables.little_endian(2),
+            _ => return None,
+        };
+    }
 }
 
 fn parse_gtid(mut body: Cursor<'_>, header_seconds: u32) -> Option<Event<'static>> {

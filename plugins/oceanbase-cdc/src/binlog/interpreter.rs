@@ -1,6 +1,6 @@
 //! Turns events into changes, and keeps the offset just past the last one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use mysql_async::binlog::events::Event as Raw;
@@ -32,6 +32,8 @@ pub struct Interpreter {
     options: Arc<Options>,
     flavor: Flavor,
     tables: Tables,
+    /// Selected tables that the log has created, and that have had no rows yet.
+    created: HashSet<TableName>,
     maps: HashMap<u64, Map>,
     decoder: RowDecoder,
     offset: LogOffset,
@@ -50,6 +52,7 @@ impl Interpreter {
             options,
             flavor,
             tables,
+            created: HashSet::new(),
             maps: HashMap::new(),
             decoder: RowDecoder::default(),
             offset,
@@ -68,7 +71,12 @@ impl Interpreter {
         self.origin = None;
     }
 
+    pub fn saw_creation_of(&self, name: &TableName) -> bool {
+        self.created.contains(name)
+    }
+
     pub fn add_table(&mut self, captured: Arc<Captured>) {
+        self.created.remove(&captured.table.name);
         self.tables.insert(captured.table.name.clone(), captured);
     }
 
@@ -106,8 +114,10 @@ impl Interpreter {
             Event::TableMap { table_id, body } => return self.map_table(table_id, body),
             Event::Rows(rows) => self.read_rows(&rows, server_id, at, out)?,
             Event::Commit => self.commit()?,
-            Event::Query { database, statement } => {
-                self.read_statement(&String::from_utf8_lossy(statement), &String::from_utf8_lossy(database))?;
+            Event::Query { database, statement, is_utf8 } => {
+                let statement =
+                    statement::classify(&String::from_utf8_lossy(statement), &String::from_utf8_lossy(database));
+                self.read_statement(statement, is_utf8)?;
             }
         }
         Ok(None)
@@ -190,13 +200,16 @@ impl Interpreter {
     }
 
     /// Faults name tables and never quote the statement, which may hold a password.
-    fn read_statement(&mut self, text: &str, database: &str) -> Result<(), Fault> {
-        let statement = statement::classify(text, database);
-        if let Some(cause) = self.harm(&statement) {
+    fn read_statement(&mut self, statement: Statement, is_utf8: bool) -> Result<(), Fault> {
+        if let Some(cause) = self.harm(&statement, is_utf8) {
             return Err(Fault::new(cause, START_OVER));
+        }
+        if let Statement::CreateTable { table: Some(table), .. } = &statement {
+            self.created.extend(spellings(table).into_iter().filter(|name| self.options.selects(name)));
         }
         let transaction = self.transaction.as_mut().ok_or_else(outside_transaction)?;
         match statement {
+            Statement::CreateTable { begins: true, .. } => transaction.explicit = true,
             Statement::Begin { two_phase } => (transaction.explicit, transaction.two_phase) = (true, two_phase),
             Statement::Rollback { .. } if transaction.has_captured_rows => {
                 return Err(Fault::new("a rollback may have undone rows that were logged before it", START_OVER));
@@ -209,18 +222,25 @@ impl Interpreter {
     }
 
     /// What the statement does to a captured table that changes cannot express.
-    fn harm(&self, statement: &Statement) -> Option<String> {
-        // A statement has names as they were typed, and the server may fold their case.
-        let spellings = |name: &TableName| {
-            let folded = TableName::new(name.database.to_lowercase(), name.table.to_lowercase());
-            [name.clone(), folded]
+    fn harm(&self, statement: &Statement, is_utf8: bool) -> Option<String> {
+        let known = |names: &[TableName]| {
+            // Beyond ASCII, a name in another character set could be any such name.
+            let is_ascii = |name: &TableName| name.database.is_ascii() && name.table.is_ascii();
+            let might_be =
+                || self.tables.keys().find(|own| !is_ascii(own) && !is_utf8 && !names.iter().all(is_ascii)).cloned();
+            names.iter().flat_map(spellings).find(|name| self.tables.contains_key(name)).or_else(might_be)
         };
-        let known = |names: &[TableName]| names.iter().flat_map(spellings).find(|name| self.tables.contains_key(name));
         let ddl = |name| format!("DDL changes {name}, and capture cannot follow a change of schema");
         match statement {
             Statement::Ddl { tables, renamed_to } => {
                 let arrives = || renamed_to.iter().flat_map(spellings).find(|name| self.options.selects(name));
                 known(tables).or_else(arrives).map(ddl)
+            }
+            Statement::DropsIndexes { table, indexes } => {
+                let loses_key = |name: &TableName| {
+                    indexes.iter().any(|index| index.eq_ignore_ascii_case(&self.tables[name].table.key_name))
+                };
+                known(std::slice::from_ref(table)).filter(loses_key).map(ddl)
             }
             Statement::DropDatabase(dropped) => {
                 let is_dropped =
@@ -232,6 +252,11 @@ impl Interpreter {
             _ => None,
         }
     }
+}
+
+/// A statement has names as they were typed, and the server may fold their case.
+fn spellings(name: &TableName) -> [TableName; 2] {
+    [name.clone(), TableName::new(name.database.to_lowercase(), name.table.to_lowercase())]
 }
 
 fn outside_transaction() -> Fault {

@@ -23,9 +23,9 @@ use tidewire_sdk::{Batch, Error, Polled, Result};
 use tokio::time::{timeout, timeout_at};
 
 use self::interpreter::Interpreter;
-pub use self::offset::{LogOffset, check_resumable, current_offset};
+pub use self::offset::{LogOffset, check_resumable, current_offset, wait_for_prepared_transactions};
 pub use self::row::Charset;
-use crate::captured::{Captured, Tables};
+use crate::captured::{Captured, Tables, ensure_no_hidden_changes};
 use crate::options::Options;
 use crate::stored;
 
@@ -133,9 +133,18 @@ impl Log {
         Ok(next)
     }
 
-    /// A selected table that was created after capture began has all its rows in the log.
+    /// A selected table whose creation was in the log has all its rows there. Any other needs a snapshot.
     async fn adopt(&mut self, name: &TableName, polled: &mut Polled) -> Result<()> {
+        if !self.interpreter.saw_creation_of(name) {
+            return Err(Error::retry(
+                format!(
+                    "the log has rows of {name}, which this login could not see, so the task starts again to read it"
+                ),
+                "If this repeats, grant SELECT on it, or leave it out of table-name",
+            ));
+        }
         let mut session = self.options.connect().await?;
+        ensure_no_hidden_changes(&self.options, &mut session).await?;
         let found = session.describe(std::slice::from_ref(name)).await?.into_iter().find(|table| table.name == *name);
         let table = found.ok_or_else(|| {
             Error::stop(

@@ -5,11 +5,17 @@
 //! a transaction of any size can be committed in parts. Bytes are counted over all tables and whatever the
 //! events' sizes, so neither a change of `table-name` nor a server that groups rows differently moves the place.
 
+use std::time::{Duration, Instant};
+
 use serde::{Deserialize, Serialize};
-use tidewire_oceanbase_sql::{Session, server_code};
+use tidewire_oceanbase_sql::{Flavor, Session, server_code};
 use tidewire_sdk::{Error, Result};
+use tokio::time::sleep;
 
 use super::gtid::{Gtid, GtidSet};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 pub const START_OVER: &str = "To start over with a snapshot, empty the target and create the connector under a \
                               new name, with topic.prefix set to the old one";
@@ -67,7 +73,13 @@ async fn gtid_set(session: &mut Session, variable: &'static str) -> Result<GtidS
 
 /// OceanBase would skip ahead in either case without a word.
 pub async fn check_resumable(session: &mut Session, offset: &LogOffset) -> Result<()> {
-    let unknown = offset.gtids.without(&current_offset(session).await?.gtids);
+    // A replica may be a little behind, and a dump can carry a transaction just before the server lists it.
+    let started = Instant::now();
+    let mut unknown = offset.gtids.without(&current_offset(session).await?.gtids);
+    while !unknown.is_empty() && started.elapsed() < PATIENCE {
+        sleep(LOOK_AGAIN).await;
+        unknown = unknown.without(&gtid_set(session, "global.gtid_executed").await?);
+    }
     if !unknown.is_empty() {
         return Err(Error::stop(
             format!("the server at {} lacks transactions that were already read: {unknown}", session.address),
@@ -80,6 +92,26 @@ pub async fn check_resumable(session: &mut Session, offset: &LogOffset) -> Resul
             format!("the server at {} has purged transactions that were not read yet: {lost}", session.address),
             format!("Keep its log for longer. {START_OVER}"),
         ));
+    }
+    Ok(())
+}
+
+/// MySQL logs an XA transaction's rows when it is prepared, and shows them when it commits. In between, they are
+/// neither after a place that is noted now nor in a snapshot. Without XA_RECOVER_ADMIN this cannot be seen.
+pub async fn wait_for_prepared_transactions(session: &mut Session) -> Result<()> {
+    if session.flavor != Flavor::MySql {
+        return Ok(());
+    }
+    let started = Instant::now();
+    let mut open = session.attempt(b"XA RECOVER").await?.unwrap_or_default();
+    while !open.is_empty() {
+        if started.elapsed() > PATIENCE {
+            let cause = "a prepared XA transaction is open, and a snapshot would miss its rows";
+            return Err(Error::retry(cause, "Commit it or roll it back: XA RECOVER lists it"));
+        }
+        sleep(LOOK_AGAIN).await;
+        let still_open = session.attempt(b"XA RECOVER").await?.map_err(|error| session.classify(&error))?;
+        open.retain(|transaction| still_open.contains(transaction));
     }
     Ok(())
 }

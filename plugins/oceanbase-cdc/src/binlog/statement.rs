@@ -19,6 +19,16 @@ pub enum Statement {
         tables: Vec<TableName>,
         renamed_to: Vec<TableName>,
     },
+    /// It leaves columns and rows alone, but these indexes lose their names.
+    DropsIndexes {
+        table: TableName,
+        indexes: Vec<String>,
+    },
+    /// MySQL logs CREATE TABLE ... SELECT as one that `begins` a transaction, with the rows after it.
+    CreateTable {
+        table: Option<TableName>,
+        begins: bool,
+    },
     DropDatabase(String),
     /// It changes rows that the log does not show. These are all the names in it.
     Dml(Vec<TableName>),
@@ -41,8 +51,15 @@ pub fn classify(text: &str, database: &str) -> Statement {
         "COMMIT" => Statement::Commit,
         "ROLLBACK" => Statement::Rollback { to_savepoint: words.skip(&["TO"]) },
         "XA" if words.skip(&["START", "BEGIN"]) => Statement::Begin { two_phase: true },
-        // How MySQL logs CREATE TABLE ... SELECT: the rows and a commit follow.
-        "CREATE" if text.ends_with("START TRANSACTION") => Statement::Begin { two_phase: false },
+        "CREATE" if words.skip(&["TABLE"]) => {
+            // With IF NOT EXISTS, it may have had rows all along.
+            let table = if words.skip(&["IF"]) { None } else { words.name() };
+            Statement::CreateTable { table, begins: text.ends_with("START TRANSACTION") }
+        }
+        "DROP" if words.skip(&["INDEX"]) => match &words.names(&["ON"])[..] {
+            [index, table, ..] => Statement::DropsIndexes { table: table.clone(), indexes: vec![index.table.clone()] },
+            names => ddl(names.to_vec()),
+        },
         "INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD" | "WITH" => Statement::Dml(words.names(&[])),
         "TRUNCATE" => ddl(words.names(&["TABLE"])),
         "DROP" if words.skip(&["TABLE", "TABLES"]) => ddl(words.names(&["IF", "EXISTS", "RESTRICT", "CASCADE"])),
@@ -68,7 +85,7 @@ fn uncover(text: &str) -> String {
 
 fn alter_table(mut words: Words<'_>, is_whole: bool) -> Statement {
     let (mut tables, mut renamed_to) = (Vec::from_iter(words.name()), Vec::new());
-    let mut is_harmless = is_whole;
+    let (mut is_harmless, mut indexes) = (is_whole, Vec::new());
     let mut depth = 0;
     let clauses = words.rest.split(|token| {
         depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
@@ -78,11 +95,11 @@ fn alter_table(mut words: Words<'_>, is_whole: bool) -> Statement {
         let mut clause = Words { rest: clause, ..words };
         is_harmless &= match clause.keyword().as_str() {
             "ADD" => clause.skip(&["INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK", "PARTITION"]),
-            "DROP" => {
-                clause.skip(&["INDEX", "KEY", "FOREIGN", "CHECK"])
-                    && clause.name().is_some_and(|index| !index.table.eq_ignore_ascii_case("PRIMARY"))
+            "DROP" if clause.skip(&["FOREIGN", "CHECK"]) => true,
+            "DROP" | "RENAME" if clause.skip(&["INDEX", "KEY"]) => {
+                indexes.extend(clause.name().map(|index| index.table));
+                true
             }
-            "RENAME" if clause.skip(&["INDEX", "KEY"]) => true,
             "RENAME" if !clause.skip(&["COLUMN"]) => {
                 renamed_to.extend(clause.names(&["TO", "AS"]));
                 false
@@ -95,7 +112,10 @@ fn alter_table(mut words: Words<'_>, is_whole: bool) -> Statement {
             _ => false,
         };
     }
-    if is_harmless { Statement::Harmless } else { Statement::Ddl { tables, renamed_to } }
+    match tables.first() {
+        Some(table) if is_harmless => Statement::DropsIndexes { table: table.clone(), indexes },
+        _ => Statement::Ddl { tables, renamed_to },
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -167,7 +187,7 @@ mod tests {
     fn ddl_names_the_tables_that_it_touches() {
         assert_eq!(touched("/* why */ alter table t ADD c INT"), ["d.t"]);
         assert_eq!(touched("ALTER TABLE `a``b`.`订单` ADD INDEX (a, b), DROP c"), ["a`b.订单"]);
-        assert_eq!(touched("ALTER TABLE t DROP INDEX `PRIMARY`"), ["d.t"]);
+        assert_eq!(touched("ALTER TABLE t DROP PRIMARY KEY"), ["d.t"]);
         assert_eq!(touched("ALTER TABLE t ADD `key` INT"), ["d.t"]);
         assert_eq!(touched("ALTER TABLE t RENAME TO e.u"), ["d.t", "e.u"]);
         assert_eq!(touched("/*!50100 ALTER TABLE t TRUNCATE PARTITION p0 */"), ["d.t"]);
@@ -180,17 +200,20 @@ mod tests {
     }
 
     #[test]
-    fn what_changes_no_column_or_row_is_harmless() {
-        for text in [
-            "ALTER TABLE t ADD UNIQUE KEY k (a, b), DROP INDEX j, ALGORITHM=INPLACE",
-            "ALTER TABLE t COMMENT 'DROP c, it''s old'",
-            "CREATE TABLE t (id INT PRIMARY KEY) REPLICA_NUM=1 BLOCK_SIZE=16384",
-            "CREATE INDEX i ON t (a)",
-            "DROP TEMPORARY TABLE t",
-            "ANALYZE TABLE t",
-            "SAVEPOINT a",
-            "",
+    fn ddl_on_indexes_names_those_that_it_drops() {
+        for (text, dropped) in [
+            ("ALTER TABLE t ADD UNIQUE KEY k (a, b), DROP INDEX j, ALGORITHM=INPLACE", &["j"][..]),
+            ("ALTER TABLE t COMMENT 'DROP c, it''s old'", &[]),
+            ("DROP INDEX `PRIMARY` ON d.t LOCK=NONE", &["PRIMARY"]),
         ] {
+            let indexes = dropped.iter().map(ToString::to_string).collect();
+            assert_eq!(classify(text, "d"), Statement::DropsIndexes { table: TableName::new("d", "t"), indexes });
+        }
+    }
+
+    #[test]
+    fn what_changes_no_column_or_row_is_harmless() {
+        for text in ["CREATE INDEX i ON t (a)", "DROP TEMPORARY TABLE t", "ANALYZE TABLE t", "SAVEPOINT a", ""] {
             assert_eq!(classify(text, "d"), Statement::Harmless, "{text}");
         }
     }

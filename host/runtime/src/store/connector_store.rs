@@ -1,4 +1,4 @@
-//! A source's offsets, in Kafka Connect's form, and its state. Both are keyed `["<connector>", <part>]`.
+//! A source's offsets, in Kafka Connect's form, and any connector's state. Both are keyed `["<connector>", <part>]`.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::worker_config::WorkerConfig;
 
-pub struct SourceStore<'a> {
+pub struct ConnectorStore<'a> {
     connector: &'a str,
     offsets_topic: &'a str,
     state_topic: &'a str,
@@ -19,13 +19,13 @@ pub struct SourceStore<'a> {
     state: BTreeMap<String, Option<Json>>,
 }
 
-impl<'a> SourceStore<'a> {
+impl<'a> ConnectorStore<'a> {
     pub fn new(config: &'a WorkerConfig, connector: &'a str) -> Self {
         let (offsets_topic, state_topic) = (&config.offsets.name, &config.state.name);
         Self { connector, offsets_topic, state_topic, offsets: BTreeMap::new(), state: BTreeMap::new() }
     }
 
-    /// Call it only after fencing, or an earlier run could still commit more.
+    /// A source must fence first, or an earlier run could still commit more.
     pub fn load(&self, cluster: &Cluster) -> Result<Stored> {
         let mut stored = Stored::default();
         let own_prefix = format!("[{},", json!(self.connector));
