@@ -54,7 +54,7 @@ fn h2_a_transaction_that_outlasts_kafkas_timeout_resumes_in_its_middle() -> Resu
     scene.kafka.wait_for_end(&topic, Isolation::Committed, 15_000)?;
 
     // Frozen until Kafka ends its open transaction. It may have been about to commit, so this repeats.
-    while !worker.process.log().contains("The transaction timed out") {
+    while !worker.process.log().contains("trying again") {
         worker.process.signal(Signal::SIGSTOP)?;
         let sent = scene.kafka.end(&topic, Isolation::Uncommitted)?;
         assert!(sent < ROWS as i64, "no Kafka transaction timed out before the end");

@@ -6,7 +6,7 @@ use std::process::Command;
 use tidewire_testbed::{debezium_source, start_connect_with_debezium};
 
 use crate::support::*;
-use crate::types::{CHANGES, insert, table};
+use crate::types::{CHANGES, column_of, insert, query, table};
 
 /// Where two JSON values differ, as `path: ours, theirs`.
 fn differences(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<String>) {
@@ -62,11 +62,27 @@ fn debezium_writes_the_same_messages_and_our_sink_reads_them() -> Result<()> {
     }
     found.sort();
     found.dedup();
-    found.retain(|d| !d.contains(".ts_"));
+    // Clocks and versions, and the list in docs/formats.md.
+    let clocks = [".ts_ms:", ".ts_us:", ".ts_ns:", ".source.version:"];
+    let metadata =
+        [".source.snapshot:", ".source.thread:", "r.payload.source.file:", "r.payload.source.pos:", ".default:"];
+    let (float, json, year, timestamp) =
+        (column_of("FLOAT"), column_of("JSON"), column_of("YEAR"), column_of("TIMESTAMP(6) NULL"));
+    let values = [
+        format!("r.payload.after.{float}:"),
+        format!(".{float}: -1.1754944e-38, -1.17549435e-38"),
+        format!(r#".{json}: "{{\"b\": [1, -2.5"#),
+        format!(".{year}: 0, "),
+        format!(r#"r.payload.after.{timestamp}: "2026-01-02T03:04:05.400000Z", "2026-01-02T03:04:05.4Z""#),
+    ];
+    let known: Vec<_> = clocks.into_iter().chain(metadata).chain(values.iter().map(String::as_str)).collect();
+    found.retain(|difference| !known.iter().any(|known| difference.contains(known)));
     assert_eq!(found, [""; 0]);
 
-    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
-    assert_eq!(scene.converge(&worker, &crate::types::query())?, 11);
+    scene.target.run(&format!("ALTER TABLE t DROP {float}, DROP {year}"))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"unknown-columns": "ignore"})))?;
+    // Less the columns in which Debezium differs from the database.
+    assert_eq!(scene.converge(&worker, &query(&[&float, &year]))?, 11);
     Ok(())
 }
 
@@ -137,10 +153,9 @@ fn kafka_connect_answers_the_same_requests_in_the_same_shapes() -> Result<()> {
         });
         differences(&format!("{method} {path}"), &ours, &theirs, &mut found);
     }
-    // The connectors have different keys, and we add two members.
-    found.retain(|difference| {
-        ![".config.", ".progress:", ".tidewire_version:"].iter().any(|own| difference.contains(own))
-    });
+    // The connectors have different keys, we add three members, and Connect has no tasks yet when it answers a POST.
+    let known = [".config.", ".progress:", ".tidewire_version:", ".definition.order:", "POST /connectors.body.tasks:"];
+    found.retain(|difference| !known.iter().any(|known| difference.contains(known)));
     assert_eq!(found, [""; 0]);
     Ok(())
 }

@@ -56,8 +56,14 @@ pub fn table() -> String {
     format!("CREATE TABLE t (id INT PRIMARY KEY, {})", columns.collect::<Vec<_>>().join(", "))
 }
 
-pub fn query() -> String {
-    let columns = COLUMNS.iter().enumerate().map(|(index, (_, shown, _))| shown.replace("{}", &format!("c{index}")));
+pub fn column_of(ty: &str) -> String {
+    format!("c{}", COLUMNS.iter().position(|column| column.0 == ty).unwrap())
+}
+
+pub fn query(except: &[&str]) -> String {
+    let named =
+        COLUMNS.iter().map(|(ty, shown, _)| (column_of(ty), shown)).filter(|(name, _)| !except.contains(&&**name));
+    let columns = named.map(|(name, shown)| shown.replace("{}", &name));
     format!("SELECT id, {} FROM t", columns.collect::<Vec<_>>().join(", "))
 }
 
@@ -86,9 +92,9 @@ fn copy_through(format: Value) -> Result<()> {
     let worker = scene.worker()?;
     worker.rest.create("source", &scene.source_config(format.clone()))?;
     worker.rest.create(&scene.sink_name(), &scene.sink_config(with(format, for_sink)))?;
-    assert_eq!(scene.converge(&worker, &query())?, 6);
+    assert_eq!(scene.converge(&worker, &query(&[]))?, 6);
     scene.source.run(&format!("{}; {CHANGES}", insert(11)))?;
-    assert_eq!(scene.converge(&worker, &query())?, 11);
+    assert_eq!(scene.converge(&worker, &query(&[]))?, 11);
     Ok(())
 }
 
@@ -127,7 +133,7 @@ fn a_snapshot_of_oceanbases_engine_goes_into_mysql() -> Result<()> {
     let source = with(scene.source_config(options), scene.servers.oceanbase.tidewire_source(&scene.name));
     worker.rest.create("source", &source)?;
     worker.rest.create(&scene.sink_name(), &scene.sink_config_for(&scene.servers.mysql, precisions_match()))?;
-    assert_eq!(scene.converge(&worker, &query())?, 6);
+    assert_eq!(scene.converge(&worker, &query(&[]))?, 6);
     Ok(())
 }
 

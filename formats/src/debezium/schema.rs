@@ -74,7 +74,7 @@ fn describe(ty: &Type, optional: bool, modes: Modes) -> Json {
     match ty {
         Type::Bool | Type::Bit { width: 1 } => bare("boolean"),
         Type::Int { bytes: 8, unsigned: true } if modes.precise_unsigned => {
-            logical("bytes", optional, DECIMAL, json!({"scale": "0"}))
+            logical("bytes", optional, DECIMAL, json!({"scale": "0", "connect.decimal.precision": "20"}))
         }
         Type::Int { bytes, unsigned } => bare(match bytes + u8::from(*unsigned) {
             1 => "int8",

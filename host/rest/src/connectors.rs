@@ -9,7 +9,7 @@ use tidewire_runtime::{Connector, Info, Refusal, Restart, Status, Submission, Ta
 
 use crate::error::ApiError;
 use crate::request::{Body, Parameters, blocking, flag};
-use crate::{Json, Shared};
+use crate::{Json, Shared, VERSION};
 
 type Answer<T> = Result<T, ApiError>;
 
@@ -43,6 +43,7 @@ fn info_json(name: &str, info: &Info) -> Value {
 fn state_json(worker: &Worker, task: Option<usize>, status: &Status) -> Value {
     let mut state = json!(status);
     state["worker_id"] = json!(worker.id);
+    state["version"] = json!(VERSION);
     task.into_iter().for_each(|task| state["id"] = json!(task));
     state
 }

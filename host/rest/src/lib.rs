@@ -19,7 +19,8 @@ use crate::error::ApiError;
 use crate::request::{MAX_BODY_BYTES, blocking};
 
 /// The release of Kafka Connect whose API this follows. Clients choose their requests by it.
-const CONNECT_VERSION: &str = "4.0.0";
+const CONNECT_VERSION: &str = "4.4.0";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 type Shared = Arc<Worker>;
 type Json = axum::Json<Value>;
@@ -56,12 +57,11 @@ pub async fn serve(listener: TcpListener, worker: Arc<Worker>) -> std::io::Resul
 }
 
 async fn root(State(worker): State<Shared>) -> Json {
-    let version = env!("CARGO_PKG_VERSION");
     axum::Json(json!({
         "version": CONNECT_VERSION,
-        "commit": format!("tidewire-{version}"),
+        "commit": format!("tidewire-{VERSION}"),
         "kafka_cluster_id": worker.kafka_cluster_id,
-        "tidewire_version": version,
+        "tidewire_version": VERSION,
     }))
 }
 

@@ -8,12 +8,12 @@ use tidewire_sdk::{Definition, Finding, Kind, Settings};
 
 use crate::error::ApiError;
 use crate::request::{Body, Parameters, flag};
-use crate::{Json, Shared};
+use crate::{Json, Shared, VERSION};
 
 pub async fn list(State(worker): State<Shared>, parameters: Parameters) -> Json {
     let connectors = worker.plugins.connectors().map(|(direction, spec)| (json!(direction), spec));
     let formats = worker.plugins.formats().filter(|_| flag(&parameters, "connectorsOnly") == Some(false));
-    let entry = |(ty, spec): (Value, tidewire_sdk::Spec)| json!({"class": spec.name, "type": ty, "version": env!("CARGO_PKG_VERSION")});
+    let entry = |(ty, spec): (Value, tidewire_sdk::Spec)| json!({"class": spec.name, "type": ty, "version": VERSION});
     axum::Json(connectors.chain(formats.map(|spec| (json!("converter"), spec))).map(entry).collect())
 }
 
@@ -80,7 +80,9 @@ fn described(groups: &[OptionGroup]) -> impl Iterator<Item = (String, &Definitio
                 "importance": if option.required { "HIGH" } else { "MEDIUM" },
                 "documentation": option.documentation,
                 "group": group.spec.name,
+                // Kafka Connect has used both names.
                 "order": order,
+                "order_in_group": order,
                 "width": "MEDIUM",
                 "display_name": name,
                 "dependents": [],

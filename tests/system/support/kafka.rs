@@ -84,7 +84,10 @@ impl Broker {
 
     /// Of partition 0, as are all the offsets here.
     pub fn end(&self, topic: &str, isolation: Isolation) -> Result<i64> {
-        Ok(self.probes[isolation as usize].fetch_watermarks(topic, 0, Duration::from_secs(5))?.1)
+        let probe = &self.probes[isolation as usize];
+        // A client remembers that a topic was missing until it is made to ask again.
+        let watermarks = probe.fetch_watermarks(topic, 0, Duration::from_secs(5));
+        Ok(watermarks.inspect_err(|_| drop(probe.fetch_metadata(Some(topic), Duration::from_secs(5))))?.1)
     }
 
     pub fn wait_for_end(&self, topic: &str, isolation: Isolation, at_least: i64) -> Result<i64> {

@@ -103,7 +103,7 @@ pub(crate) fn run(command: &mut Command) -> Result<String> {
     Ok(printed)
 }
 
-fn last_lines(text: &str) -> String {
+pub(crate) fn last_lines(text: &str) -> String {
     let lines: Vec<_> = text.lines().collect();
     lines[lines.len().saturating_sub(25)..].join("\n")
 }

@@ -68,7 +68,7 @@ impl Rest {
 
     /// The status of a connector's first task.
     pub fn task(&self, name: &str) -> Result<Value> {
-        Ok(self.get(&format!("/connectors/{name}/status"))?["tasks"][0].take())
+        Ok(self.get(&format!("/connectors/{name}/status"))?["tasks"][0].clone())
     }
 
     /// Waits for the first task to reach `state`, and returns its status. A task that fails instead ends the wait.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tempfile::TempDir;
 
+use crate::process::last_lines;
 use crate::{Process, Rest, free_port, install};
 
 pub struct Worker {
@@ -42,7 +43,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         // The test runner shows this only if the test failed.
         if std::thread::current().name() != Some("main") {
-            println!("The log of the worker at {}:\n{}", self.rest.url, self.process.log());
+            println!("The log of the worker at {} ends:\n{}", self.rest.url, last_lines(&self.process.log()));
         }
     }
 }
