@@ -26,9 +26,10 @@ fn tail_prints_the_rows_and_then_the_changes_of_the_selected_tables() -> Result<
          UPDATE orders_1 SET id = 2;
          CREATE TABLE orders_2 (id INT) SELECT 5 AS id;
          SET binlog_transaction_compression = ON; INSERT INTO orders_2 VALUES (6); SET binlog_transaction_compression = OFF;
-         DELETE FROM orders_1",
+         DELETE FROM orders_1;
+         CREATE TABLE IF NOT EXISTS orders_3 (id INT); INSERT INTO orders_3 VALUES (7)",
     )?;
-    let changes = tail.changes(7)?;
+    let changes = tail.changes(8)?;
     let expected = [
         "orders_1 r null {id:1,v:10}",
         "orders_1 u {id:1,v:10} {id:1,v:11}",
@@ -37,6 +38,7 @@ fn tail_prints_the_rows_and_then_the_changes_of_the_selected_tables() -> Result<
         "orders_2 c null {id:5}",
         "orders_2 c null {id:6}",
         "orders_1 d {id:2,v:11} null",
+        "orders_3 c null {id:7}",
     ];
     assert_eq!(summary(&changes), expected);
 
@@ -128,6 +130,11 @@ fn what_cannot_be_followed_stops_capture_after_the_rows_before_it() -> Result<()
         ("SET sql_log_bin = 0; ALTER TABLE t MODIFY v BIGINT; SET sql_log_bin = 1; UPDATE t SET v = 2", "column v"),
         ("SET binlog_row_image = MINIMAL; UPDATE t SET v = 2", "binlog_row_image"),
         ("SET binlog_format = STATEMENT; UPDATE t SET v = 2", "binlog_format"),
+        ("CREATE VIEW w AS SELECT * FROM t; SET binlog_format = STATEMENT; UPDATE w SET v = 2", "binlog_format"),
+        (
+            "CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN UPDATE t SET v = 2; RETURN 1; END; SET binlog_format = STATEMENT; DO f()",
+            "binlog_format",
+        ),
         ("SET binlog_row_value_options = PARTIAL_JSON; UPDATE t SET j = JSON_SET(j, '$[0]', 2)", "PARTIAL_JSON"),
         ("XA START 'x'; UPDATE t SET v = 2; XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x'", "XA transaction"),
     ] {

@@ -124,6 +124,8 @@ impl Conventions {
                 Value::Text(known.then_some(text)?)
             }
             (Type::Text, Value::Json(text)) => Value::Text(text),
+            // It may be a date.
+            (Type::Text, _) if self.count(value).is_some() => return None,
             (Type::Text, _) => Value::Text(digits(value, &mut scratch.text)?),
             (Type::Bytes, Value::Bytes(_)) => value,
             (Type::Bytes, Value::Text(text)) => Value::Bytes(decode(self.binary, text, &mut scratch.bytes)?),

@@ -43,6 +43,7 @@ impl Contender {
                 ("max.queue.size", "32768"),
                 ("poll.interval.ms", "5"),
                 ("decimal.handling.mode", "string"),
+                ("extended.headers.enabled", "false"),
                 ("producer.override.batch.size", "1000000"),
                 ("producer.override.linger.ms", "5"),
                 ("producer.override.compression.type", "lz4"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tidewire_sdk::{Error, Result, Type};
+use tidewire_sdk::{Error, Result, Timestamp, Type};
 
 use crate::{Flavor, Session, sql};
 
@@ -77,6 +77,14 @@ impl Session {
             self.read_keys(&filter, &mut tables).await?;
         }
         Ok(tables.into_values().collect())
+    }
+
+    pub async fn creation_time(&mut self, name: &TableName) -> Result<Option<Timestamp>> {
+        let (database, table) = (sql::string(&name.database), sql::string(&name.table));
+        let query = format!(
+            "SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables WHERE table_schema = {database} AND table_name = {table}"
+        );
+        Ok(self.records(&query).await?.first().and_then(|[seconds]| Timestamp::parse_seconds(seconds)))
     }
 
     /// The tables whose rows a foreign key can delete or change, each with that key's name.

@@ -32,8 +32,8 @@ pub struct Interpreter {
     options: Arc<Options>,
     flavor: Flavor,
     tables: Tables,
-    /// Selected tables that the log has created, and that have had no rows yet.
-    created: HashSet<TableName>,
+    /// When the log had a CREATE for each selected table that has had no rows yet.
+    created: HashMap<TableName, Timestamp>,
     maps: HashMap<u64, Map>,
     decoder: RowDecoder,
     offset: LogOffset,
@@ -52,7 +52,7 @@ impl Interpreter {
             options,
             flavor,
             tables,
-            created: HashSet::new(),
+            created: HashMap::new(),
             maps: HashMap::new(),
             decoder: RowDecoder::default(),
             offset,
@@ -71,8 +71,8 @@ impl Interpreter {
         self.origin = None;
     }
 
-    pub fn saw_creation_of(&self, name: &TableName) -> bool {
-        self.created.contains(name)
+    pub fn creation_of(&self, name: &TableName) -> Option<Timestamp> {
+        self.created.get(name).copied()
     }
 
     pub fn add_table(&mut self, captured: Arc<Captured>) {
@@ -204,10 +204,15 @@ impl Interpreter {
         if let Some(cause) = self.harm(&statement, is_utf8) {
             return Err(Fault::new(cause, START_OVER));
         }
-        if let Statement::CreateTable { table: Some(table), .. } = &statement {
-            self.created.extend(spellings(table).into_iter().filter(|name| self.options.selects(name)));
-        }
         let transaction = self.transaction.as_mut().ok_or_else(outside_transaction)?;
+        if let Statement::CreateTable { table: Some(table), .. } = &statement {
+            for name in spellings(table)
+                .into_iter()
+                .filter(|name| self.options.selects(name) && !self.tables.contains_key(name))
+            {
+                self.created.entry(name).or_insert(transaction.time);
+            }
+        }
         match statement {
             Statement::CreateTable { begins: true, .. } => transaction.explicit = true,
             Statement::Begin { two_phase } => (transaction.explicit, transaction.two_phase) = (true, two_phase),
@@ -247,8 +252,14 @@ impl Interpreter {
                     |name: &&TableName| name.database == *dropped || name.database == dropped.to_lowercase();
                 self.tables.keys().find(is_dropped).cloned().map(ddl)
             }
-            Statement::Dml(names) => known(names)
-                .map(|name| format!("a statement on {name} was logged without its rows: binlog_format is not ROW")),
+            Statement::Dml(names) => {
+                let databases: HashSet<_> = names.iter().flat_map(spellings).map(|name| name.database).collect();
+                let nearby = || self.tables.keys().find(|own| databases.contains(&own.database)).cloned();
+                let cause = |name| {
+                    format!("a statement that may change {name} was logged without its rows: binlog_format is not ROW")
+                };
+                known(names).or_else(nearby).map(cause)
+            }
             _ => None,
         }
     }

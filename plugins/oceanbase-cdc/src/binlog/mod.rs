@@ -33,6 +33,8 @@ use crate::stored;
 const LINGER: Duration = Duration::from_millis(5);
 /// Events between looks at the clock, for a log that is busy with other tables.
 const EVENTS_PER_LOOK: usize = 4096;
+/// The catalogue has whole seconds, and a CREATE is logged only as it commits.
+const CREATION_SLACK_MICROS: i64 = 5_000_000;
 
 pub struct Log {
     options: Arc<Options>,
@@ -135,15 +137,18 @@ impl Log {
 
     /// A selected table whose creation was in the log has all its rows there. Any other needs a snapshot.
     async fn adopt(&mut self, name: &TableName, polled: &mut Polled) -> Result<()> {
-        if !self.interpreter.saw_creation_of(name) {
+        let mut session = self.options.connect().await?;
+        // CREATE TABLE IF NOT EXISTS is logged even for a table that has long had rows.
+        let is_new = match (self.interpreter.creation_of(name), session.creation_time(name).await?) {
+            (Some(logged), Some(actual)) => actual.0 > logged.0 - CREATION_SLACK_MICROS,
+            (logged, _) => logged.is_some(),
+        };
+        if !is_new {
             return Err(Error::retry(
-                format!(
-                    "the log has rows of {name}, which this login could not see, so the task starts again to read it"
-                ),
-                "If this repeats, grant SELECT on it, or leave it out of table-name",
+                format!("the log has rows of {name}, which this login could not see when capture began"),
+                "The next start takes its snapshot. If this repeats, grant SELECT on it, or leave it out of table-name",
             ));
         }
-        let mut session = self.options.connect().await?;
         ensure_no_hidden_changes(&self.options, &mut session).await?;
         let found = session.describe(std::slice::from_ref(name)).await?.into_iter().find(|table| table.name == *name);
         let table = found.ok_or_else(|| {

@@ -30,7 +30,8 @@ pub enum Statement {
         begins: bool,
     },
     DropDatabase(String),
-    /// It changes rows that the log does not show. These are all the names in it.
+    /// It changes rows that the log does not show, perhaps through a view, trigger or function. These are all the
+    /// names in it.
     Dml(Vec<TableName>),
     Harmless,
 }
@@ -52,15 +53,16 @@ pub fn classify(text: &str, database: &str) -> Statement {
         "ROLLBACK" => Statement::Rollback { to_savepoint: words.skip(&["TO"]) },
         "XA" if words.skip(&["START", "BEGIN"]) => Statement::Begin { two_phase: true },
         "CREATE" if words.skip(&["TABLE"]) => {
-            // With IF NOT EXISTS, it may have had rows all along.
-            let table = if words.skip(&["IF"]) { None } else { words.name() };
-            Statement::CreateTable { table, begins: text.ends_with("START TRANSACTION") }
+            words.skip(&["IF", "NOT", "EXISTS"]);
+            Statement::CreateTable { table: words.name(), begins: text.ends_with("START TRANSACTION") }
         }
         "DROP" if words.skip(&["INDEX"]) => match &words.names(&["ON"])[..] {
             [index, table, ..] => Statement::DropsIndexes { table: table.clone(), indexes: vec![index.table.clone()] },
             names => ddl(names.to_vec()),
         },
-        "INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD" | "WITH" => Statement::Dml(words.names(&[])),
+        "INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD" | "WITH" | "SELECT" | "DO" => {
+            Statement::Dml(words.names(&[]))
+        }
         "TRUNCATE" => ddl(words.names(&["TABLE"])),
         "DROP" if words.skip(&["TABLE", "TABLES"]) => ddl(words.names(&["IF", "EXISTS", "RESTRICT", "CASCADE"])),
         "DROP" if words.skip(&["DATABASE", "SCHEMA"]) => {
