@@ -38,6 +38,8 @@ const COLUMNS: &[(&str, &str, &[&str])] = &[
     ("ENUM('new','2','it''s','中')", "{}", &["'中'", "'2'", "'it''s'", "'new'"]),
     ("SET('a','b','c','d','e','f','g','h','i')", "{}", &["'a,i'", "''", "'b'"]),
     ("JSON", "{}", &[r#"'{"b": [1, -2.5, true, null], "aa": {"中": "q\\"\\n"}}'"#, "'null'", r#"'"text"'"#, "'[]'"]),
+    ("POINT", "ST_AsText({})", &["POINT(1.5, -2)"]),
+    ("GEOMETRY", "HEX({})", &["ST_GeomFromText('POLYGON((0 0, 1 0, 1 1, 0 0))')"]),
     ("YEAR", "{} + 0", &["1901", "2155", "0"]),
     ("DATE", "{}", &["'1000-01-01'", "'9999-12-31'", "'1969-12-31'", "'2024-02-29'"]),
     ("TIME", "{}", &["'-838:59:59'", "'838:59:59'", "'100:00:01'", "'00:00:00'"]),
@@ -86,8 +88,12 @@ fn precisions_match() -> Value {
 }
 
 fn copy_through(format: Value) -> Result<()> {
+    [Route::Direct, Route::Relayed].into_iter().try_for_each(|route| copy_by(route, format.clone()))
+}
+
+fn copy_by(route: Route, format: Value) -> Result<()> {
     let for_sink = if format["value.converter"].is_null() { precisions_match() } else { json!({}) };
-    let mut scene = Scene::new(&table())?;
+    let mut scene = Scene::new(&table())?.by(route)?;
     scene.source.run(&insert(1))?;
     let worker = scene.worker()?;
     worker.rest.create("source", &scene.source_config(format.clone()))?;

@@ -21,8 +21,8 @@ fn it_keeps_its_state_in_compacted_topics_in_connects_forms() -> Result<()> {
         })
     };
     assert_eq!(last("configs", "connector-source")?, json!({"properties": created["config"]}));
-    assert_eq!(last("offsets", r#"["source",{"log":"binlog"}]"#)?["version"], 1);
-    assert_eq!(last("state", &format!(r#"["source","snapshot:`{}`.`t`"]"#, scene.name))?["version"], 1);
+    assert_eq!(last("offsets", r#"["source",{"log":"binlog"}]"#)?["version"], 2);
+    assert_eq!(last("state", &format!(r#"["source","snapshot:`{}`.`t`"]"#, scene.name))?["version"], 2);
     assert_eq!(last("status", "status-task-source-0")?["state"], "RUNNING");
     Ok(())
 }

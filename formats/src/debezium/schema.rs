@@ -91,6 +91,7 @@ fn describe(ty: &Type, optional: bool, modes: Modes) -> Json {
         Type::Bit { width } => named("bytes", "data.Bits", json!({"length": width.to_string()})),
         Type::Bytes if modes.binary_is_bytes => bare("bytes"),
         Type::Json => named("string", "data.Json", Json::Null),
+        Type::Geometry { point } => geometry(*point, optional),
         Type::Enum { labels } => named("string", "data.Enum", json!({"allowed": labels.join(",")})),
         Type::Set { labels } => named("string", "data.EnumSet", json!({"allowed": labels.join(",")})),
         Type::Year => named("int32", "time.Year", Json::Null),
@@ -101,6 +102,16 @@ fn describe(ty: &Type, optional: bool, modes: Modes) -> Json {
         Type::Timestamp { .. } => named("string", "time.ZonedTimestamp", Json::Null),
         _ => bare("string"),
     }
+}
+
+fn geometry(is_point: bool, optional: bool) -> Json {
+    let coordinates = ["x", "y"].into_iter().filter(|_| is_point).map(|name| field(name, primitive("double", false)));
+    let rest = [field("wkb", primitive("bytes", is_point)), field("srid", primitive("int32", true))];
+    let (name, doc) = if is_point { ("Point", "Geometry (POINT)") } else { ("Geometry", "Geometry") };
+    let fields: Vec<_> = coordinates.chain(rest).collect();
+    let mut node = versioned(structure(&fields, optional, &format!("io.debezium.data.geometry.{name}")), 1);
+    node["doc"] = doc.into();
+    node
 }
 
 fn primitive(base: &str, optional: bool) -> Json {
@@ -157,6 +168,8 @@ fn column_type(node: &Json) -> Option<Type> {
         (DECIMAL, _) => Type::Decimal { precision: u8::MAX, scale: parameter("scale")? },
         ("io.debezium.data.Bits", _) => Type::Bit { width: parameter("length").filter(|&width| width <= 64)? },
         ("io.debezium.data.Json", _) => Type::Json,
+        ("io.debezium.data.geometry.Point", _) => Type::Geometry { point: true },
+        ("io.debezium.data.geometry.Geometry", _) => Type::Geometry { point: false },
         ("io.debezium.time.Year", _) => int(4),
         ("io.debezium.time.Date" | "org.apache.kafka.connect.data.Date", _) => Type::Date,
         ("io.debezium.time.MicroTime", _) => Type::Time { precision: 6 },

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
-use tidewire_sdk::{BinaryText, Column, Date, DateTime, Decimal, Fault, Timestamp, Type, Value};
+use tidewire_sdk::{BinaryText, Column, Date, DateTime, Decimal, Fault, Geometry, Timestamp, Type, Value};
 
 use super::Modes;
 use crate::json::write::{base64, integer, plain, quoted};
@@ -27,6 +27,7 @@ pub fn spell(modes: Modes, value: Value<'_>, column: &Column, out: &mut Vec<u8>)
         }
         (Value::Decimal(digits), _) if modes.precise_decimals => unscaled(digits, out)?,
         (Value::Decimal(digits), _) => quoted(out, |out| out.extend_from_slice(digits.as_bytes())),
+        (Value::Bytes(bytes), &Type::Geometry { point }) => geometry(bytes, point, out)?,
         (Value::Bytes(bytes), _) => match modes.binary {
             BinaryText::Base64 => base64(bytes, out),
             BinaryText::Base64Url => quoted(out, |out| out.extend(URL_SAFE.encode(bytes).bytes())),
@@ -64,6 +65,26 @@ pub fn spell_key(modes: Modes, value: Value<'_>, column: &Column, out: &mut Vec<
         }
         _ => spell(modes, value, column, out),
     }
+}
+
+fn geometry(bytes: &[u8], is_point: bool, out: &mut Vec<u8>) -> Result<(), Fault> {
+    let damaged = || Fault::new("it is not a geometry", "Correct the value");
+    let geometry = Geometry::from_bytes(bytes).ok_or_else(damaged)?;
+    out.push(b'{');
+    if is_point {
+        let (x, y) = geometry.point().ok_or_else(damaged)?;
+        for (name, coordinate) in [(br#""x":"#, x), (br#""y":"#, y)] {
+            out.extend_from_slice(name);
+            plain(Value::F64(coordinate), out)?;
+            out.push(b',');
+        }
+    }
+    out.extend_from_slice(br#""wkb":"#);
+    base64(geometry.wkb, out);
+    out.extend_from_slice(br#","srid":"#);
+    plain(if geometry.srid == 0 { Value::Null } else { Value::UInt(geometry.srid.into()) }, out)?;
+    out.push(b'}');
+    Ok(())
 }
 
 fn no_real_day(value: Value<'_>) -> Fault {

@@ -27,6 +27,13 @@ pub fn markdown(plugins: &Plugins) -> String {
             page += "\n| Key | Default | Meaning |\n|---|---|---|\n";
         }
         page.extend(spec.options.iter().map(|option| row(prefix, option)));
+        if !spec.refused.is_empty() {
+            page += "\n| Refused key | Instead |\n|---|---|\n";
+        }
+        for alike in spec.refused.chunk_by(|a, b| a.1 == b.1) {
+            let keys: Vec<_> = alike.iter().map(|(key, _)| format!("`{prefix}{key}`")).collect();
+            page += &format!("| {} | {} |\n", keys.join(", "), alike[0].1);
+        }
     }
     page
 }

@@ -15,11 +15,11 @@ type Answer<T> = Result<T, ApiError>;
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-fn find(worker: &Worker, name: &str) -> Answer<Info> {
+pub fn find(worker: &Worker, name: &str) -> Answer<Info> {
     worker.info(name).ok_or_else(|| ApiError::about(name, Refusal::NotFound))
 }
 
-async fn change<T: Send + 'static>(
+pub async fn change<T: Send + 'static>(
     worker: &Shared,
     name: &str,
     call: impl FnOnce(&Worker, &str) -> Result<T, Refusal> + Send + 'static,

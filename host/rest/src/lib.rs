@@ -4,6 +4,7 @@ mod connectors;
 mod error;
 mod plugins;
 mod request;
+mod snapshots;
 
 use std::sync::Arc;
 
@@ -37,6 +38,7 @@ pub async fn serve(listener: TcpListener, worker: Arc<Worker>) -> std::io::Resul
         ("/connectors/{name}/resume", put(|worker, name| connectors::set_target(worker, name, Target::Started))),
         ("/connectors/{name}/stop", put(|worker, name| connectors::set_target(worker, name, Target::Stopped))),
         ("/connectors/{name}/restart", post(connectors::restart)),
+        ("/connectors/{name}/snapshots", post(snapshots::request)),
         ("/connectors/{name}/tasks", get(connectors::tasks)),
         ("/connectors/{name}/tasks/{task}/status", get(connectors::task_status)),
         ("/connectors/{name}/tasks/{task}/restart", post(connectors::restart_task)),

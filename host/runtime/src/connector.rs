@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewire_sdk::{ByteSize, Config, Finding, Format, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean};
+use tidewire_sdk::{
+    ByteSize, Command, Config, Fault, Finding, Format, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean,
+};
 
 use crate::kafka::topics::Count;
 use crate::kafka::{self, Overrides};
@@ -118,6 +120,7 @@ impl Connector {
 
         let mut all = Spec::new("", "");
         all.options.extend(groups.iter().flat_map(|group| &group.spec.options));
+        all.refused.extend(groups.iter().flat_map(|group| &group.spec.refused));
         let mut findings = all.check(&own);
         findings.extend(prefixed(client_prefix, refused));
         findings.extend(check_together(&config, direction));
@@ -162,6 +165,13 @@ impl Connector {
             }
         }
         report
+    }
+
+    pub async fn check_command(&self, command: &Command) -> Result<(), Fault> {
+        match &self.class {
+            Class::Source(plugin) => plugin.check_command(&self.config, command).await,
+            Class::Sink(_) => Err(Fault::new(format!("{} is a sink", self.name), "Send the request to a source")),
+        }
     }
 
     pub(crate) fn task(&self, index: usize) -> TaskInfo {

@@ -13,7 +13,7 @@ use crate::kafka::topics::Cluster;
 use crate::plugins::Plugins;
 use crate::reconciler::Reconciler;
 use crate::store::config_log::ConfigLog;
-use crate::store::config_records::{self as records, Entry, Restart, Target};
+use crate::store::config_records::{self as records, Entry, Restart, Target, View};
 use crate::store::status::{ConnectorStatus, StatusLog};
 use crate::task::Host;
 use crate::threads::{Signal, lock, spawn};
@@ -98,7 +98,8 @@ impl Worker {
     /// Stores settings that the caller has checked. Returns whether the connector is new.
     pub fn put(&self, name: &str, settings: &Settings, write: Write) -> Result<bool, Refusal> {
         let mut is_new = false;
-        self.edit(name, |existing| {
+        self.edit(|view| {
+            let existing = view.connectors.get(name).map(|(_, settings)| settings);
             is_new = existing.is_none();
             let config = records::connector(name, Some(settings));
             match (existing, write) {
@@ -115,7 +116,8 @@ impl Worker {
 
     /// Its offsets stay, so a connector that is created under the name later resumes.
     pub fn delete(&self, name: &str) -> Result<(), Refusal> {
-        self.append_about(name, vec![records::connector(name, None), records::target(name, None)])
+        let entries = [records::connector(name, None), records::target(name, None), records::snapshots(name, None)];
+        self.append_about(name, entries.into())
     }
 
     pub fn set_target(&self, name: &str, target: Target) -> Result<(), Refusal> {
@@ -126,21 +128,28 @@ impl Worker {
         self.append_about(name, vec![records::restart(name, restart)])
     }
 
-    fn append_about(&self, name: &str, entries: Vec<Entry>) -> Result<(), Refusal> {
-        self.edit(name, |existing| existing.map(|_| entries).ok_or(Refusal::NotFound))
+    /// Stores a request that the caller has checked. The task restarts to take it, even if it has failed.
+    pub fn request_snapshot(&self, name: &str, tables: &[String]) -> Result<(), Refusal> {
+        self.edit(|view| {
+            view.connectors.get(name).ok_or(Refusal::NotFound)?;
+            let mut requests = view.snapshots.get(name).cloned().unwrap_or_default();
+            requests.add(tables);
+            let restart = Restart { include_tasks: true, ..Restart::default() };
+            Ok(vec![records::snapshots(name, Some(&requests)), records::restart(name, restart)])
+        })
     }
 
-    fn edit(
-        &self,
-        name: &str,
-        decide: impl FnOnce(Option<&Settings>) -> Result<Vec<Entry>, Refusal>,
-    ) -> Result<(), Refusal> {
+    fn append_about(&self, name: &str, entries: Vec<Entry>) -> Result<(), Refusal> {
+        self.edit(|view| view.connectors.get(name).map(|_| entries).ok_or(Refusal::NotFound))
+    }
+
+    fn edit(&self, decide: impl FnOnce(&View) -> Result<Vec<Entry>, Refusal>) -> Result<(), Refusal> {
         let log = &self.host.log;
         let refused =
             |error| if log.superseded.is_raised() { Refusal::Superseded(error) } else { Refusal::Kafka(error) };
         let _editing = lock(&self.editing);
         log.ensure_owner().map_err(refused)?;
-        let entries = decide(log.view().connectors.get(name).map(|(_, settings)| settings))?;
+        let entries = decide(&log.view())?;
         if entries.is_empty() { Ok(()) } else { log.append(&entries).map_err(refused) }
     }
 

@@ -227,6 +227,20 @@ impl Batch {
         self.changes.truncate(len);
     }
 
+    /// Keeps only the changes whose index passes.
+    pub fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
+        let mut indexes = 0..;
+        self.changes.retain(|_| indexes.next().is_some_and(&mut keep));
+    }
+
+    /// Replaces one value of a finished row.
+    ///
+    /// # Panics
+    /// If the row has no such column.
+    pub fn set_value(&mut self, row: RowRef, column: usize, value: Value<'_>) {
+        self.cells[row.0.range()][column] = self.cell(value);
+    }
+
     #[inline]
     pub fn add_schema(&mut self, schema: &Arc<Schema>) -> SchemaRef {
         if self.schemas.last().is_none_or(|last| !Arc::ptr_eq(last, schema)) {
@@ -245,7 +259,13 @@ impl Batch {
     /// Adds the next column of the row that is being built.
     #[inline]
     pub fn push_value(&mut self, value: Value<'_>) {
-        let cell = match value {
+        let cell = self.cell(value);
+        self.cells.push(cell);
+    }
+
+    #[inline(always)]
+    fn cell(&mut self, value: Value<'_>) -> Cell {
+        match value {
             Value::Absent => Cell::Absent,
             Value::Null => Cell::Null,
             Value::Bool(value) => Cell::Bool(value),
@@ -263,8 +283,7 @@ impl Batch {
             Value::Time(value) => Cell::Time(value),
             Value::DateTime(value) => Cell::DateTime(value),
             Value::Timestamp(value) => Cell::Timestamp(value),
-        };
-        self.cells.push(cell);
+        }
     }
 
     /// Makes a row of the values pushed since the last call. A row that no change names is ignored.

@@ -35,11 +35,13 @@ pub struct Spec {
     pub aliases: Vec<&'static str>,
     pub summary: &'static str,
     pub options: Vec<Definition>,
+    /// Keys that users bring from other tools and that cannot work here, each with what to do instead.
+    pub refused: Vec<(&'static str, &'static str)>,
 }
 
 impl Spec {
     pub fn new(name: &'static str, summary: &'static str) -> Self {
-        Self { name, aliases: Vec::new(), summary, options: Vec::new() }
+        Self { name, aliases: Vec::new(), summary, options: Vec::new(), refused: Vec::new() }
     }
 
     #[must_use]
@@ -54,6 +56,13 @@ impl Spec {
         self
     }
 
+    /// A `key` that ends in `*` stands for all with that beginning, except those that are options.
+    #[must_use]
+    pub fn refusing(mut self, key: &'static str, remedy: &'static str) -> Self {
+        self.refused.push((key, remedy));
+        self
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
         self.aliases.iter().chain([&self.name]).any(|own| own.eq_ignore_ascii_case(name.trim()))
     }
@@ -61,7 +70,10 @@ impl Spec {
     /// Every unknown key, missing option and unreadable value.
     pub fn check(&self, settings: &Settings) -> Vec<Finding> {
         let names = || self.options.iter().map(|option| option.name);
-        let unknown = settings.keys().filter(|key| !names().any(|name| name == *key)).map(|key| {
+        let unknown = settings.keys().filter(|key| !names().any(|name| stands_for(name, key))).map(|key| {
+            if let Some((_, remedy)) = self.refused.iter().find(|(name, _)| stands_for(name, key)) {
+                return Finding::new(key, format!("not supported. {remedy}"));
+            }
             let hint = did_you_mean(key, names()).unwrap_or("Remove it; `tidewire options` lists the keys".into());
             Finding::new(key, format!("unknown key. {hint}"))
         });
@@ -71,6 +83,10 @@ impl Spec {
         });
         unknown.chain(invalid).collect()
     }
+}
+
+fn stands_for(name: &str, key: &str) -> bool {
+    name.strip_suffix('*').map_or(name == key, |beginning| key.starts_with(beginning))
 }
 
 /// A blank value counts as not given, as forms send them.
@@ -99,6 +115,12 @@ pub struct Config(Settings);
 impl Config {
     pub fn new(settings: Settings) -> Self {
         Self(settings)
+    }
+
+    /// The keys that the user gave for an option, of which there can be several if its name ends in `*`.
+    pub fn keys_for<'a>(&'a self, option: &'a Definition) -> impl Iterator<Item = &'a str> {
+        let given = self.0.iter().filter(|(key, value)| stands_for(option.name, key) && !value.trim().is_empty());
+        given.map(|(key, _)| key.as_str())
     }
 
     /// The value, or else the default, or else `None`.

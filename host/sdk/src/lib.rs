@@ -9,6 +9,7 @@
 mod batch;
 mod config;
 mod error;
+mod geometry;
 mod loose;
 mod messages;
 mod option;
@@ -22,11 +23,12 @@ pub use async_trait::async_trait;
 pub use batch::{Batch, Change, ChangeView, Op, Origin, OriginRef, Position, Row, RowRef, SchemaRef};
 pub use config::{Config, Finding, Settings, Spec, did_you_mean};
 pub use error::{Error, Fault, Reject, Result};
+pub use geometry::Geometry;
 pub use loose::{BinaryText, Conventions, Scratch, Temporal};
 pub use messages::{Message, Messages};
 pub use option::{ByteSize, Definition, Kind, Opt, OptionValue, Pattern, Secret};
 pub use plugin::{
-    Decoder, Encoder, Flush, Format, Json, Offsets, Partition, Plugin, Polled, Sink, Source, Stored, TaskInfo,
+    Command, Decoder, Encoder, Flush, Format, Json, Offsets, Partition, Plugin, Polled, Sink, Source, Stored, TaskInfo,
 };
 pub use schema::{Column, Schema, SchemaCache, Type};
 pub use time::{Date, DateTime, Time, Timestamp};

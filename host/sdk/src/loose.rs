@@ -7,7 +7,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
-use crate::{Date, DateTime, Decimal, Fault, Time, Timestamp, Type, Value};
+use crate::{Date, DateTime, Decimal, Fault, Geometry, Time, Timestamp, Type, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BinaryText {
@@ -127,8 +127,14 @@ impl Conventions {
             // It may be a date.
             (Type::Text, _) if self.count(value).is_some() => return None,
             (Type::Text, _) => Value::Text(digits(value, &mut scratch.text)?),
-            (Type::Bytes, Value::Bytes(_)) => value,
-            (Type::Bytes, Value::Text(text)) => Value::Bytes(decode(self.binary, text, &mut scratch.bytes)?),
+            (Type::Bytes | Type::Geometry { .. }, Value::Bytes(_)) => value,
+            (Type::Geometry { .. }, Value::Json(object)) => {
+                Geometry::read_object(object, &mut scratch.bytes)?;
+                Value::Bytes(&scratch.bytes)
+            }
+            (Type::Bytes | Type::Geometry { .. }, Value::Text(text)) => {
+                Value::Bytes(decode(self.binary, text, &mut scratch.bytes)?)
+            }
             (Type::Date, _) => Value::Date(self.date(value)?),
             (&Type::Time { precision }, _) => Value::Time(self.time(value).filter(|t| t.precision() <= precision)?),
             (&Type::DateTime { precision }, _) => {

@@ -35,7 +35,7 @@ pub struct Definition {
     pub(crate) check: fn(&Definition, &str) -> Result<(), String>,
 }
 
-/// An option whose value is a `T`.
+/// An option whose value is a `T`. A name that ends in `*` accepts every key with that beginning.
 ///
 /// ```
 /// # use tidewire_sdk::*;
@@ -82,6 +82,12 @@ impl<T: OptionValue> Opt<T> {
     pub const fn range(mut self, least: u64, most: u64) -> Self {
         self.definition.range = (least, most);
         self
+    }
+
+    /// The same option under another name, with no default.
+    #[must_use]
+    pub const fn renamed(&self, name: &'static str, documentation: &'static str) -> Self {
+        Self { definition: Definition { name, documentation, default: None, ..self.definition }, value: PhantomData }
     }
 
     pub const fn name(&self) -> &'static str {

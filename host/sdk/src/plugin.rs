@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
-use crate::{Batch, Config, Finding, Messages, Reject, Result, Spec};
+use crate::{Batch, Config, Fault, Finding, Messages, Reject, Result, Spec};
 
 pub type Json = serde_json::Value;
 
@@ -43,8 +43,21 @@ pub trait Plugin<T: ?Sized>: Send + Sync {
     /// Tries `config`, which already fits the spec, against the real system, changing nothing there.
     async fn check(&self, config: &Config) -> Vec<Finding>;
 
+    /// Whether a user's command makes sense for a connector with `config`, before the host stores it.
+    async fn check_command(&self, _config: &Config, _command: &Command) -> Result<(), Fault> {
+        Err(Fault::new(format!("{} takes no such request", self.spec().name), "Send it to a source that does"))
+    }
+
     /// Must not wait on the network.
     fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<T>>;
+}
+
+/// What a user has asked of a source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Command {
+    /// Read these tables again. They are named as the user typed them.
+    Snapshot { tables: Vec<String> },
 }
 
 /// What a source's earlier runs committed under this connector's name. Empty on the first.
@@ -53,7 +66,11 @@ pub trait Plugin<T: ?Sized>: Send + Sync {
 pub struct Stored {
     /// Source partitions and their offsets.
     pub offsets: Vec<(Json, Json)>,
+    /// Keys that begin with `tidewire:` are the host's.
     pub state: BTreeMap<String, Json>,
+    /// Those that no run has taken yet. They count as taken once the first poll is committed, so its state must
+    /// record what is to be done about them.
+    pub commands: Vec<Command>,
 }
 
 /// What goes with a batch. Stored values should carry a version, as later releases must read them.
@@ -81,6 +98,7 @@ pub trait Source: Send {
     ///
     /// **Every batch ends at a resume point.** The host commits one or more whole batches with their offsets
     /// and state, all or nothing, so a source that resumes from them repeats and skips no change.
+    /// State that comes with an empty batch is committed before the next call.
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled>;
 }
 

@@ -34,6 +34,10 @@ pub enum Type {
     Text,
     Bytes,
     Json,
+    /// Its values are bytes: see [`Geometry`](crate::Geometry). `point` if the column holds only points.
+    Geometry {
+        point: bool,
+    },
     Enum {
         labels: Vec<String>,
     },
@@ -77,6 +81,7 @@ impl fmt::Display for Type {
             Self::Text => f.write_str("text"),
             Self::Bytes => f.write_str("binary"),
             Self::Json => f.write_str("JSON"),
+            Self::Geometry { .. } => f.write_str("GEOMETRY"),
             Self::Enum { .. } => f.write_str("ENUM"),
             Self::Set { .. } => f.write_str("SET"),
             Self::Year => f.write_str("YEAR"),

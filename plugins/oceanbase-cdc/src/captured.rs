@@ -1,68 +1,115 @@
-//! A table whose every column is known to be decodable.
+//! One version of a table, with the columns that are wanted, each of them known to be decodable.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::{Flavor, Session, Table, TableColumn, TableName};
-use tidewire_sdk::{Column, Error, Origin, Result, Schema, Type};
+use tidewire_oceanbase_sql::{Flavor, Table, TableColumn, is_same_name};
+use tidewire_sdk::{Column, Error, Result, Schema, Type};
 
-use crate::binlog::Charset;
+use crate::charset::Charset;
 use crate::options::Options;
+use crate::server::Server;
 
-pub type Tables = BTreeMap<TableName, Arc<Captured>>;
+/// The Binlog Service writes a VARCHAR's length in 16 bits.
+const LONGEST_VARCHAR: u64 = 65_535;
 
 pub struct Captured {
     pub table: Table,
+    /// Its key is the message key.
     pub schema: Arc<Schema>,
+    /// The table's column for each of the schema's.
+    pub kept: Vec<usize>,
+    /// Where the table's own key is in the schema.
+    pub key: Vec<usize>,
+    /// For each of the table's columns.
+    pub charsets: Vec<Charset>,
 }
 
 impl Captured {
-    pub fn new(table: Table, flavor: Flavor) -> Result<Arc<Self>> {
-        for column in &table.columns {
-            if let Some(reason) = obstacle(column, flavor) {
+    pub async fn new(table: Table, server: &mut Server) -> Result<Arc<Self>> {
+        let options = server.options.clone();
+        let (mut kept, mut charsets) = (Vec::new(), Vec::new());
+        for (index, column) in table.columns.iter().enumerate() {
+            let is_kept = options.keeps_column(&table.name, &column.name);
+            if let Some((reason, remedy)) = obstacle(&table, index, is_kept, server) {
+                let cause = format!("column {} of {} cannot be captured: {reason}", column.name, table.name);
+                return Err(Error::stop(cause, remedy));
+            }
+            kept.extend(is_kept.then_some(index));
+            charsets.push(match &column.charset {
+                Some(name) if is_kept && column.ty == Type::Text => server.charset(name).await?,
+                _ => Charset::Utf8,
+            });
+        }
+        if kept.is_empty() {
+            let remedy = "List columns as database.table.column, or leave the table out of table-name";
+            return Err(Error::stop(format!("the column lists leave nothing of {}", table.name), remedy));
+        }
+        let place = |&column: &usize| {
+            kept.binary_search(&column).map_err(|_| {
+                Error::stop(
+                    format!(
+                        "column {} of {} is part of its key, and is left out",
+                        table.columns[column].name, table.name
+                    ),
+                    "Keep it in column.include.list, and out of column.exclude.list",
+                )
+            })
+        };
+        let key = table.key.iter().map(place).collect::<Result<_>>()?;
+        let message_key = message_key(&table, &options)?.iter().map(place).collect::<Result<_>>()?;
+        let columns = kept.iter().map(|&at| &table.columns[at]).map(|c| Column::new(&c.name, c.ty.clone(), c.nullable));
+        let schema = Arc::new(Schema::new(&table.name.database, &table.name.table, columns.collect(), message_key));
+        Ok(Arc::new(Self { table, schema, kept, key, charsets }))
+    }
+
+    /// The column at this place in the schema.
+    pub fn column(&self, place: usize) -> &TableColumn {
+        &self.table.columns[self.kept[place]]
+    }
+}
+
+fn obstacle(table: &Table, index: usize, is_kept: bool, server: &Server) -> Option<(String, String)> {
+    let (column, options) = (&table.columns[index], &server.options);
+    let full_name = format!("{}.{}", table.name, column.name);
+    let exclude = || format!("Add {full_name} to column.exclude.list, or leave the table out of table-name");
+    let is_too_long = column.declared.starts_with("var") && column.length > Some(LONGEST_VARCHAR);
+    let short_names = [column.name.clone(), format!("{}.{}", table.name.table, column.name)];
+
+    Some(if is_too_long && server.flavor == Flavor::OceanBase && options.reads_log() {
+        (
+            format!("the Binlog Service cannot log a {} of over {LONGEST_VARCHAR} bytes", column.declared),
+            "It misaligns the whole row, so excluding it would not help. Shorten it, or make it TEXT or BLOB".into(),
+        )
+    } else if !is_kept {
+        return None;
+    } else if column.ty == Type::Unknown {
+        (format!("the type {} is not in the log", column.declared), exclude())
+    } else if column.has_doubtful_labels {
+        ("a label has a '?', which MySQL's catalogue also prints for a four-byte character".into(), exclude())
+    } else if short_names.iter().any(|name| options.excluded_columns.matches(name)) {
+        ("column.exclude.list has only part of its name".into(), format!("Write {full_name} there"))
+    } else if options.metadata.iter().any(|(_, name)| is_same_name(name, &column.name)) {
+        ("a metadata column has its name".into(), "Rename that in metadata.columns, as in table_name:source".into())
+    } else {
+        return None;
+    })
+}
+
+fn message_key(table: &Table, options: &Options) -> Result<Vec<usize>> {
+    let name = table.name.to_string();
+    let mut key = Vec::new();
+    for (_, columns) in options.key_columns.0.iter().filter(|(tables, _)| tables.matches(&name)) {
+        for pattern in &columns.0 {
+            let matching: Vec<_> =
+                (0..table.columns.len()).filter(|&at| pattern.matches(&table.columns[at].name)).collect();
+            if matching.is_empty() {
                 return Err(Error::stop(
-                    format!("column {} of {} cannot be captured: {reason}", column.name, table.name),
-                    "Leave the table out of table-name, or change the column",
+                    format!("no column of {name} matches '{pattern}' in message.key.columns"),
+                    "Correct it",
                 ));
             }
+            key.extend(matching.into_iter().filter(|at| !key.contains(at)).collect::<Vec<_>>());
         }
-        let columns = table.columns.iter().map(|c| Column::new(&c.name, c.ty.clone(), c.nullable)).collect();
-        let schema = Schema::new(&table.name.database, &table.name.table, columns, table.key.clone());
-        Ok(Arc::new(Self { table, schema: Arc::new(schema) }))
     }
-}
-
-fn obstacle(column: &TableColumn, flavor: Flavor) -> Option<String> {
-    let charset = column.charset.as_deref().unwrap_or_default();
-    match &column.ty {
-        Type::Unknown => Some(format!("the type {} is not supported", column.declared)),
-        Type::Text if Charset::named(charset).is_none() => {
-            Some(format!("the character set {charset} is not supported"))
-        }
-        Type::Enum { labels } | Type::Set { labels }
-            if flavor == Flavor::MySql && charset == "utf8mb4" && labels.iter().any(|label| label.contains('?')) =>
-        {
-            Some("a label has a '?', which MySQL's catalogue also prints in place of a four-byte character".into())
-        }
-        _ => None,
-    }
-}
-
-pub async fn ensure_no_hidden_changes(options: &Options, session: &mut Session) -> Result<()> {
-    if !options.reads_log || options.ignores_cascades || session.flavor != Flavor::MySql {
-        return Ok(());
-    }
-    match session.cascading_tables().await?.into_iter().find(|(table, _)| options.selects(table)) {
-        Some((table, key)) => Err(Error::stop(
-            format!("the foreign key {key} can delete or change rows of {table}, and MySQL does not log that"),
-            "Make it RESTRICT, leave the table out of table-name, or set foreign-key-cascades=ignore",
-        )),
-        None => Ok(()),
-    }
-}
-
-/// What all changes from one server have in common.
-pub fn origin(options: &Options, flavor: Flavor) -> Origin<'_> {
-    let system = if flavor == Flavor::OceanBase { "oceanbase" } else { "mysql" };
-    Origin { system, tenant: &options.tenant, ..Origin::default() }
+    Ok(if key.is_empty() { table.key.clone() } else { key })
 }

@@ -1,13 +1,22 @@
-//! The `oceanbase-cdc` source: a snapshot of the selected tables, then their changes from the binlog.
+//! The `oceanbase-cdc` source: a snapshot of the selected tables, and their changes from the binlog.
 
 mod binlog;
 mod captured;
+mod charset;
+mod check;
+mod halt;
+mod opening;
 mod options;
+mod roster;
+mod server;
+mod shape;
 mod snapshot;
 mod source;
+mod statement;
+mod status;
 mod stored;
 
-use tidewire_sdk::{Config, Finding, Plugin, Result, Source, Spec, TaskInfo, async_trait};
+use tidewire_sdk::{Command, Config, Fault, Finding, Plugin, Result, Source, Spec, TaskInfo, async_trait};
 
 use crate::options::Options;
 
@@ -16,14 +25,23 @@ pub struct OceanBaseCdc;
 #[async_trait]
 impl Plugin<dyn Source> for OceanBaseCdc {
     fn spec(&self) -> Spec {
-        options::spec()
+        options::keys::spec()
     }
 
     async fn check(&self, config: &Config) -> Vec<Finding> {
-        source::check(config).await.err().into_iter().collect()
+        check::config(config).await.err().into_iter().collect()
     }
 
-    fn build(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Source>> {
-        Ok(Box::new(source::Capture::new(Options::read(config)?)))
+    async fn check_command(&self, config: &Config, command: &Command) -> Result<(), Fault> {
+        match command {
+            Command::Snapshot { tables } => check::snapshot_request(config, tables).await,
+            _ => Err(Fault::new("oceanbase-cdc takes no such request", "Ask it only for snapshots")),
+        }
+    }
+
+    fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Source>> {
+        let options = Options::read(config)
+            .map_err(|finding| Fault::new(format!("{} is wrong", finding.key), finding.message))?;
+        Ok(Box::new(source::Capture::new(&task.connector, options)))
     }
 }

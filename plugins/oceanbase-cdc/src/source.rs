@@ -1,179 +1,189 @@
-//! The source's life: choose the tables, read them, then follow the log.
-//!
-//! **Converging replay.** The set P of completed transactions is noted before any row is read, and is committed
-//! with or before the first row. A server adds a transaction to that set only once it is visible, so each chunk
-//! shows everything in P, and perhaps more. When every chunk is out, the log is replayed from P. If a key changed
-//! after P, its last message is its last change; if not, its row was the same whenever its chunk was read. So
-//! the last message for each key is right, though a row can step back in time on the way there. That needs a
-//! key: without one, a replayed insert cannot be told from a second row.
+//! The source: the snapshot and the log take turns, and what both have done is committed with each batch.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use serde_json::json;
-use tidewire_oceanbase_sql::{Session, Table, TableName};
-use tidewire_sdk::{Batch, Config, Error, Finding, Polled, Result, Source, Stored, async_trait};
+use tidewire_sdk::{Batch, Command, Error, Polled, Result, Source, Stored, async_trait};
+use tokio::time::sleep_until;
 
-use crate::binlog::{self, Log, LogOffset};
-use crate::captured::{Captured, Tables, ensure_no_hidden_changes};
-use crate::options::{HOSTNAME, Options, SQL_MODE, TABLE_NAME};
-use crate::snapshot::{KeyRange, Snapshot};
-use crate::stored::{self, Memory};
+use crate::binlog::{Log, LogOffset, Pause};
+use crate::halt::Halt;
+use crate::options::Options;
+use crate::roster::Roster;
+use crate::server::Server;
+use crate::shape::Shaper;
+use crate::snapshot::{Snapshot, hide};
+use crate::stored::{self, Culprit, Memory};
+use crate::{opening, status};
+
+/// A busy log has as long between rounds as the last round took, or this.
+const LEAST_TURN: Duration = Duration::from_millis(100);
+/// The log counts as idle after this, when a round is due.
+const GLANCE: Duration = Duration::from_millis(2);
+const STATUS_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Capture {
+    connector: String,
     options: Arc<Options>,
-    phase: Phase,
-    /// What opening settled. It goes out alone, before any change.
-    settled: Option<Polled>,
-}
-
-enum Phase {
-    Snapshot { snapshot: Snapshot, tables: Tables, then: Option<LogOffset> },
-    Log(Box<Log>),
-    Idle,
+    run: Result<Run>,
 }
 
 impl Capture {
-    pub fn new(options: Options) -> Self {
-        Self { options: Arc::new(options), phase: Phase::Idle, settled: None }
+    pub fn new(connector: &str, options: Options) -> Self {
+        let run = Err(Error::stop("the source was polled before it was opened", "Report this"));
+        Self { connector: connector.to_owned(), options: Arc::new(options), run }
     }
 }
 
 #[async_trait]
 impl Source for Capture {
     async fn open(&mut self, stored: Stored) -> Result<()> {
-        let options = &self.options;
-        let mut memory = Memory::read(stored)?;
-        let mut session = options.connect().await?;
-        let mut settled = Polled::default();
-
-        // Rows that were read with no place in the log are no base for its changes.
-        let baseless = options.reads_log && memory.offset.is_none();
-        for (name, _) in memory.definitions.extract_if(.., |name, _| baseless || !options.selects(name)) {
-            memory.unread.remove(&name);
-            settled.state.extend(stored::forget(&name));
-        }
-        let added = select(options, &mut session, |name| memory.definitions.contains_key(name)).await?;
-        if options.reads_log {
-            match &memory.offset {
-                Some(offset) => binlog::check_resumable(&mut session, offset).await?,
-                None => {
-                    let offset = binlog::current_offset(&mut session).await?;
-                    ensure_unchanged(&mut session, &added).await?;
-                    settled.offsets.push(stored::offset(&offset));
-                    memory.offset = Some(offset);
-                }
-            }
-        }
-        if options.reads_log && options.takes_snapshot && !added.is_empty() {
-            binlog::wait_for_prepared_transactions(&mut session).await?;
-        }
-        settled.state.extend(added.iter().map(stored::definition));
-
-        let mut tables = Tables::new();
-        let mut work = Vec::new();
-        for table in memory.definitions.into_values().chain(added) {
-            let ranges = match memory.unread.remove(&table.name) {
-                Some(ranges) => ranges,
-                None => {
-                    let ranges = first_ranges(options, &mut session, &table).await?;
-                    settled.state.push(stored::unread(&table.name, &ranges));
-                    ranges
-                }
-            };
-            let captured = Captured::new(table, session.flavor)?;
-            tables.insert(captured.table.name.clone(), captured.clone());
-            work.push((captured, ranges));
-        }
-        let then = memory.offset.filter(|_| options.reads_log);
-        self.phase = Phase::Snapshot { snapshot: Snapshot::start(options, work), tables, then };
-        self.settled = Some(settled);
+        self.run = Ok(Run::open(&self.options, stored).await.map_err(|halt| halt.into_error(&self.connector))?);
         Ok(())
     }
 
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled> {
-        if let Some(settled) = self.settled.take() {
-            return Ok(settled);
+        let run = self.run.as_mut().map_err(|error| error.clone())?;
+        let halt = match run.poll(out, until).await {
+            Ok(polled) => return Ok(polled),
+            Err(halt) => halt,
+        };
+        // A request for a snapshot must know what it is to mend, so that is committed before the task fails.
+        let culprit = match &halt {
+            Halt::Table(name, _) => Culprit::Table(name.clone()),
+            Halt::Log(_) => Culprit::Log,
+            Halt::Other(error) => return Err(error.clone()),
+        };
+        self.run = Err(halt.into_error(&self.connector));
+        out.clear();
+        let mut polled = Polled::default();
+        polled.state.push(stored::culprit(Some(&culprit)));
+        Ok(polled)
+    }
+}
+
+struct Run {
+    server: Server,
+    roster: Roster,
+    log: Option<Log>,
+    snapshot: Snapshot,
+    shaper: Shaper,
+    /// What opening settled goes out alone, before any change.
+    has_polled: bool,
+    /// A round that is due waits until then for the log to be idle.
+    logs_turn_ends: Instant,
+    reported_offset: Option<LogOffset>,
+    reported_status: Option<(Instant, &'static str)>,
+    /// The fault that stopped an earlier run, until the log has moved on or a request has dealt with it.
+    culprit: Option<Culprit>,
+    is_culprit_mended: bool,
+}
+
+impl Run {
+    async fn open(options: &Arc<Options>, mut stored: Stored) -> Result<Self, Halt> {
+        let mut requested = Vec::new();
+        for command in std::mem::take(&mut stored.commands) {
+            if let Command::Snapshot { tables } = command {
+                requested.extend(tables);
+            }
         }
-        match &mut self.phase {
-            Phase::Snapshot { snapshot, .. } if !snapshot.is_complete() => snapshot.poll(out, until).await,
-            Phase::Snapshot { tables, then, .. } => {
-                self.phase = match then.take() {
-                    Some(offset) => {
-                        Phase::Log(Box::new(Log::open(&self.options, std::mem::take(tables), offset).await?))
+        let memory = Memory::read(stored)?;
+        let (culprit, reported_offset) = (memory.culprit.clone(), memory.offset.clone());
+        let mut server = Server::new(options.clone(), options.connect().await?).await?;
+        let (roster, offset) = opening::open(memory, &requested, &mut server).await?;
+        let log = match offset {
+            Some(offset) => Some(Log::open(offset, &mut server).await?),
+            None => None,
+        };
+        Ok(Self {
+            server,
+            roster,
+            log,
+            snapshot: Snapshot::new(),
+            shaper: Shaper::default(),
+            has_polled: false,
+            logs_turn_ends: Instant::now(),
+            reported_offset,
+            reported_status: None,
+            culprit,
+            is_culprit_mended: !requested.is_empty(),
+        })
+    }
+
+    async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled, Halt> {
+        if std::mem::replace(&mut self.has_polled, true) {
+            self.fill(out, until).await?;
+            self.shaper.apply(&self.server.options, out);
+            self.server.close_if_idle();
+        }
+        Ok(self.report())
+    }
+
+    async fn fill(&mut self, out: &mut Batch, until: Instant) -> Result<(), Halt> {
+        let Self { server, roster, snapshot, log, .. } = self;
+        let latest = until.max(Instant::now() + LEAST_TURN);
+        while out.is_empty() && Instant::now() < latest {
+            if snapshot.is_in_round() {
+                snapshot.poll(out, until, roster, server).await?;
+                self.logs_turn_ends = Instant::now() + snapshot.round_time().max(LEAST_TURN);
+                if snapshot.is_in_round() {
+                    break;
+                }
+                continue;
+            }
+            let (now, due) = (Instant::now(), roster.has_rows_to_read().then_some(snapshot.next_round_due));
+            if due.is_some_and(|due| due <= now) && (log.is_none() || self.logs_turn_ends <= now) {
+                if snapshot.begin_round(log.as_ref(), roster, server).await? {
+                    break;
+                }
+                self.logs_turn_ends = now + LEAST_TURN;
+                continue;
+            }
+            let deadline = due.map_or(until, |due| due.min(until).max(now + GLANCE));
+            match log {
+                Some(log) => {
+                    if log.poll(out, deadline, roster, server).await? != Pause::Busy {
+                        self.logs_turn_ends = now;
                     }
-                    None => Phase::Idle,
-                };
-                Ok(Polled::default())
+                    hide(out, roster, server).await?;
+                    roster.forget_before(log.latest_micros());
+                }
+                None if due.is_some() => sleep_until(deadline.into()).await,
+                None => {}
             }
-            Phase::Log(log) => log.poll(out, until).await,
-            Phase::Idle => {
-                let mut polled = Polled::default();
-                (polled.finished, polled.progress) = (true, Some(json!({"phase": "finished"})));
-                Ok(polled)
+            if due.is_none() {
+                snapshot.close_readers();
+            }
+            if due.is_none_or(|due| due > until) {
+                break;
             }
         }
+        Ok(())
     }
-}
 
-/// The first thing that would stop a connector with this config. Whether it has a snapshot to take depends on what
-/// it has stored, so a table with no key is left for `open` to refuse.
-pub async fn check(config: &Config) -> Result<(), Finding> {
-    let of_server = |error| Finding::new(HOSTNAME.name(), error);
-    let of_tables = |error| Finding::new(TABLE_NAME.name(), error);
-    let options = Options::read(config).map_err(of_server)?;
-    let mut session = options.login.connect_to_check(SQL_MODE, HOSTNAME.name()).await?;
-    if options.reads_log {
-        binlog::current_offset(&mut session).await.map_err(of_server)?;
-    }
-    for table in select(&options, &mut session, |_| false).await.map_err(of_tables)? {
-        Captured::new(table, session.flavor).map_err(of_tables)?;
-    }
-    Ok(())
-}
+    fn report(&mut self) -> Polled {
+        let mut polled = Polled::default();
+        polled.state.extend(self.roster.take_unsaved());
+        if let Some(offset) =
+            self.log.as_ref().map(Log::offset).filter(|&now| self.reported_offset.as_ref() != Some(now))
+        {
+            self.is_culprit_mended |=
+                self.culprit.is_some() && self.reported_offset.as_ref().is_none_or(|old| old.gtids != offset.gtids);
+            polled.offsets.push(stored::offset(self.reported_offset.insert(offset.clone())));
+        }
+        if self.is_culprit_mended && self.culprit.take().is_some() {
+            polled.state.push(stored::culprit(None));
+        }
 
-/// The definitions of the selected tables that are not `known` already.
-async fn select(options: &Options, session: &mut Session, known: impl Fn(&TableName) -> bool) -> Result<Vec<Table>> {
-    let (selected, others): (Vec<_>, Vec<_>) =
-        session.table_names().await?.into_iter().partition(|n| options.selects(n));
-    if selected.is_empty() {
-        let near = others.iter().filter(|name| options.databases.matches(&name.database));
-        let examples: Vec<_> = near.chain(&others).take(1).map(|name| format!(", such as {name}")).collect();
-        return Err(Error::stop(
-            format!("no table matches database-name '{}' and table-name '{}'", options.databases, options.tables),
-            format!(
-                "Each is a regular expression for a whole name, in its letter case. This login sees {} tables{}",
-                others.len(),
-                examples.concat()
-            ),
-        ));
+        let phase = status::phase(&self.roster, self.log.as_ref());
+        if self.reported_status.is_none_or(|(at, old)| old != phase || at.elapsed() >= STATUS_PERIOD) {
+            let has_flashback = self.server.hands_over_by_flashback();
+            let rows = self.snapshot.rows_read;
+            polled.progress =
+                Some(status::status(&self.roster, self.log.as_ref(), has_flashback, rows, &self.server.options));
+            self.reported_status = Some((Instant::now(), phase));
+        }
+        polled.finished = self.log.is_none() && !self.roster.has_rows_to_read();
+        polled
     }
-    ensure_no_hidden_changes(options, session).await?;
-    session.describe(&selected.into_iter().filter(|name| !known(name)).collect::<Vec<_>>()).await
-}
-
-/// Definitions that are the same before and after a place in the log was noted are those of that place.
-async fn ensure_unchanged(session: &mut Session, tables: &[Table]) -> Result<()> {
-    let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
-    if session.describe(&names).await? != tables {
-        return Err(Error::retry("a table was altered as capture began", "Nothing: it begins again"));
-    }
-    Ok(())
-}
-
-/// What there is to read of a table that has just been selected.
-async fn first_ranges(options: &Options, session: &mut Session, table: &Table) -> Result<Vec<KeyRange>> {
-    if !options.takes_snapshot {
-        return Ok(Vec::new());
-    }
-    if !table.key.is_empty() {
-        return Ok(vec![KeyRange::default()]);
-    }
-    if session.rows(&format!("SELECT 1 FROM {} LIMIT 1", table.name.quoted())).await?.is_empty() {
-        return Ok(Vec::new());
-    }
-    Err(Error::stop(
-        format!("{} has rows but no key, so its snapshot could repeat some", table.name),
-        "Give it a primary key, leave it out of table-name, or set scan.startup.mode=latest-offset",
-    ))
 }

@@ -1,32 +1,55 @@
 //! What the source commits beside its changes. Every later release must read these forms.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tidewire_oceanbase_sql::{Table, TableName};
+use tidewire_oceanbase_sql::{Index, Table, TableName};
 use tidewire_sdk::{Error, Json, Result, Stored};
 
 use crate::binlog::LogOffset;
-use crate::snapshot::KeyRange;
+use crate::roster::{Definition, Entry};
+use crate::snapshot::{Basis, Progress};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const DEFINITION: &str = "definition:";
 const SNAPSHOT: &str = "snapshot:";
+const BASIS: &str = "handover:";
+const DATABASE: &str = "database:";
+const CULPRIT: &str = "fault";
+
+type Change = (String, Option<Json>);
+
+/// What last stopped the task.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "in")]
+pub enum Culprit {
+    Table(TableName),
+    Log,
+}
 
 #[derive(Serialize, Deserialize)]
-struct Unread {
+struct OfTable<T> {
     table: TableName,
-    /// Empty once the snapshot is complete.
-    ranges: Vec<KeyRange>,
+    #[serde(flatten)]
+    value: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Database {
+    name: String,
+    charset: String,
 }
 
 #[derive(Default)]
 pub struct Memory {
     pub offset: Option<LogOffset>,
-    pub definitions: BTreeMap<TableName, Table>,
-    pub unread: BTreeMap<TableName, Vec<KeyRange>>,
+    pub entries: BTreeMap<TableName, Entry>,
+    pub databases: BTreeMap<String, String>,
+    /// The tables whose definitions are of version 1.
+    pub outdated: BTreeSet<TableName>,
+    pub culprit: Option<Culprit>,
 }
 
 impl Memory {
@@ -35,25 +58,56 @@ impl Memory {
         if let Some((_, offset)) = stored.offsets.into_iter().find(|(stored, _)| *stored == partition()) {
             memory.offset = Some(parse("offset", offset)?);
         }
+        let (mut definitions, mut snapshots, mut bases) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         for (key, value) in stored.state {
             if key.starts_with(DEFINITION) {
-                let table: Table = parse(&key, value)?;
-                if table.key.iter().any(|&column| column >= table.columns.len()) {
+                let is_outdated = value["version"] == 1;
+                let mut definition: Definition = parse(&key, value)?;
+                if definition.table.key.iter().any(|&column| column >= definition.table.columns.len()) {
                     return Err(unreadable(&key, "its key names a column that it lacks"));
                 }
-                memory.definitions.insert(table.name.clone(), table);
+                if is_outdated {
+                    index_key(&mut definition.table);
+                    memory.outdated.insert(definition.table.name.clone());
+                }
+                definitions.push(definition);
             } else if key.starts_with(SNAPSHOT) {
-                let Unread { table, ranges } = parse(&key, value)?;
-                memory.unread.insert(table, ranges);
+                let OfTable::<Progress> { table, value } = parse(&key, value)?;
+                snapshots.insert(table, value);
+            } else if key.starts_with(BASIS) {
+                let OfTable::<Basis> { table, value } = parse(&key, value)?;
+                bases.insert(table, value);
+            } else if key.starts_with(DATABASE) {
+                let Database { name, charset } = parse(&key, value)?;
+                memory.databases.insert(name, charset);
+            } else if key == CULPRIT {
+                memory.culprit = Some(parse(&key, value)?);
             }
+        }
+        for definition in definitions {
+            let name = definition.table.name.clone();
+            // Without transactions, a definition can be stored alone. Its table is then as good as new.
+            let Some(mut progress) = snapshots.remove(&name) else { continue };
+            progress.basis = bases.remove(&name).unwrap_or_default();
+            memory.entries.insert(name, Entry { definition, progress, captured: None, has_been_used: true });
         }
         Ok(memory)
     }
 }
 
+fn index_key(table: &mut Table) {
+    let columns: Vec<_> = table.key_columns().map(|column| column.name.clone()).collect();
+    table.indexes.extend((!columns.is_empty()).then(|| Index {
+        name: table.key_name.clone(),
+        is_unique: true,
+        columns,
+    }));
+}
+
 fn parse<T: DeserializeOwned>(what: &str, value: Json) -> Result<T> {
-    if value["version"] != VERSION {
-        return Err(unreadable(what, format!("it has version {}, and this release reads {VERSION}", value["version"])));
+    if !matches!(value["version"].as_u64(), Some(1..=VERSION)) {
+        let why = format!("it has version {}, and this release reads up to {VERSION}", value["version"]);
+        return Err(unreadable(what, why));
     }
     serde_json::from_value(value).map_err(|error| unreadable(what, error))
 }
@@ -79,17 +133,30 @@ pub fn offset(offset: &LogOffset) -> (Json, Json) {
     (partition(), versioned(offset))
 }
 
-pub fn definition(table: &Table) -> (String, Option<Json>) {
-    (format!("{DEFINITION}{}", table.name.quoted()), Some(versioned(table)))
+pub fn definition(definition: &Definition) -> Change {
+    (format!("{DEFINITION}{}", definition.table.name.quoted()), Some(versioned(definition)))
 }
 
-pub fn unread(table: &TableName, ranges: &[KeyRange]) -> (String, Option<Json>) {
-    let entry = Unread { table: table.clone(), ranges: ranges.to_vec() };
-    (format!("{SNAPSHOT}{}", table.quoted()), Some(versioned(entry)))
+pub fn progress(table: &TableName, value: &Progress) -> Change {
+    (format!("{SNAPSHOT}{}", table.quoted()), Some(versioned(OfTable { table: table.clone(), value })))
 }
 
-pub fn forget(table: &TableName) -> [(String, Option<Json>); 2] {
-    [DEFINITION, SNAPSHOT].map(|kind| (format!("{kind}{}", table.quoted()), None))
+pub fn basis(table: &TableName, value: &Basis) -> Change {
+    let entry = (*value != Basis::default()).then(|| versioned(OfTable { table: table.clone(), value }));
+    (format!("{BASIS}{}", table.quoted()), entry)
+}
+
+pub fn database(name: &str, charset: Option<&str>) -> Change {
+    let entry = charset.map(|charset| versioned(Database { name: name.to_owned(), charset: charset.to_owned() }));
+    (format!("{DATABASE}{name}"), entry)
+}
+
+pub fn culprit(culprit: Option<&Culprit>) -> Change {
+    (CULPRIT.to_owned(), culprit.map(versioned))
+}
+
+pub fn forget(table: &TableName) -> [Change; 3] {
+    [DEFINITION, SNAPSHOT, BASIS].map(|kind| (format!("{kind}{}", table.quoted()), None))
 }
 
 #[cfg(test)]
@@ -122,19 +189,70 @@ mod tests {
         stored
     }
 
+    fn version_2() -> Stored {
+        let mut stored = version_1();
+        let (uuid, name) = ("3e11fa47-71ca-11e1-9e33-c80aa9429562", json!({"database": "shop", "table": "orders"}));
+        stored.offsets[0].1 = json!({
+            "version": 2, "gtids": format!("{uuid}:1-5"), "last_gtid": format!("{uuid}:5"), "commit_micros": 17,
+            "open_gtid": null, "open_bytes": 0, "open_crc": 0, "skip_events": 1, "skip_rows": 2, "not_before": 3});
+        let state = json!({
+            "definition:`shop`.`orders`": {
+                "version": 2, "name": name, "key": [0], "key_name": "PRIMARY", "has_other_unique_keys": false,
+                "indexes": [{"name": "PRIMARY", "is_unique": true, "columns": ["id"]}], "charset": "gbk",
+                "columns": [{"name": "id", "type": "text", "declared": "char", "nullable": false, "generated": false,
+                             "is_virtual": false, "charset": "gbk", "length": 8, "has_doubtful_labels": false}],
+                "mark": {"gtids": format!("{uuid}:1-4"), "micros": 16}, "skips_earlier": true,
+                "unknown_in": format!("{uuid}:1-2"), "is_bystander": false},
+            "snapshot:`shop`.`orders`": {
+                "version": 2, "table": name, "rows": 9, "partitions_begun": 1,
+                "ranges": [{"after": [{"text": "b"}], "upto": null, "partition": "p0", "hides": true, "at": 18}],
+                "hidden": [{"after": null, "upto": [{"text": "c"}], "through": 18}]},
+            "handover:`shop`.`orders`": {
+                "version": 2, "table": name, "collations": ["gbk_bin"], "identity": ["16=id"], "partitions": ["p0"]},
+            "database:shop": {"version": 2, "name": "shop", "charset": "latin1"},
+            "fault": {"version": 2, "in": "table", "database": "shop", "table": "orders"},
+        });
+        stored.state = serde_json::from_value(state).unwrap();
+        stored
+    }
+
+    fn rewritten(stored: Stored) -> Json {
+        let memory = Memory::read(stored).unwrap();
+        let (name, entry) = memory.entries.first_key_value().unwrap();
+        let mut state = vec![definition(&entry.definition), progress(name, &entry.progress)];
+        state.extend([basis(name, &entry.progress.basis), culprit(memory.culprit.as_ref())]);
+        state.extend(memory.databases.iter().map(|(name, charset)| database(name, Some(charset))));
+        json!([[offset(&memory.offset.unwrap())], BTreeMap::from_iter(state)])
+    }
+
+    fn assert_keeps(new: &Json, old: &Json) {
+        match old {
+            Json::Array(items) => items.iter().enumerate().for_each(|(index, item)| assert_keeps(&new[index], item)),
+            Json::Object(members) => {
+                members.iter().filter(|(key, _)| *key != "version").for_each(|(key, old)| assert_keeps(&new[key], old));
+            }
+            _ => assert_eq!(new, old),
+        }
+    }
+
     #[test]
-    fn version_1_opens_whole() {
-        let memory = Memory::read(version_1()).unwrap();
-        let name = TableName::new("shop", "orders");
-        assert_eq!([offset(&memory.offset.unwrap())], *version_1().offsets);
-        let state = [definition(&memory.definitions[&name]), unread(&name, &memory.unread[&name])];
-        assert_eq!(BTreeMap::from(state.map(|(key, value)| (key, value.unwrap()))), version_1().state);
+    fn every_version_opens_whole() {
+        for stored in [version_1(), version_2()] {
+            assert_keeps(&rewritten(stored.clone()), &json!([stored.offsets, stored.state]));
+        }
+    }
+
+    #[test]
+    fn a_snapshot_of_version_1_goes_on_by_converging_replay() {
+        let entry = Memory::read(version_1()).unwrap().entries.pop_first().unwrap().1;
+        assert!(entry.progress.is_active() && entry.progress.all_hidden().is_empty());
+        assert_eq!(entry.definition.table.indexes[0].columns, ["id"]);
     }
 
     #[test]
     fn a_later_version_is_refused() {
         let mut stored = version_1();
-        stored.offsets[0].1["version"] = 2.into();
-        assert!(Memory::read(stored).err().unwrap().to_string().contains("version 2"));
+        stored.offsets[0].1["version"] = 3.into();
+        assert!(Memory::read(stored).err().unwrap().to_string().contains("version 3"));
     }
 }

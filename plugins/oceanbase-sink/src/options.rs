@@ -84,6 +84,7 @@ impl Options {
                 user: config.get(&USERNAME)?,
                 password: config.optional(&PASSWORD)?.unwrap_or_default(),
                 timeout: Duration::from_secs(30),
+                tls: Default::default(),
             },
             target: TableName::new(database, config.get(&TABLE_NAME)?),
             ignores_unknown_columns: config.get(&UNKNOWN_COLUMNS)? == "ignore",

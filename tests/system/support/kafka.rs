@@ -22,6 +22,7 @@ pub enum Isolation {
 
 #[derive(Debug)]
 pub struct Record {
+    pub partition: i32,
     pub key: Option<String>,
     /// Null for a tombstone.
     pub value: Value,
@@ -147,6 +148,7 @@ impl Broker {
                     message => message?,
                 };
                 records.push(Record {
+                    partition: partition.id(),
                     key: message.key().map(|key| String::from_utf8_lossy(key).into_owned()),
                     value: message.payload().map_or(Ok(Value::Null), serde_json::from_slice)?,
                 });

@@ -8,7 +8,7 @@ pub use tidewire_testbed::{Signal, Worker, wait_for};
 
 pub use self::kafka::{Broker, Isolation, Record};
 pub use self::program::{BINARY, Tail, run_to_end};
-pub use self::scene::Scene;
+pub use self::scene::{Route, Scene};
 
 /// `config` with `more` laid over it.
 pub fn with(mut config: Value, more: Value) -> Value {
@@ -44,6 +44,10 @@ pub fn wait_until_streaming(worker: &Worker, connector: &str) -> Result<()> {
         ensure!(task["progress"]["phase"] == "streaming", "it is {task}");
         Ok(())
     })
+}
+
+pub fn request_snapshot(worker: &Worker, table: &str) -> Result<()> {
+    worker.rest.call("POST", "/connectors/source/snapshots", &json!({"tables": [table]})).map(drop)
 }
 
 /// A query for the numbers 1 to `count`, as the column `n`.

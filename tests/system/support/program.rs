@@ -23,7 +23,8 @@ fn start(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<(Process, TempDi
         std::fs::write(directory.path().join(name), contents)?;
     }
     let mut command = Command::new(BINARY);
-    command.args(arguments).current_dir(&directory);
+    // No value may depend on it.
+    command.args(arguments).current_dir(&directory).env("TZ", "Asia/Kathmandu");
     Ok((Process::start("tidewire", &mut command, &directory.path().join("output"))?, directory))
 }
 
@@ -53,7 +54,7 @@ impl Tail {
         })?;
         let changes: Vec<_> =
             log.lines().filter(|line| line.starts_with('{')).map(serde_json::from_str).collect::<Result<_, _>>()?;
-        ensure!(changes.len() >= count, "it stopped early: {log}");
+        ensure!(changes.len() >= count, "it stopped early: {}", log.rsplit("}\n").next().unwrap_or_default());
         Ok(changes)
     }
 

@@ -2,9 +2,18 @@
 
 use std::path::Path;
 
+use tidewire_relay::{Mirror, Relay};
 use tidewire_testbed::{Database, Endpoints, Sql};
 
 use super::*;
+
+/// How a source reaches MySQL.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    Direct,
+    /// Its log is in the dialect of OceanBase's Binlog Service.
+    Relayed,
+}
 
 pub struct Scene {
     /// Of its database on both servers, and of its worker group. Its topics begin with it.
@@ -13,6 +22,7 @@ pub struct Scene {
     pub source: Sql,
     pub target: Sql,
     pub kafka: Broker,
+    relay: Option<Relay>,
 }
 
 impl Scene {
@@ -27,7 +37,34 @@ impl Scene {
         for sql in [&mut source, &mut target] {
             sql.run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4; USE {name}; {tables}"))?;
         }
-        Ok(Self { name, kafka: Broker::new(&servers.kafka), servers, source, target })
+        Ok(Self { name, kafka: Broker::new(&servers.kafka), servers, source, target, relay: None })
+    }
+
+    /// Creates the tables on the binlog server alone.
+    pub fn of_source(route: Route, tables: &str) -> Result<Self> {
+        let mut scene = Self::new("DO 0")?;
+        scene.source.run(tables)?;
+        scene.by(route)
+    }
+
+    pub fn by(mut self, route: Route) -> Result<Self> {
+        if route == Route::Relayed {
+            self.relay = Some(Relay::start(&self.servers.mysql, &self.servers.mysql, &self.name)?);
+        }
+        Ok(self)
+    }
+
+    /// Sources read OceanBase's engine, which is `target` here, and the relay's log of what the mirror writes.
+    pub fn mirrored(tables: &str) -> Result<(Self, Mirror)> {
+        let mut scene = Self::new(tables)?;
+        let Endpoints { mysql, oceanbase, .. } = &scene.servers;
+        scene.relay = Some(Relay::start(oceanbase, mysql, &scene.name)?);
+        let mirror = Mirror::new(oceanbase, mysql, &scene.name)?;
+        Ok((scene, mirror))
+    }
+
+    pub fn relay(&self) -> &Relay {
+        self.relay.as_ref().expect("a relayed scene")
     }
 
     pub fn worker(&self) -> Result<Worker> {
@@ -52,7 +89,8 @@ impl Scene {
     }
 
     pub fn source_config(&self, more: Value) -> Value {
-        with(with(self.servers.mysql.tidewire_source(&self.name), json!({"topic.prefix": self.name})), more)
+        let server = self.relay.as_ref().map_or(&self.servers.mysql, |relay| &relay.database);
+        with(with(server.tidewire_source(&self.name), json!({"topic.prefix": self.name})), more)
     }
 
     pub fn sink_config(&self, more: Value) -> Value {
@@ -68,6 +106,23 @@ impl Scene {
             "password": server.password,
         });
         with(config, more)
+    }
+
+    /// A worker with a connector named `source`.
+    pub fn capture(&self, more: Value) -> Result<Worker> {
+        let worker = self.worker()?;
+        worker.rest.create("source", &self.source_config(more))?;
+        Ok(worker)
+    }
+
+    pub fn tail(&self, more: Value) -> Result<Tail> {
+        Tail::start(&self.source_config(more))
+    }
+
+    /// The committed changes of a table, once its topic has `count` records or more.
+    pub fn changes(&self, table: &str, count: usize) -> Result<Vec<Value>> {
+        let records = self.kafka.wait_for_records(&self.topic(table), count)?.into_iter();
+        Ok(records.map(|record| record.value).filter(|value| !value.is_null()).collect())
     }
 
     /// Waits until `query` gives the same rows on both servers, and returns how many.

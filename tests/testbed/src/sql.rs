@@ -22,17 +22,21 @@ impl Database {
         Self { host: "127.0.0.1".into(), port, user: "root".into(), password: String::new() }
     }
 
-    /// Opens a session in UTC.
-    pub fn connect(&self) -> Result<Sql> {
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let options = OptsBuilder::default()
+    /// For a session in UTC.
+    pub fn options(&self) -> OptsBuilder {
+        OptsBuilder::default()
             .ip_or_hostname(&self.host)
             .tcp_port(self.port)
             .user(Some(&self.user))
             .pass(Some(&self.password))
             .prefer_socket(false)
-            .init(vec!["SET time_zone = '+00:00'"]);
-        let connection = runtime.block_on(Conn::new(options)).with_context(|| format!("cannot log in to {self}"))?;
+            .init(vec!["SET time_zone = '+00:00'"])
+    }
+
+    pub fn connect(&self) -> Result<Sql> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let connection =
+            runtime.block_on(Conn::new(self.options())).with_context(|| format!("cannot log in to {self}"))?;
         Ok(Sql { connection: Some(connection), runtime })
     }
 

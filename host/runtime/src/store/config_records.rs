@@ -6,12 +6,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tidewire_sdk::{Json, Settings};
 
+use super::snapshot_requests::SnapshotRequests;
+
 /// The version of all four topics' records. Each owner states it, and none takes over from a later one.
 pub const FORMAT: u64 = 1;
 
 const CONNECTOR: &str = "connector-";
 const TARGET: &str = "target-state-";
 const RESTART: &str = "restart-connector-";
+const SNAPSHOTS: &str = "tidewire-snapshots-";
 const OWNER: &str = "tidewire-owner";
 
 pub type Entry = (String, Option<Json>);
@@ -58,6 +61,10 @@ pub fn restart(name: &str, restart: Restart) -> Entry {
     (format!("{RESTART}{name}"), Some(json!(restart)))
 }
 
+pub fn snapshots(name: &str, requests: Option<&SnapshotRequests>) -> Entry {
+    (format!("{SNAPSHOTS}{name}"), requests.map(|requests| json!(requests)))
+}
+
 pub fn owner(owner: &Owner) -> Entry {
     (OWNER.to_owned(), Some(json!(owner)))
 }
@@ -67,6 +74,7 @@ pub struct View {
     /// With the offset of each one's record.
     pub connectors: BTreeMap<String, (i64, Settings)>,
     pub targets: BTreeMap<String, Target>,
+    pub snapshots: BTreeMap<String, SnapshotRequests>,
     /// Those asked of the present owner that it has not carried out.
     pub restarts: Vec<(String, Restart)>,
     /// With the offset of its claim, which is its generation.
@@ -77,6 +85,13 @@ impl View {
     /// Records of other kinds, such as Connect's task configs, mean nothing here.
     pub fn apply(&mut self, offset: i64, key: &str, value: Option<&[u8]>) -> serde_json::Result<()> {
         let value: Option<Json> = value.map(serde_json::from_slice).transpose()?;
+        if let Some(name) = key.strip_prefix(SNAPSHOTS) {
+            match value {
+                Some(value) => self.snapshots.insert(name.to_owned(), SnapshotRequests::deserialize(value)?),
+                None => self.snapshots.remove(name),
+            };
+            return Ok(());
+        }
         match (value, key.strip_prefix(CONNECTOR), key.strip_prefix(TARGET), key.strip_prefix(RESTART)) {
             (Some(value), Some(name), ..) => {
                 self.connectors.insert(name.to_owned(), (offset, Settings::deserialize(&value["properties"])?));

@@ -69,8 +69,8 @@ impl<'a> ConnectorStore<'a> {
 
     /// Commits what has been noted, with the records that `writer` has sent.
     pub fn commit(&mut self, writer: &mut Writer) -> Result<()> {
-        for (topic, entries) in [(self.offsets_topic, &mut self.offsets), (self.state_topic, &mut self.state)] {
-            // Without a transaction, only order keeps an offset from passing a record that was lost.
+        for (topic, entries) in [(self.state_topic, &mut self.state), (self.offsets_topic, &mut self.offsets)] {
+            // Without a transaction, only order keeps an offset from passing a record or state that was lost.
             if !writer.is_transactional() {
                 writer.drain()?;
             }

@@ -3,4 +3,5 @@
 pub mod config_log;
 pub mod config_records;
 pub mod connector_store;
+pub mod snapshot_requests;
 pub mod status;

@@ -40,7 +40,8 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     let Task { host, connector, info, .. } = task;
     let writer = fence(task)?;
     let store = ConnectorStore::new(&host.config, &connector.name);
-    let stored = store.load(&host.cluster)?;
+    let mut stored = store.load(&host.cluster)?;
+    let receipt = host.log.view().snapshots.get(&connector.name).map(|requests| requests.hand_over(&mut stored));
 
     let mut pipeline = Pipeline {
         task,
@@ -51,6 +52,7 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
         router: Router::new(&host.cluster, &connector.config, info)?,
         writer,
         store,
+        receipt,
         uncommitted: 0,
     };
     task.drive(Duration::ZERO, pipeline.source.open(stored))?;
@@ -73,6 +75,8 @@ struct Pipeline<'a> {
     router: Router<'a>,
     writer: Writer,
     store: ConnectorStore<'a>,
+    /// For the commands that the source was opened with. It goes with the first poll.
+    receipt: Option<Polled>,
     uncommitted: usize,
 }
 
@@ -91,6 +95,7 @@ impl Pipeline<'_> {
             self.send()?;
             let (progress, finished) = (polled.progress.take(), polled.finished);
             self.store.note(polled);
+            self.receipt.take().into_iter().for_each(|receipt| self.store.note(receipt));
 
             let is_idle = self.batch.is_empty() || !self.batch.is_full() && self.uncommitted < BUSY_RECORDS;
             let is_due = match self.uncommitted {

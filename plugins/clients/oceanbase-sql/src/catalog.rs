@@ -1,60 +1,10 @@
 //! Tables as `information_schema` describes them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::{Deserialize, Serialize};
-use tidewire_sdk::{Error, Result, Timestamp, Type};
+use tidewire_sdk::{Result, Timestamp, Type};
 
-use crate::{Flavor, Session, sql};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TableName {
-    pub database: String,
-    pub table: String,
-}
-
-impl TableName {
-    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
-        Self { database: database.into(), table: table.into() }
-    }
-
-    pub fn quoted(&self) -> String {
-        format!("{}.{}", sql::name(&self.database), sql::name(&self.table))
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.database, self.table)
-    }
-}
-
-/// Capture stores this form, so a change to it needs a new version there.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Table {
-    pub name: TableName,
-    pub columns: Vec<TableColumn>,
-    /// The primary key, or else the first unique key that allows no NULL, or else empty.
-    pub key: Vec<usize>,
-    pub key_name: String,
-    pub has_other_unique_keys: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TableColumn {
-    pub name: String,
-    /// [`Type::Unknown`] if the model has no such type yet.
-    #[serde(flatten)]
-    pub ty: Type,
-    /// The server's name for the type, without parameters.
-    pub declared: String,
-    pub nullable: bool,
-    pub generated: bool,
-    pub charset: Option<String>,
-    /// The most bytes that a text or binary value has.
-    pub length: Option<u64>,
-}
+use crate::{Flavor, Index, Session, Table, TableColumn, TableName, sql};
 
 impl Session {
     /// Every table that the login can see, except the server's own.
@@ -74,16 +24,16 @@ impl Session {
             let database = sql::string(&group[0].database);
             let filter = format!("table_schema = {database} AND table_name IN ({})", listed.join(", "));
             self.read_columns(&filter, &mut tables).await?;
-            self.read_keys(&filter, &mut tables).await?;
+            self.read_indexes(&filter, &mut tables).await?;
+            self.read_charsets(&filter, &mut tables).await?;
         }
+        tables.values_mut().for_each(Table::choose_key);
         Ok(tables.into_values().collect())
     }
 
     pub async fn creation_time(&mut self, name: &TableName) -> Result<Option<Timestamp>> {
-        let (database, table) = (sql::string(&name.database), sql::string(&name.table));
-        let query = format!(
-            "SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables WHERE table_schema = {database} AND table_name = {table}"
-        );
+        let query =
+            format!("SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables WHERE {}", name.filter());
         Ok(self.records(&query).await?.first().and_then(|[seconds]| Timestamp::parse_seconds(seconds)))
     }
 
@@ -96,65 +46,74 @@ impl Session {
 
     async fn read_columns(&mut self, filter: &str, tables: &mut BTreeMap<TableName, Table>) -> Result<()> {
         let query = format!(
-            "SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, \
-             generation_expression, character_set_name, character_octet_length \
+            "SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, generation_expression, \
+             extra, character_set_name, collation_name, character_octet_length \
              FROM information_schema.columns WHERE {filter} ORDER BY ordinal_position"
         );
-        for [database, table, name, declared, full_type, nullable, expression, charset, length] in
+        for [database, table, name, declared, full, nullable, expression, extra, charset, collation, length] in
             self.records(&query).await?
         {
             let declared = declared.to_lowercase();
+            let ty = parse_type(&declared, &full, self.flavor).unwrap_or(Type::Unknown);
+            let has_four_bytes = matches!(&*charset, "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030");
             let column = TableColumn {
                 name,
-                ty: parse_type(&declared, &full_type, self.flavor).unwrap_or(Type::Unknown),
+                has_doubtful_labels: self.flavor == Flavor::MySql && has_four_bytes && full.contains('?'),
+                ty,
                 declared,
                 nullable: nullable == "YES",
                 generated: !expression.is_empty(),
+                is_virtual: extra.to_uppercase().contains("VIRTUAL"),
                 charset: Some(charset).filter(|charset| !charset.is_empty()),
+                collation: Some(collation).filter(|collation| !collation.is_empty()),
                 length: length.parse().ok(),
             };
-            let new = |name: &TableName| Table {
-                name: name.clone(),
-                columns: Vec::new(),
-                key: Vec::new(),
-                key_name: String::new(),
-                has_other_unique_keys: false,
-            };
+            let new = |name: &TableName| Table { name: name.clone(), ..Table::default() };
             tables.entry(TableName::new(database, table)).or_insert_with_key(new).columns.push(column);
         }
         Ok(())
     }
 
-    async fn read_keys(&mut self, filter: &str, tables: &mut BTreeMap<TableName, Table>) -> Result<()> {
+    async fn read_indexes(&mut self, filter: &str, tables: &mut BTreeMap<TableName, Table>) -> Result<()> {
         let query = format!(
-            "SELECT table_schema, table_name, index_name, column_name FROM information_schema.statistics \
-             WHERE {filter} AND non_unique = 0 ORDER BY seq_in_index"
+            "SELECT table_schema, table_name, index_name, non_unique, column_name FROM information_schema.statistics \
+             WHERE {filter} ORDER BY seq_in_index"
         );
-        // Sorted so that the primary key comes first.
-        let mut indexes: BTreeMap<TableName, BTreeMap<(bool, String), Vec<String>>> = BTreeMap::new();
-        for [database, table, index, column] in self.records(&query).await? {
-            let of_table = indexes.entry(TableName::new(database, table)).or_default();
-            of_table.entry((index != "PRIMARY", index)).or_default().push(column);
-        }
-        for (name, unique) in indexes {
-            let Some(table) = tables.get_mut(&name) else { continue };
-            let required = |name: &String| table.columns.iter().position(|c| c.name == *name && !c.nullable);
-            let key = unique.iter().find_map(|((_, index), columns)| {
-                Some((index.clone(), columns.iter().map(required).collect::<Option<_>>()?))
-            });
-            table.has_other_unique_keys = unique.len() > usize::from(key.is_some());
-            (table.key_name, table.key) = key.unwrap_or_default();
+        for [database, table, name, non_unique, column] in self.records(&query).await? {
+            let Some(table) = tables.get_mut(&TableName::new(database, table)) else { continue };
+            match table.indexes.iter_mut().find(|index| index.name == name) {
+                Some(index) => index.columns.push(column),
+                None => table.indexes.push(Index { name, is_unique: non_unique == "0", columns: vec![column] }),
+            }
         }
         Ok(())
     }
 
-    async fn records<const N: usize>(&mut self, query: &str) -> Result<Vec<[String; N]>> {
-        let rows = self.rows(query).await?.into_iter().map(<[String; N]>::try_from).collect::<Result<_, _>>();
-        rows.map_err(|_| Error::stop("the catalogue answered in an unknown shape", "Use OceanBase 4 or MySQL 8"))
+    async fn read_charsets(&mut self, filter: &str, tables: &mut BTreeMap<TableName, Table>) -> Result<()> {
+        let query =
+            format!("SELECT table_schema, table_name, table_collation FROM information_schema.tables WHERE {filter}");
+        for [database, table, collation] in self.records(&query).await? {
+            if let Some(table) = tables.get_mut(&TableName::new(database, table)) {
+                table.charset = Some(charset_of(&collation)).filter(|name| !name.is_empty());
+            }
+        }
+        Ok(())
     }
 }
 
-fn parse_type(declared: &str, full: &str, flavor: Flavor) -> Option<Type> {
+/// The character set that a collation, or a character set's own name, stands for.
+pub fn charset_of(name: &str) -> String {
+    let name = name.to_lowercase();
+    match name.split('_').next().unwrap_or_default() {
+        _ if name.starts_with("gb18030_2022") => "gb18030_2022",
+        "utf8" => "utf8mb3",
+        charset => charset,
+    }
+    .to_owned()
+}
+
+/// From the type's name in lower case, and its full spelling.
+pub fn parse_type(declared: &str, full: &str, flavor: Flavor) -> Option<Type> {
     let parameters = full.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(inside, _)| inside);
     let number = |index: usize| parameters.split(',').nth(index).and_then(|number| number.trim().parse::<u8>().ok());
     let int = |bytes| Type::Int { bytes, unsigned: full.to_lowercase().contains("unsigned") };
@@ -172,6 +131,9 @@ fn parse_type(declared: &str, full: &str, flavor: Flavor) -> Option<Type> {
         "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => Type::Text,
         "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => Type::Bytes,
         "json" => Type::Json,
+        "point" => Type::Geometry { point: true },
+        "geometry" | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
+        | "geomcollection" | "geometrycollection" => Type::Geometry { point: false },
         "enum" => Type::Enum { labels: parse_labels(parameters, flavor)? },
         "set" => Type::Set { labels: parse_labels(parameters, flavor)? },
         "year" => Type::Year,

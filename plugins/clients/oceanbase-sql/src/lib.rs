@@ -4,7 +4,11 @@ mod catalog;
 mod errors;
 mod session;
 pub mod sql;
+mod table;
+mod tls;
 
-pub use catalog::{Table, TableColumn, TableName};
+pub use catalog::{charset_of, parse_type};
 pub use errors::{classify, server_code};
 pub use session::{Flavor, Login, PASSWORD, Session, USERNAME, back_off};
+pub use table::{Index, PRIMARY, Table, TableColumn, TableName, is_same_name};
+pub use tls::{Tls, TlsMode};

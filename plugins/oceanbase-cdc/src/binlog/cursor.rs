@@ -44,6 +44,11 @@ impl<'a> Cursor<'a> {
         number.try_into().ok()
     }
 
+    /// Bytes that follow their length, which is [packed](Self::packed).
+    pub fn counted(&mut self) -> Option<&'a [u8]> {
+        self.packed().and_then(|length| self.take(length))
+    }
+
     /// Bytes that follow their length, which takes `prefix` bytes.
     #[inline]
     pub fn prefixed(&mut self, prefix: usize) -> Option<&'a [u8]> {

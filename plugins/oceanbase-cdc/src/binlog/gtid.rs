@@ -7,6 +7,8 @@ use std::ops::Range;
 use mysql_async::{GnoInterval, Sid};
 use serde::{Deserialize, Serialize};
 
+use super::cursor::Cursor;
+
 type Uuid = [u8; 16];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +44,35 @@ impl GtidSet {
         ranges.splice(first..end, [merged]);
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        for (&server, ranges) in &other.0 {
+            ranges.iter().for_each(|range| self.insert_range(server, range.clone()));
+        }
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        other.without(self).is_empty()
+    }
+
+    /// The highest, if they all come from one server.
+    pub fn latest(&self) -> Option<Gtid> {
+        let (&server, ranges) = self.0.first_key_value().filter(|_| self.0.len() == 1)?;
+        Some(Gtid { server, number: ranges.last()?.end - 1 })
+    }
+
+    /// From the body of a PREVIOUS_GTIDS event.
+    pub fn decode(body: &[u8]) -> Option<Self> {
+        let (mut set, mut body) = (Self::default(), Cursor(body));
+        for _ in 0..body.little_endian(8)? {
+            let server = body.take(16)?.try_into().ok()?;
+            for _ in 0..body.little_endian(8)? {
+                let range = body.little_endian(8)?..body.little_endian(8)?;
+                set.insert_range(server, Some(range).filter(|range| !range.is_empty())?);
+            }
+        }
+        Some(set)
+    }
+
     /// Those that `other` lacks.
     pub fn without(&self, other: &Self) -> Self {
         let mut rest = Self::default();
@@ -64,6 +95,14 @@ impl GtidSet {
         self.0.iter().map(|(&server, ranges)| {
             Sid::new(server).with_intervals(ranges.iter().map(|r| GnoInterval::new(r.start, r.end)).collect())
         })
+    }
+}
+
+impl From<Gtid> for GtidSet {
+    fn from(gtid: Gtid) -> Self {
+        let mut set = Self::default();
+        set.insert(gtid);
+        set
     }
 }
 

@@ -1,95 +1,144 @@
 //! Following the binlog, by GTID. Every event is either understood or stops the task.
 
 mod cursor;
+mod doubts;
+mod dump;
 mod events;
 mod gtid;
 mod interpreter;
 mod json;
+mod json_diff;
+mod mark;
 mod offset;
 mod packed;
 mod row;
-mod statement;
+mod start;
+mod survey;
 mod table_map;
 mod transaction;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::{FutureExt, StreamExt};
-use mysql_async::{BinlogStream, BinlogStreamRequest};
-use serde_json::json;
-use tidewire_oceanbase_sql::{TableName, classify};
-use tidewire_sdk::{Batch, Error, Polled, Result};
-use tokio::time::{timeout, timeout_at};
+use mysql_async::binlog::events::Event as Raw;
+use tidewire_sdk::{Batch, Timestamp};
+use tokio::time::sleep_until;
 
-use self::interpreter::Interpreter;
-pub use self::offset::{LogOffset, check_resumable, current_offset, wait_for_prepared_transactions};
-pub use self::row::Charset;
-use crate::captured::{Captured, Tables, ensure_no_hidden_changes};
-use crate::options::Options;
-use crate::stored;
+use self::dump::Dump;
+pub use self::events::Query;
+pub use self::gtid::GtidSet;
+use self::interpreter::{Interpreter, Step};
+pub use self::mark::{Mark, Stamp};
+pub use self::offset::{LogOffset, check_resumable, ensure_readable, executed, wait_for_prepared_transactions};
+pub use self::start::{Skip, Start};
+pub use self::survey::survey;
+use crate::halt::Halt;
+use crate::roster::{Logged, Roster};
+use crate::server::Server;
+use crate::statement::Statement;
 
 /// How long a batch waits to fill once it has a change.
 const LINGER: Duration = Duration::from_millis(5);
 /// Events between looks at the clock, for a log that is busy with other tables.
 const EVENTS_PER_LOOK: usize = 4096;
-/// The catalogue has whole seconds, and a CREATE is logged only as it commits.
-const CREATION_SLACK_MICROS: i64 = 5_000_000;
 
 pub struct Log {
-    options: Arc<Options>,
-    address: String,
-    stream: BinlogStream,
+    dump: Dump,
     interpreter: Interpreter,
-    reported: Option<LogOffset>,
-    /// Spent waiting since the last event. Time in which nobody was listening does not count.
-    silence: Duration,
+    /// An event that could not be dealt with yet.
+    held: Option<Raw>,
     /// Held back for one poll, so that the changes before it are delivered.
-    failure: Option<Error>,
+    failure: Option<Halt>,
+    /// How long after its commit the latest transaction was read.
+    delay: Duration,
+    /// When there was last more to read than heartbeats.
+    last_active: Instant,
+    last_idle: Instant,
+}
+
+/// Why a poll ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pause {
+    /// More is at hand.
+    Busy,
+    Idle,
+    /// The next event waits for the snapshot.
+    Waiting,
 }
 
 impl Log {
-    pub async fn open(options: &Arc<Options>, tables: Tables, offset: LogOffset) -> Result<Self> {
-        let mut session = options.connect().await?;
-        check_resumable(&mut session, &offset).await?;
-        let period = options.heartbeat.as_nanos();
-        session.run(&format!("SET @master_heartbeat_period = {period}, @source_heartbeat_period = {period}")).await?;
-
-        let (address, flavor, silence) =
-            (session.address.clone(), session.flavor, session.silence(options.login.timeout));
-        let request = BinlogStreamRequest::new(options.server_id).with_gtid().with_gtid_set(offset.gtids.to_request());
-        let stream = timeout(options.login.timeout, session.connection.get_binlog_stream(request)).await;
-        let stream =
-            stream.map_err(|_| silence)?.map_err(|error| classify(&address, &error).at("asking for the binlog"))?;
-        let interpreter = Interpreter::new(options.clone(), flavor, tables, offset);
+    pub async fn open(offset: LogOffset, server: &mut Server) -> Result<Self, Halt> {
+        let mut after = offset.gtids.clone();
+        if let Some(last) = offset.last_gtid.or(after.latest())
+            && !offset::purged(server.session().await?).await?.contains(last)
+        {
+            after = after.without(&last.into());
+        }
         Ok(Self {
-            options: options.clone(),
-            address,
-            stream,
-            interpreter,
-            reported: None,
-            silence: Duration::ZERO,
+            dump: Dump::main(&server.options, &after).await?,
+            interpreter: Interpreter::new(server, offset),
+            held: None,
             failure: None,
+            delay: Duration::ZERO,
+            last_active: Instant::now(),
+            last_idle: Instant::now(),
         })
     }
 
-    pub async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled> {
+    pub fn offset(&self) -> &LogOffset {
+        &self.interpreter.offset
+    }
+
+    pub fn frontier(&self) -> Mark {
+        self.interpreter.frontier()
+    }
+
+    pub fn latest_micros(&self) -> i64 {
+        self.interpreter.latest_micros
+    }
+
+    /// How long it has been seen to have nothing new.
+    pub fn idle_for(&self) -> Duration {
+        self.last_idle.saturating_duration_since(self.last_active)
+    }
+
+    pub fn lag(&self) -> Duration {
+        if self.idle_for() > Duration::from_secs(1) { Duration::ZERO } else { self.delay }
+    }
+
+    /// After an error, nothing in `out` may be used.
+    pub async fn poll(
+        &mut self,
+        out: &mut Batch,
+        until: Instant,
+        roster: &mut Roster,
+        server: &mut Server,
+    ) -> Result<Pause, Halt> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
-        let mut polled = Polled::default();
-        self.failure = self.fill(out, until, &mut polled).await.err();
-        let offset = self.interpreter.offset();
-        if self.reported.as_ref() != Some(offset) {
-            polled.offsets.push(stored::offset(offset));
-            let handover = self.options.takes_snapshot.then_some("converging replay");
-            polled.progress = Some(json!({"phase": "streaming", "handover": handover, "gtids": offset.gtids}));
-            self.reported = Some(offset.clone());
+        let progress = |offset: &LogOffset| (offset.last_gtid, offset.open_gtid, offset.open_bytes);
+        let before = progress(self.offset());
+        let pause = self.fill(out, until, roster, server).await?;
+        self.interpreter.doubts.settle(out, server).await?;
+        if progress(self.offset()) != before && self.latest_micros() > 0 || pause == Pause::Waiting {
+            self.last_active = Instant::now();
+            self.delay = Duration::from_micros((Timestamp::now().0 - self.latest_micros()).try_into().unwrap_or(0));
+        } else if pause == Pause::Idle {
+            self.last_idle = Instant::now();
         }
-        Ok(polled)
+        if pause == Pause::Waiting && out.is_empty() {
+            sleep_until(until.into()).await;
+        }
+        Ok(pause)
     }
 
-    async fn fill(&mut self, out: &mut Batch, until: Instant, polled: &mut Polled) -> Result<()> {
+    async fn fill(
+        &mut self,
+        out: &mut Batch,
+        until: Instant,
+        roster: &mut Roster,
+        server: &mut Server,
+    ) -> Result<Pause, Halt> {
         self.interpreter.begin_batch();
         let mut lingering_until = None;
         for count in 1.. {
@@ -100,68 +149,71 @@ impl Log {
             if out.is_full() || count % EVENTS_PER_LOOK == 0 && Instant::now() >= deadline {
                 break;
             }
-            // No timer is set while events are at hand.
-            let next = match self.stream.next().now_or_never() {
-                Some(next) => next,
-                None => match self.wait(deadline).await? {
-                    Some(next) => next,
-                    None => break,
+            let raw = match self.held.take() {
+                Some(raw) => raw,
+                None => match self.dump.next(deadline).await? {
+                    Some(raw) => raw,
+                    None => return Ok(Pause::Idle),
                 },
             };
-            self.silence = Duration::ZERO;
-            let ended = || Error::retry(format!("the server at {} ended the binlog stream", self.address), "Nothing");
-            let event =
-                next.ok_or_else(ended)?.map_err(|error| classify(&self.address, &error).at("reading the binlog"))?;
-            while let Some(new_table) = self.interpreter.read(&event, out)? {
-                self.adopt(&new_table, polled).await?;
+            match self.interpreter.read(&raw, roster, out) {
+                Ok(Step::Done) if self.interpreter.doubts.are_many() => {
+                    self.interpreter.doubts.settle(out, server).await?
+                }
+                Ok(Step::Done) => {}
+                Ok(step) => {
+                    let (is_repeated, place) = (matches!(step, Step::Prepare(_)), self.interpreter.place(&raw));
+                    let pause = self.take(step, out.is_empty(), roster, server).await.map_err(|halt| halt.at(place))?;
+                    self.held = (is_repeated || pause.is_some()).then_some(raw);
+                    if let Some(pause) = pause {
+                        return Ok(pause);
+                    }
+                }
+                Err(halt) => {
+                    self.failure = Some(halt.at(self.interpreter.place(&raw)));
+                    break;
+                }
             }
         }
-        Ok(())
+        Ok(Pause::Busy)
     }
 
-    async fn wait(
+    /// Returns a pause if the step cannot be taken yet. The roster changes only while the batch is empty, so a batch
+    /// is filtered as it was read, and no change is lost with a step that fails.
+    async fn take(
         &mut self,
-        deadline: Instant,
-    ) -> Result<Option<Option<<BinlogStream as futures_util::Stream>::Item>>> {
-        let started = Instant::now();
-        let next = timeout_at(deadline.into(), self.stream.next()).await.ok();
-        self.silence += started.elapsed();
-        if next.is_none() && self.silence > 3 * self.options.heartbeat {
-            return Err(Error::retry(
-                format!("the binlog from {} has missed three heartbeats", self.address),
-                "Look at the server, and at the network between",
-            ));
+        step: Step<'_>,
+        is_batch_empty: bool,
+        roster: &mut Roster,
+        server: &mut Server,
+    ) -> Result<Option<Pause>, Halt> {
+        let stamp = self.interpreter.stamp()?;
+        match step {
+            Step::Done => {}
+            Step::Wait => return Ok(Some(Pause::Waiting)),
+            Step::Prepare(_) if !is_batch_empty => return Ok(Some(Pause::Busy)),
+            Step::Prepare(name) => roster.prepare_for_rows(&name, &self.offset().gtids, stamp, server).await?,
+            Step::Statement(query) => {
+                let statement = server.understand(&query).await?;
+                let is_wanted = stamp.latest() >= self.offset().skip.not_before;
+                match &statement {
+                    Statement::Ddl { steps, .. } if roster.is_concerned(steps) => {
+                        if !is_batch_empty {
+                            return Ok(Some(Pause::Busy));
+                        } else if roster.holds_back(steps, stamp) {
+                            return Ok(Some(Pause::Waiting));
+                        }
+                        let logged = Logged { stamp, read: self.frontier().gtids, collation: query.server_collation };
+                        roster.forget_before(stamp.micros);
+                        roster.follow(steps, &logged, server).await?;
+                    }
+                    Statement::Dml(_) | Statement::Rollback { .. } if !is_batch_empty => return Ok(Some(Pause::Busy)),
+                    Statement::Dml(names) if is_wanted => roster.ensure_untouched(names, stamp)?,
+                    _ => {}
+                }
+                self.interpreter.end_statement(&statement)?;
+            }
         }
-        Ok(next)
-    }
-
-    /// A selected table whose creation was in the log has all its rows there. Any other needs a snapshot.
-    async fn adopt(&mut self, name: &TableName, polled: &mut Polled) -> Result<()> {
-        let mut session = self.options.connect().await?;
-        // CREATE TABLE IF NOT EXISTS is logged even for a table that has long had rows.
-        let is_new = match (self.interpreter.creation_of(name), session.creation_time(name).await?) {
-            (Some(logged), Some(actual)) => actual.0 > logged.0 - CREATION_SLACK_MICROS,
-            (logged, _) => logged.is_some(),
-        };
-        if !is_new {
-            return Err(Error::retry(
-                format!("the log has rows of {name}, which this login could not see when capture began"),
-                "The next start takes its snapshot. If this repeats, grant SELECT on it, or leave it out of table-name",
-            ));
-        }
-        ensure_no_hidden_changes(&self.options, &mut session).await?;
-        let found = session.describe(std::slice::from_ref(name)).await?.into_iter().find(|table| table.name == *name);
-        let table = found.ok_or_else(|| {
-            Error::stop(
-                format!(
-                    "the log has rows of {name}, which is gone or hidden from this login, so its columns are unknown"
-                ),
-                "Grant SELECT on it, or leave it out of table-name",
-            )
-        })?;
-        let captured = Captured::new(table, session.flavor)?;
-        polled.state.extend([stored::definition(&captured.table), stored::unread(name, &[])]);
-        self.interpreter.add_table(captured);
-        Ok(())
+        Ok(None)
     }
 }

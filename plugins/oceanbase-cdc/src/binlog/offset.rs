@@ -13,28 +13,32 @@ use tidewire_sdk::{Error, Result};
 use tokio::time::sleep;
 
 use super::gtid::{Gtid, GtidSet};
+use super::start::Skip;
+use crate::halt::Halt;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
-pub const START_OVER: &str = "To start over with a snapshot, empty the target and create the connector under a \
-                              new name, with topic.prefix set to the old one";
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogOffset {
     pub gtids: GtidSet,
-    /// Of the last completed transaction, or 0.
+    /// The last completed transaction. It is asked for again on resuming, and must have the same commit time: a log
+    /// that was numbered anew would have another transaction there.
+    #[serde(default)]
+    pub last_gtid: Option<Gtid>,
+    /// Of that one, or 0.
     pub commit_micros: i64,
     pub open_gtid: Option<Gtid>,
     pub open_bytes: u64,
     pub open_crc: u32,
+    #[serde(flatten)]
+    pub skip: Skip,
 }
 
-/// The end of the log, once the server has shown that it has one that can be read.
-pub async fn current_offset(session: &mut Session) -> Result<LogOffset> {
+pub async fn ensure_readable(session: &mut Session) -> Result<()> {
     if !has_binlog(session).await? {
         return Err(Error::stop(
-            format!("the server at {} has no binlog", session.address),
+            format!("the server at {} has no binlog: it gives no binlog status", session.address),
             "For OceanBase, give the tenant a Binlog Service and connect through the proxy (port 2883, not 2881). \
              For MySQL, turn on log_bin. To copy the rows once, set scan.startup.mode=snapshot",
         ));
@@ -48,7 +52,15 @@ pub async fn current_offset(session: &mut Session) -> Result<LogOffset> {
             ));
         }
     }
-    Ok(LogOffset { gtids: gtid_set(session, "global.gtid_executed").await?, ..LogOffset::default() })
+    Ok(())
+}
+
+pub async fn executed(session: &mut Session) -> Result<GtidSet> {
+    gtid_set(session, "global.gtid_executed").await
+}
+
+pub async fn purged(session: &mut Session) -> Result<GtidSet> {
+    gtid_set(session, "global.gtid_purged").await
 }
 
 /// Asked by doing: OceanBase says that `log_bin` is on whether or not a service exists.
@@ -72,26 +84,25 @@ async fn gtid_set(session: &mut Session, variable: &'static str) -> Result<GtidS
 }
 
 /// OceanBase would skip ahead in either case without a word.
-pub async fn check_resumable(session: &mut Session, offset: &LogOffset) -> Result<()> {
+pub async fn check_resumable(session: &mut Session, offset: &LogOffset) -> Result<(), Halt> {
     // A replica may be a little behind, and a dump can carry a transaction just before the server lists it.
     let started = Instant::now();
-    let mut unknown = offset.gtids.without(&current_offset(session).await?.gtids);
+    let mut unknown = offset.gtids.without(&executed(session).await?);
     while !unknown.is_empty() && started.elapsed() < PATIENCE {
         sleep(LOOK_AGAIN).await;
-        unknown = unknown.without(&gtid_set(session, "global.gtid_executed").await?);
+        unknown = unknown.without(&executed(session).await?);
     }
+    let (lost, address) = (purged(session).await?.without(&offset.gtids), &session.address);
     if !unknown.is_empty() {
-        return Err(Error::stop(
-            format!("the server at {} lacks transactions that were already read: {unknown}", session.address),
-            format!("It is another server, a replica that is behind, or its log was reset. {START_OVER}"),
-        ));
+        return Err(Halt::Log(format!(
+            "the server at {address} lacks transactions that were already read: {unknown}. It is another server, a \
+             replica that is behind, or its log was reset"
+        )));
     }
-    let lost = gtid_set(session, "global.gtid_purged").await?.without(&offset.gtids);
     if !lost.is_empty() {
-        return Err(Error::stop(
-            format!("the server at {} has purged transactions that were not read yet: {lost}", session.address),
-            format!("Keep its log for longer. {START_OVER}"),
-        ));
+        return Err(Halt::Log(format!(
+            "the server at {address} has purged transactions that were not read yet: {lost}"
+        )));
     }
     Ok(())
 }

@@ -1,47 +1,117 @@
 //! Row images to values. Whatever is not certain is `None`, and stops the task.
 
-use encoding_rs::Encoding;
-use tidewire_oceanbase_sql::TableColumn;
+use std::sync::Arc;
+
 use tidewire_sdk::{Batch, Date, RowRef, Time, Timestamp, Type, Value};
 
 use super::cursor::Cursor;
-use super::{json, packed};
+use super::{json, json_diff, packed};
+use crate::captured::Captured;
+use crate::charset::Charset;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Charset {
-    Utf8,
-    Other(&'static Encoding),
+/// How the images of one table map are laid out.
+pub struct Layout {
+    pub captured: Arc<Captured>,
+    /// One for each column of the table.
+    fields: Vec<Field>,
+    /// The columns that the log has.
+    pub width: usize,
+    json_columns: usize,
+    /// The places in the schema where OceanBase can log NULL or nothing for a value.
+    pub unreliable: Vec<usize>,
+    /// The places of the table's key and of the message key.
+    pub identity: Vec<usize>,
 }
 
-impl Charset {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "utf8mb4" | "utf8mb3" | "utf8" | "ascii" => Some(Self::Utf8),
-            "latin1" => Some(Self::Other(encoding_rs::WINDOWS_1252)),
-            "gbk" => Some(Self::Other(encoding_rs::GBK)),
-            _ => None,
-        }
+pub struct Field {
+    pub reader: Reader,
+    /// In the schema, if it is kept.
+    pub place: Option<usize>,
+    pub null_bit: usize,
+    pub json_bit: usize,
+}
+
+impl Layout {
+    pub fn new(
+        captured: Arc<Captured>,
+        fields: Vec<Field>,
+        width: usize,
+        json_columns: usize,
+        is_oceanbase: bool,
+    ) -> Self {
+        let is_unreliable = |&place: &usize| {
+            let column = captured.column(place);
+            let is_lob = ["text", "blob"].iter().any(|kind| column.declared.ends_with(kind));
+            let can_be_large = is_lob && !column.declared.starts_with("tiny");
+            column.is_virtual || can_be_large || matches!(column.ty, Type::Json | Type::Geometry { .. })
+        };
+        let unreliable = (0..captured.kept.len()).filter(|place| is_oceanbase && is_unreliable(place)).collect();
+        let mut identity = [&captured.key, captured.schema.key()].concat();
+        identity.sort_unstable();
+        identity.dedup();
+        Self { captured, fields, width, json_columns, unreliable, identity }
     }
 }
 
 /// How one column is laid out. `prefix` counts the bytes of a length.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Reader {
-    Int { bytes: usize, unsigned: bool },
+    /// The log has no bytes for it.
+    Missing,
+    Int {
+        bytes: usize,
+        unsigned: bool,
+    },
     Float,
+    WideFloat,
     Double,
-    Decimal { precision: u8, scale: u8 },
-    Bit { bytes: usize },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    Bit {
+        bytes: usize,
+    },
     Year,
     Date,
-    Time { precision: u8 },
-    DateTime { precision: u8 },
-    Timestamp { precision: u8 },
-    Text { prefix: usize, charset: Charset, padded: bool },
-    Bytes { prefix: usize, pad_to: usize },
-    Json { prefix: usize },
-    Enum { bytes: usize },
-    Set { bytes: usize },
+    Time {
+        precision: u8,
+    },
+    DateTime {
+        precision: u8,
+    },
+    Timestamp {
+        precision: u8,
+    },
+    Text {
+        prefix: usize,
+        charset: Charset,
+        padded: bool,
+    },
+    Bytes {
+        prefix: usize,
+        pad_to: usize,
+    },
+    Json {
+        prefix: usize,
+    },
+    Enum {
+        bytes: usize,
+    },
+    Set {
+        bytes: usize,
+    },
+}
+
+impl Reader {
+    /// One that passes over the same bytes, whatever they hold.
+    pub fn unchecked(self) -> Self {
+        match self {
+            Self::Text { prefix, .. } | Self::Json { prefix } => Self::Bytes { prefix, pad_to: 0 },
+            Self::Enum { bytes } | Self::Set { bytes } => Self::Int { bytes, unsigned: true },
+            other => other,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -50,31 +120,69 @@ pub struct RowDecoder {
     bytes: Vec<u8>,
 }
 
+#[inline]
+fn is_set(bitmap: &[u8], bit: usize) -> bool {
+    bitmap.get(bit / 8).is_some_and(|byte| byte & 1 << (bit % 8) != 0)
+}
+
 impl RowDecoder {
-    /// Reads one image. The error is the column that could not be read.
+    /// Reads one image, which may have edits of the JSON values of its `base`. The error is the column that could
+    /// not be read.
     pub fn read<'a>(
         &mut self,
         images: &mut Cursor<'_>,
-        readers: &[Reader],
-        columns: &'a [TableColumn],
+        layout: &'a Layout,
+        base: Option<RowRef>,
         out: &mut Batch,
     ) -> Result<RowRef, &'a str> {
-        let nulls = images.take(readers.len().div_ceil(8)).ok_or("any")?;
-        for (index, (&reader, column)) in readers.iter().zip(columns).enumerate() {
-            let is_null = nulls[index / 8] & 1 << (index % 8) != 0;
-            let value = if is_null { Some(Value::Null) } else { self.value(images, reader, &column.ty) };
-            out.push_value(value.ok_or(column.name.as_str())?);
+        let mut edited: &[u8] = &[];
+        if base.is_some() && images.packed().ok_or("any")? & 1 != 0 {
+            edited = images.take(layout.json_columns.div_ceil(8)).ok_or("any")?;
+        }
+        let nulls = images.take(layout.width.div_ceil(8)).ok_or("any")?;
+        for (field, column) in layout.fields.iter().zip(&layout.captured.table.columns) {
+            let is_unreliable = || field.place.is_some_and(|place| layout.unreliable.contains(&place));
+            let value = match field.reader {
+                Reader::Missing => Some(Value::Absent),
+                _ if is_set(nulls, field.null_bit) => Some(Value::Null),
+                Reader::Json { prefix } => images.prefixed(prefix).and_then(|bytes| {
+                    let old = base.zip(field.place).map(|(row, place)| out.row(row).get(place));
+                    match old.filter(|_| is_set(edited, field.json_bit)) {
+                        Some(Value::Json(old)) => self.edit_json(old, bytes),
+                        Some(_) => is_unreliable().then_some(Value::Absent),
+                        None if bytes.is_empty() && is_unreliable() => Some(Value::Absent),
+                        None => self.json(bytes),
+                    }
+                }),
+                _ => self.value(images, &field.reader, &column.ty),
+            };
+            let value = value.ok_or(column.name.as_str())?;
+            if field.place.is_some() {
+                out.push_value(value);
+            }
         }
         Ok(out.finish_row())
     }
 
+    fn json(&mut self, document: &[u8]) -> Option<Value<'_>> {
+        json::print(document, &mut self.bytes)?;
+        simdutf8::basic::from_utf8(&self.bytes).ok().map(Value::Json)
+    }
+
+    fn edit_json(&mut self, document: &str, diffs: &[u8]) -> Option<Value<'_>> {
+        self.text = json_diff::apply(document, diffs)?;
+        Some(Value::Json(&self.text))
+    }
+
     #[inline]
-    fn value<'a, 'i: 'a>(&'a mut self, image: &mut Cursor<'i>, reader: Reader, ty: &'a Type) -> Option<Value<'a>> {
+    fn value<'a, 'i: 'a>(&'a mut self, image: &mut Cursor<'i>, reader: &Reader, ty: &'a Type) -> Option<Value<'a>> {
         self.text.clear();
-        Some(match reader {
+        Some(match *reader {
+            Reader::Missing => Value::Absent,
             Reader::Int { bytes, unsigned: true } => Value::UInt(image.little_endian(bytes)?),
             Reader::Int { bytes, unsigned: false } => Value::Int(image.signed(bytes)?),
             Reader::Float => Value::F32(f32::from_bits(image.little_endian(4)? as u32)),
+            Reader::WideFloat => Value::F32(f64::from_bits(image.little_endian(8)?) as f32),
             Reader::Double => Value::F64(f64::from_bits(image.little_endian(8)?)),
             Reader::Decimal { precision, scale } => {
                 packed::decimal(image, precision, scale, &mut self.text)?;
@@ -104,15 +212,8 @@ impl RowDecoder {
                     micros => Value::Timestamp(Timestamp(micros)),
                 }
             }
-            Reader::Text { prefix, charset, padded } => {
-                let bytes = image.prefixed(prefix)?;
-                let text = match charset {
-                    Charset::Utf8 => simdutf8::basic::from_utf8(bytes).ok()?,
-                    Charset::Other(encoding) => {
-                        self.text.push_str(&encoding.decode_without_bom_handling_and_without_replacement(bytes)?);
-                        &self.text
-                    }
-                };
+            Reader::Text { prefix, ref charset, padded } => {
+                let text = charset.decode(image.prefixed(prefix)?, &mut self.text)?;
                 Value::Text(if padded { text.trim_end_matches(' ') } else { text })
             }
             Reader::Bytes { prefix, pad_to } => match image.prefixed(prefix)? {
@@ -123,10 +224,7 @@ impl RowDecoder {
                     Value::Bytes(&self.bytes)
                 }
             },
-            Reader::Json { prefix } => {
-                json::print(image.prefixed(prefix)?, &mut self.bytes)?;
-                Value::Json(simdutf8::basic::from_utf8(&self.bytes).ok()?)
-            }
+            Reader::Json { prefix } => self.json(image.prefixed(prefix)?)?,
             Reader::Enum { bytes } => {
                 let Type::Enum { labels } = ty else { return None };
                 let index = image.little_endian(bytes)?;
@@ -183,9 +281,9 @@ mod tests {
                 Reader::Enum { bytes: 1 },
             ] {
                 let mut image = Cursor(&bytes);
-                if RowDecoder::default().value(&mut image, reader, &ty).is_some() {
+                if RowDecoder::default().value(&mut image, &reader, &ty).is_some() {
                     let mut short = Cursor(&bytes[..bytes.len() - image.0.len() - 1]);
-                    prop_assert!(RowDecoder::default().value(&mut short, reader, &ty).is_none(), "{reader:?}");
+                    prop_assert!(RowDecoder::default().value(&mut short, &reader, &ty).is_none(), "{reader:?}");
                 }
             }
         }

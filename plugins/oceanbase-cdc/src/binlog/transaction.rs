@@ -1,33 +1,60 @@
 //! The transaction being read, and skipping the part of it that an earlier run committed.
 
-use tidewire_sdk::{Fault, Timestamp};
-
 use super::gtid::Gtid;
-use super::offset::{LogOffset, START_OVER};
+use super::mark::Stamp;
+use super::offset::LogOffset;
+use super::start::Skip;
+use crate::halt::Halt;
+use crate::statement::Statement;
+
+/// Where a transaction ends.
+#[derive(Default)]
+pub struct Framing {
+    /// It began with BEGIN or the like, so it ends with a commit and not with its first statement.
+    is_explicit: bool,
+    /// Its rows are logged when it is prepared, and may yet be rolled back.
+    pub is_two_phase: bool,
+}
+
+impl Framing {
+    pub fn is_ended_by(&mut self, statement: &Statement) -> bool {
+        match *statement {
+            Statement::Begin { two_phase } => (self.is_explicit, self.is_two_phase) = (true, two_phase),
+            Statement::Ddl { begins: true, .. } => self.is_explicit = true,
+            Statement::Commit | Statement::Rollback { to_savepoint: false } => return true,
+            _ => {}
+        }
+        !self.is_explicit
+    }
+}
 
 pub struct Transaction {
-    pub gtid: Gtid,
-    pub time: Timestamp,
-    /// It began with BEGIN or the like, so it ends with a commit and not with its first statement.
-    pub explicit: bool,
-    /// Its rows are logged when it is prepared, and may yet be rolled back.
-    pub two_phase: bool,
+    pub stamp: Stamp,
+    pub framing: Framing,
     pub has_captured_rows: bool,
+    /// Those read so far, after its GTID event.
+    pub events: u64,
     bytes: u64,
     crc: crc32fast::Hasher,
 }
 
 impl Transaction {
-    pub fn begin(gtid: Gtid, time: Timestamp, offset: &LogOffset) -> Result<Self, Fault> {
+    pub fn begin(stamp: Stamp, offset: &LogOffset) -> Result<Self, Halt> {
+        let gtid = stamp.gtid;
         if offset.open_gtid.is_some_and(|open| open != gtid) {
             return Err(differs(offset));
         }
-        let crc = crc32fast::Hasher::new();
-        Ok(Self { gtid, time, explicit: false, two_phase: false, has_captured_rows: false, bytes: 0, crc })
+        // The Binlog Service numbers transactions with no gaps, and skips what it has lost with no error.
+        let previous = Gtid { number: gtid.number.saturating_sub(1), ..gtid };
+        if stamp.is_oceanbase && previous.number > 0 && !offset.gtids.contains(previous) {
+            return Err(Halt::Log(format!("the log has a gap: it goes from '{}' to {gtid}", offset.gtids)));
+        }
+        let (framing, crc) = Default::default();
+        Ok(Self { stamp, framing, has_captured_rows: false, events: 0, bytes: 0, crc })
     }
 
     /// Moves `offset` past the row images of one event, and returns those that it had not passed already.
-    pub fn consume<'a>(&mut self, images: &'a [u8], offset: &mut LogOffset) -> Result<&'a [u8], Fault> {
+    pub fn consume<'a>(&mut self, images: &'a [u8], offset: &mut LogOffset) -> Result<&'a [u8], Halt> {
         let behind = offset.open_bytes - self.bytes;
         let (old, new) = images.split_at(behind.min(images.len() as u64) as usize);
         if behind > 0 {
@@ -41,7 +68,7 @@ impl Transaction {
         }
         self.count(new);
         (offset.open_gtid, offset.open_bytes, offset.open_crc) =
-            (Some(self.gtid), self.bytes, self.crc.clone().finalize());
+            (Some(self.stamp.gtid), self.bytes, self.crc.clone().finalize());
         Ok(new)
     }
 
@@ -50,19 +77,23 @@ impl Transaction {
         self.crc.update(images);
     }
 
-    pub fn commit(self, offset: &mut LogOffset) -> Result<(), Fault> {
+    pub fn commit(self, offset: &mut LogOffset) -> Result<(), Halt> {
         if self.bytes < offset.open_bytes {
             return Err(differs(offset));
         }
-        offset.gtids.insert(self.gtid);
-        (offset.commit_micros, offset.open_gtid, offset.open_bytes, offset.open_crc) = (self.time.0, None, 0, 0);
+        let Stamp { gtid, micros, .. } = self.stamp;
+        let not_before = if self.stamp.latest() < offset.skip.not_before { offset.skip.not_before } else { 0 };
+        offset.gtids.insert(gtid);
+        (offset.last_gtid, offset.commit_micros) = (Some(gtid), micros);
+        (offset.open_gtid, offset.open_bytes, offset.open_crc) = (None, 0, 0);
+        offset.skip = Skip { not_before, ..Skip::default() };
         Ok(())
     }
 }
 
-fn differs(offset: &LogOffset) -> Fault {
+fn differs(offset: &LogOffset) -> Halt {
     let gtid = offset.open_gtid.map(String::from).unwrap_or_default();
-    Fault::new(format!("transaction {gtid} was partly read before, and the log now has other rows there"), START_OVER)
+    Halt::Log(format!("transaction {gtid} was partly read before, and the log now has other rows there"))
 }
 
 #[cfg(test)]
@@ -70,9 +101,10 @@ mod tests {
     use super::*;
 
     const GTID: Gtid = Gtid { server: [1; 16], number: 5 };
+    const STAMP: Stamp = Stamp { gtid: GTID, micros: 9, is_exact: true, is_oceanbase: false };
 
     fn begin(offset: &LogOffset) -> Transaction {
-        Transaction::begin(GTID, Timestamp(9), offset).unwrap()
+        Transaction::begin(STAMP, offset).unwrap()
     }
 
     fn after_reading(images: &[u8]) -> LogOffset {
@@ -98,6 +130,6 @@ mod tests {
         let mut offset = after_reading(b"abcd");
         assert!(begin(&offset).consume(b"abXdef", &mut offset).is_err());
         assert!(begin(&offset).commit(&mut offset).is_err());
-        assert!(Transaction::begin(Gtid { number: 6, ..GTID }, Timestamp(9), &offset).is_err());
+        assert!(Transaction::begin(Stamp { gtid: Gtid { number: 6, ..GTID }, ..STAMP }, &offset).is_err());
     }
 }

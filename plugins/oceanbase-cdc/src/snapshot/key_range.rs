@@ -4,10 +4,13 @@ use serde::{Deserialize, Serialize};
 use tidewire_oceanbase_sql::{Table, sql};
 use tidewire_sdk::{Fault, Value};
 
+/// OceanBase's key for a table that has none. It is unique only within a partition.
+pub const HIDDEN_KEY: &str = "__pk_increment";
+
 pub type Key = Vec<KeyPart>;
 
 /// Stored as data, never as SQL, so that nothing from a topic is run as it stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyPart {
     Number(String),
@@ -34,7 +37,7 @@ impl KeyPart {
         })
     }
 
-    fn literal(&self) -> Result<String, Fault> {
+    pub fn literal(&self) -> Result<String, Fault> {
         let damaged = |_| Fault::new("a stored snapshot key is not hex", "Create the connector under a new name");
         let mut literal = Vec::new();
         match self {
@@ -44,20 +47,44 @@ impl KeyPart {
         }?;
         Ok(String::from_utf8_lossy(&literal).into_owned())
     }
+
+    /// The condition that selects the row with this key.
+    pub fn equalities(table: &Table, key: &[Self]) -> Result<String, Fault> {
+        let parts = table.key_columns().zip(key);
+        let parts = parts.map(|(column, part)| Ok(format!("{} = {}", sql::name(&column.name), part.literal()?)));
+        Ok(parts.collect::<Result<Vec<_>, Fault>>()?.join(" AND "))
+    }
 }
 
 /// The keys beyond `after`, up to and including `upto`. A missing bound is open.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeyRange {
     pub after: Option<Key>,
     pub upto: Option<Key>,
+    /// Only for a table with no key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
 }
 
 impl KeyRange {
-    /// Selects `columns` of its rows, in key order.
-    pub fn query(&self, table: &Table, columns: impl Iterator<Item = usize>) -> Result<String, Fault> {
-        let name = |column: usize| sql::name(&table.columns[column].name);
-        let key: Vec<_> = table.key.iter().copied().map(name).collect();
+    pub fn is_whole(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Reading moves the start of a range, so its end is what names it.
+    pub fn ends_as(&self, other: &Self) -> bool {
+        self.upto == other.upto && self.partition == other.partition
+    }
+
+    /// Selects its rows in key order, as they were at a time or are now. A hidden key comes as a last column.
+    pub fn query(&self, table: &Table, selection: &str, at: Option<i64>) -> Result<String, Fault> {
+        let mut key: Vec<_> = table.key_columns().map(|column| sql::name(&column.name)).collect();
+        let mut selection = selection.to_owned();
+        if key.is_empty() {
+            key.push(sql::name(HIDDEN_KEY));
+            let comma = if selection.is_empty() { "" } else { "," };
+            selection = format!("/*+ opt_param('hidden_column_visible', 'true') */ {selection}{comma} {HIDDEN_KEY}");
+        }
         let mut conditions = vec!["TRUE".to_owned()];
         for (bound, beyond, last) in [(&self.after, ">", ">"), (&self.upto, "<", "<=")] {
             // Spelled out, because MySQL does not use the index for a comparison of rows.
@@ -71,8 +98,13 @@ impl KeyRange {
             }
             conditions.extend(condition);
         }
-        let columns = columns.map(name).collect::<Vec<_>>().join(", ");
-        let (table, conditions, order) = (table.name.quoted(), conditions.join(" AND "), key.join(", "));
-        Ok(format!("SELECT {columns} FROM {table} WHERE {conditions} ORDER BY {order}"))
+        let partition = self.partition.as_ref().map(|name| format!(" PARTITION ({})", sql::name(name)));
+        let source = [table.name.quoted(), partition.unwrap_or_default(), at.map(as_of).unwrap_or_default()].concat();
+        Ok(format!("SELECT {selection} FROM {source} WHERE {} ORDER BY {}", conditions.join(" AND "), key.join(", ")))
     }
+}
+
+/// Shows every transaction that committed in or before this microsecond.
+pub fn as_of(micros: i64) -> String {
+    format!(" AS OF SNAPSHOT {micros}999")
 }

@@ -1,128 +1,205 @@
-//! One connection's share of a snapshot.
+//! The connections that cut and read ranges.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mysql_async::Row;
 use mysql_async::prelude::Queryable;
-use tidewire_oceanbase_sql::{Session, classify};
-use tidewire_sdk::{Batch, Change, Error, Op, Origin, Position, Result, Timestamp};
+use tidewire_oceanbase_sql::{Session, classify, server_code};
+use tidewire_sdk::{Batch, Change, Error, Fault, Op, Origin, Position, Result, RowRef, Timestamp};
 use tokio::sync::{Mutex, mpsc};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::key_range::{Key, KeyPart, KeyRange};
-use super::values::push_row;
-use crate::captured::{Captured, origin};
+use super::values::{push_row, selection};
+use crate::captured::Captured;
 use crate::options::Options;
+use crate::server::Server;
 
 /// The longest wait for one batch of rows.
 const PATIENCE: Duration = Duration::from_secs(300);
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Chunk {
-    /// Of its table, in the snapshot's list.
-    pub index: usize,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Work {
+    Cut { rows: u64, chunks: u64 },
+    Read,
+}
+
+pub struct Job {
+    /// Its table, in the round's list.
+    pub share: usize,
     pub captured: Arc<Captured>,
     pub range: KeyRange,
+    pub at: Option<i64>,
+    pub work: Work,
 }
 
 pub enum Report {
-    /// The table's open-ended range is now two.
-    Cut { index: usize, at: Key },
-    /// Rows of the range that ends at `upto`. With no `resume_after`, they are its last.
-    Rows { index: usize, upto: Option<Key>, resume_after: Option<Key>, batch: Batch },
+    Cut {
+        keys: Vec<Key>,
+        is_short: bool,
+    },
+    /// With no `resume_after`, they are the range's last.
+    Rows {
+        batch: Batch,
+        is_first: bool,
+        resume_after: Option<Key>,
+    },
+    Failed(Failure),
 }
 
-type Queue = Mutex<VecDeque<Chunk>>;
-type Reports = mpsc::Sender<Result<Report>>;
+impl Report {
+    pub fn ends_job(&self) -> bool {
+        !matches!(self, Self::Rows { resume_after: Some(_), .. })
+    }
+}
 
-pub async fn run(options: Arc<Options>, queue: Arc<Queue>, reports: Reports) {
-    let work = async {
-        let mut reader = Reader { session: options.connect().await?, options: &options, reports: &reports };
-        while let Some(chunk) = reader.next_chunk(&queue).await? {
-            let place = || format!("reading {}", chunk.captured.table.name);
-            reader.read(&chunk).await.map_err(|error| error.at(place()))?;
+pub struct Failure {
+    pub error: Error,
+    pub code: Option<u16>,
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), code: None }
+    }
+}
+
+impl Failure {
+    fn of_server(address: &str, error: &mysql_async::Error) -> Self {
+        Self { error: classify(address, error), code: server_code(error) }
+    }
+}
+
+type Reports = mpsc::Sender<(Arc<Job>, Report)>;
+
+pub struct Readers {
+    jobs: mpsc::UnboundedSender<Job>,
+    reports: mpsc::Receiver<(Arc<Job>, Report)>,
+    tasks: JoinSet<()>,
+}
+
+impl Readers {
+    pub fn start(options: &Arc<Options>) -> Self {
+        let ((jobs, queue), (sender, reports)) = (mpsc::unbounded_channel(), mpsc::channel(4));
+        let (queue, mut tasks) = (Arc::new(Mutex::new(queue)), JoinSet::new());
+        for _ in 0..options.parallelism {
+            tasks.spawn(serve(options.clone(), queue.clone(), sender.clone()));
         }
-        Ok(())
-    };
-    if let Err(error) = work.await {
-        // If nobody is listening, the snapshot has been dropped.
-        let _ = reports.send(Err(error)).await;
-    }
-}
-
-struct Reader<'a> {
-    session: Session,
-    options: &'a Options,
-    reports: &'a Reports,
-}
-
-impl Reader<'_> {
-    async fn report(reports: &Reports, report: Report) -> Result<()> {
-        reports.send(Ok(report)).await.map_err(|_| Error::retry("the snapshot was dropped", "Nothing"))
+        Self { jobs, reports, tasks }
     }
 
-    /// The lock is held while cutting, so that cuts are reported in the order that they were made.
-    async fn next_chunk(&mut self, queue: &Queue) -> Result<Option<Chunk>> {
-        let mut queue = queue.lock().await;
-        let Some(mut chunk) = queue.pop_front() else { return Ok(None) };
-        let place = || format!("reading {}", chunk.captured.table.name);
-        if chunk.range.upto.is_none()
-            && let Some(at) = self.end_of_first_chunk(&chunk).await.map_err(|error| error.at(place()))?
-        {
-            Self::report(self.reports, Report::Cut { index: chunk.index, at: at.clone() }).await?;
-            let rest = KeyRange { after: Some(at.clone()), upto: None };
-            queue.push_front(Chunk { index: chunk.index, captured: chunk.captured.clone(), range: rest });
-            chunk.range.upto = Some(at);
+    pub fn give(&self, job: Job) {
+        // If the readers have died, `next` says so.
+        let _ = self.jobs.send(job);
+    }
+
+    pub async fn next(&mut self) -> Result<(Arc<Job>, Report)> {
+        tokio::select! {
+            biased;
+            Some(report) = self.reports.recv() => Ok(report),
+            _ = self.tasks.join_next() => Err(Error::stop("a snapshot reader panicked", "Report this, with the worker's log")),
         }
-        Ok(Some(chunk))
     }
+}
 
-    async fn end_of_first_chunk(&mut self, chunk: &Chunk) -> Result<Option<Key>> {
-        let table = &chunk.captured.table;
-        let keys = chunk.range.query(table, table.key.iter().copied())?;
-        let query = format!("{keys} LIMIT 1 OFFSET {}", self.options.chunk_size - 1);
-        let answer = timeout(PATIENCE, self.session.connection.exec_first(query, ())).await;
-        let row = answer.map_err(|_| self.session.silence(PATIENCE))?.map_err(|error| self.session.classify(&error))?;
-        let Some(row) = row else { return Ok(None) };
-        let mut batch = Batch::default();
-        let key = push_row(&row, table.key.iter().map(|&column| &table.columns[column]), &mut batch)?;
-        Ok(Some(batch.row(key).values().map(KeyPart::of).collect::<Result<_, _>>()?))
-    }
-
-    /// By the binary protocol, because the text protocol rounds a FLOAT to six digits.
-    async fn read(&mut self, chunk: &Chunk) -> Result<()> {
-        let Captured { table, schema } = &*chunk.captured;
-        let origin = Origin { time: Timestamp::now(), ..origin(self.options, self.session.flavor) };
-        let (address, silence) = (self.session.address.clone(), self.session.silence(PATIENCE));
-        let failed = |error| classify(&address, &error);
-        let connection = &mut self.session.connection;
-
-        let query = chunk.range.query(table, 0..table.columns.len())?;
-        let statement =
-            timeout(PATIENCE, connection.prep(query)).await.map_err(|_| silence.clone())?.map_err(failed)?;
-        let started = timeout(PATIENCE, connection.exec_iter(&statement, ())).await;
-        let mut rows = started.map_err(|_| silence.clone())?.map_err(failed)?;
-        loop {
-            let mut batch = Batch::default();
-            let fill = async {
-                let (schema, origin) = (batch.add_schema(schema), batch.add_origin(origin));
-                while let Some(row) = rows.next().await.map_err(failed)? {
-                    let row = push_row(&row, table.columns.iter(), &mut batch)?;
-                    batch.push(Change::new(Op::Read, schema, None, Some(row)).at(origin, Position::default()));
-                    if batch.is_full() {
-                        let key = table.key.iter().map(|&column| KeyPart::of(batch.row(row).get(column)));
-                        return Ok(Some(key.collect::<Result<Key, _>>()?));
-                    }
-                }
-                Ok::<_, Error>(None)
-            };
-            let resume_after = timeout(PATIENCE, fill).await.map_err(|_| silence.clone())??;
-            let is_last = resume_after.is_none();
-            let upto = chunk.range.upto.clone();
-            Self::report(self.reports, Report::Rows { index: chunk.index, upto, resume_after, batch }).await?;
-            if is_last {
-                return connection.close(statement).await.map_err(failed);
+async fn serve(options: Arc<Options>, queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>, reports: Reports) {
+    let mut kept = None;
+    loop {
+        let job = match timeout(IDLE_LIMIT, async { queue.lock().await.recv().await }).await {
+            Ok(Some(job)) => Arc::new(job),
+            Ok(None) => return,
+            Err(_) => {
+                kept = None;
+                continue;
             }
+        };
+        let work = async {
+            let mut session = match kept.take() {
+                Some(session) => session,
+                None => options.connect().await?,
+            };
+            let report = match job.work {
+                Work::Cut { rows, chunks } => cut(&job, rows, chunks, &mut session).await?,
+                Work::Read => read(&job, &options, &mut session, &reports).await?,
+            };
+            kept = Some(session);
+            Ok(report)
+        };
+        let report = work.await.unwrap_or_else(Report::Failed);
+        if reports.send((job, report)).await.is_err() {
+            return;
         }
     }
+}
+
+async fn cut(job: &Job, rows: u64, chunks: u64, session: &mut Session) -> Result<Report, Failure> {
+    let (captured, columns) = (&job.captured, || job.captured.table.key.iter().copied());
+    let (mut rest, mut keys) = (job.range.clone(), Vec::new());
+    for _ in 0..chunks {
+        let query = rest.query(&captured.table, &selection(captured, columns()), job.at)?;
+        let answer = session.attempt_typed(&format!("{query} LIMIT 1 OFFSET {}", rows - 1)).await?;
+        let Some(row) = answer.map_err(|error| Failure::of_server(&session.address, &error))?.pop() else {
+            return Ok(Report::Cut { keys, is_short: true });
+        };
+        let mut batch = Batch::default();
+        let values = push_row(&row, captured, columns(), &mut batch)?;
+        let key = key_of(&row, &batch, values, 0..captured.key.len())?;
+        rest.after = Some(key.clone());
+        keys.push(key);
+    }
+    Ok(Report::Cut { keys, is_short: false })
+}
+
+/// Returns the last report. By the binary protocol, because the text protocol rounds a FLOAT to six digits.
+async fn read(job: &Arc<Job>, options: &Options, session: &mut Session, reports: &Reports) -> Result<Report, Failure> {
+    let (captured, columns) = (&*job.captured, || job.captured.kept.iter().copied());
+    let origin =
+        Origin { time: job.at.map_or_else(Timestamp::now, Timestamp), ..Server::origin(options, session.flavor) };
+    let (address, silence) = (session.address.clone(), session.silence(PATIENCE));
+    let failed = |error| Failure::of_server(&address, &error);
+    let connection = &mut session.connection;
+
+    let query = job.range.query(&captured.table, &selection(captured, columns()), job.at)?;
+    let statement = timeout(PATIENCE, connection.prep(query)).await.map_err(|_| silence.clone())?.map_err(failed)?;
+    let started = timeout(PATIENCE, connection.exec_iter(&statement, ())).await;
+    let mut rows = started.map_err(|_| silence.clone())?.map_err(failed)?;
+    let mut is_first = true;
+    loop {
+        let mut batch = Batch::default();
+        let fill = async {
+            let (schema, origin) = (batch.add_schema(&captured.schema), batch.add_origin(origin));
+            while let Some(row) = rows.next().await.map_err(failed)? {
+                let values = push_row(&row, captured, columns(), &mut batch)?;
+                batch.push(Change::new(Op::Read, schema, None, Some(values)).at(origin, Position::default()));
+                if batch.is_full() {
+                    return Ok(Some(key_of(&row, &batch, values, captured.key.iter().copied())?));
+                }
+            }
+            Ok::<_, Failure>(None)
+        };
+        let resume_after = timeout(PATIENCE, fill).await.map_err(|_| silence.clone())??;
+        let report = Report::Rows { batch, is_first: std::mem::take(&mut is_first), resume_after };
+        if report.ends_job() {
+            return connection.close(statement).await.map(|()| report).map_err(failed);
+        }
+        reports.send((job.clone(), report)).await.map_err(|_| Error::retry("the snapshot was dropped", "Nothing"))?;
+    }
+}
+
+/// From these places among the values, or else from the hidden key that ends the row.
+fn key_of(
+    row: &Row,
+    batch: &Batch,
+    values: RowRef,
+    places: impl ExactSizeIterator<Item = usize>,
+) -> Result<Key, Fault> {
+    if places.len() > 0 {
+        return places.map(|place| KeyPart::of(batch.row(values).get(place))).collect();
+    }
+    let hidden = row.get_opt::<u64, _>(row.len().saturating_sub(1)).and_then(Result::ok);
+    let hidden = hidden.ok_or_else(|| Fault::new("a row has no hidden key", "Give the table a primary key"))?;
+    Ok(vec![KeyPart::Number(hidden.to_string())])
 }

@@ -1,22 +1,40 @@
 //! A query's values, as the log's decoder would give them.
 
 use mysql_async::{Row, Value as Sql};
-use tidewire_oceanbase_sql::TableColumn;
+use tidewire_oceanbase_sql::sql;
 use tidewire_sdk::{Batch, Date, DateTime, Fault, RowRef, Time, Type, Value};
 
-pub fn push_row<'a>(
+use crate::captured::Captured;
+use crate::charset::Charset;
+
+/// These columns of the table, for a SELECT. Text comes as it is stored, to be decoded as the log's is.
+pub fn selection(captured: &Captured, columns: impl Iterator<Item = usize>) -> String {
+    let item = |column: usize| match (sql::name(&captured.table.columns[column].name), &captured.charsets[column]) {
+        (name, Charset::Utf8) => name,
+        (name, _) => format!("CAST({name} AS BINARY)"),
+    };
+    columns.map(item).collect::<Vec<_>>().join(", ")
+}
+
+pub fn push_row(
     row: &Row,
-    columns: impl Iterator<Item = &'a TableColumn>,
+    captured: &Captured,
+    columns: impl Iterator<Item = usize>,
     out: &mut Batch,
 ) -> Result<RowRef, Fault> {
-    for (index, column) in columns.enumerate() {
-        let value = row.as_ref(index).and_then(|value| convert(value, &column.ty)).ok_or_else(|| {
+    let mut room = String::new();
+    for (place, index) in columns.enumerate() {
+        let column = &captured.table.columns[index];
+        let value = match (row.as_ref(place), &column.ty) {
+            (Some(Sql::Bytes(bytes)), Type::Text) => captured.charsets[index].decode(bytes, &mut room).map(Value::Text),
+            (value, ty) => value.and_then(|value| convert(value, ty)),
+        };
+        out.push_value(value.ok_or_else(|| {
             Fault::new(
                 format!("column {} holds a value that is not a valid {}", column.name, column.declared),
-                "Correct the value. If the table was altered, create the connector under a new name",
+                "Correct the value, or add the column to column.exclude.list",
             )
-        })?;
-        out.push_value(value);
+        })?);
     }
     Ok(out.finish_row())
 }
@@ -31,9 +49,8 @@ fn convert<'a>(value: &'a Sql, ty: &Type) -> Option<Value<'a>> {
         (&Sql::UInt(number), Type::Int { unsigned: true, .. }) => Value::UInt(number),
         (&Sql::Float(number), Type::Float) => Value::F32(number),
         (&Sql::Double(number), Type::Double) => Value::F64(number),
-        (Sql::Bytes(bytes), Type::Text) => Value::Text(text(bytes)?),
         (Sql::Bytes(bytes), Type::Json) => Value::Json(text(bytes)?),
-        (Sql::Bytes(bytes), Type::Bytes) => Value::Bytes(bytes),
+        (Sql::Bytes(bytes), Type::Bytes | Type::Geometry { .. }) => Value::Bytes(bytes),
         (Sql::Bytes(bytes), Type::Decimal { .. }) => {
             let zerofill = bytes.windows(2).take_while(|pair| pair[0] == b'0' && pair[1] != b'.').count();
             Value::Decimal(text(&bytes[zerofill..])?)

@@ -1,0 +1,110 @@
+//! A table's definition. Capture stores these forms, so a change to them needs a new version there.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tidewire_sdk::Type;
+
+use crate::sql;
+
+pub const PRIMARY: &str = "PRIMARY";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", sql::name(&self.database), sql::name(&self.table))
+    }
+
+    /// A condition on a table of `information_schema`.
+    pub fn filter(&self) -> String {
+        format!("table_schema = {} AND table_name = {}", sql::string(&self.database), sql::string(&self.table))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<TableColumn>,
+    /// The primary key, or else the first unique key that allows no NULL, or else empty.
+    pub key: Vec<usize>,
+    pub key_name: String,
+    pub has_other_unique_keys: bool,
+    #[serde(default)]
+    pub indexes: Vec<Index>,
+    /// Of the text columns that are added without one.
+    #[serde(default)]
+    pub charset: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub name: String,
+    pub is_unique: bool,
+    /// An expression has a name that no column has.
+    pub columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableColumn {
+    pub name: String,
+    /// [`Type::Unknown`] if the model has no such type yet.
+    #[serde(flatten)]
+    pub ty: Type,
+    /// The server's name for the type, without parameters.
+    pub declared: String,
+    pub nullable: bool,
+    pub generated: bool,
+    /// Generated, and not stored.
+    #[serde(default)]
+    pub is_virtual: bool,
+    pub charset: Option<String>,
+    /// Known only in a definition that has just come from the catalogue.
+    #[serde(skip)]
+    pub collation: Option<String>,
+    /// The most bytes that a text or binary value has.
+    pub length: Option<u64>,
+    /// MySQL's catalogue prints `?` for a four-byte character in a label, and one of these labels has a `?`.
+    #[serde(default)]
+    pub has_doubtful_labels: bool,
+}
+
+/// Columns and indexes are named without regard to letter case.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+impl Table {
+    pub fn position(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|own| is_same_name(&own.name, column))
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &TableColumn> + Clone {
+        self.key.iter().map(|&column| &self.columns[column])
+    }
+
+    /// Sets the key from the indexes.
+    pub fn choose_key(&mut self) {
+        self.indexes.sort_by_cached_key(|index| (index.name != PRIMARY, index.name.clone()));
+        let unique = || self.indexes.iter().filter(|index| index.is_unique);
+        let required = |name: &String| self.position(name).filter(|&column| !self.columns[column].nullable);
+        let key = unique()
+            .find_map(|index| Some((index.name.clone(), index.columns.iter().map(required).collect::<Option<_>>()?)));
+        self.has_other_unique_keys = unique().count() > usize::from(key.is_some());
+        (self.key_name, self.key) = key.unwrap_or_default();
+    }
+}

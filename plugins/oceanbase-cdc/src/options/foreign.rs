@@ -1,0 +1,123 @@
+//! Keys that come with a Flink job: other names for ours, those that mean nothing here, and those that are refused.
+
+use tidewire_oceanbase_sql::TlsMode;
+use tidewire_sdk::{Config, Definition, Opt, Result, Secret, Spec};
+
+use super::keys;
+use super::values::{KeyColumns, Patterns};
+
+pub const INCLUDED_COLUMNS: Opt<Patterns> =
+    keys::INCLUDED_COLUMNS.renamed("debezium.column.include.list", "The same as `column.include.list`.");
+pub const EXCLUDED_COLUMNS: Opt<Patterns> =
+    keys::EXCLUDED_COLUMNS.renamed("debezium.column.exclude.list", "The same as `column.exclude.list`.");
+pub const KEY_COLUMNS: Opt<KeyColumns> =
+    keys::KEY_COLUMNS.renamed("debezium.message.key.columns", "The same as `message.key.columns`.");
+
+const SAME_AS_SSL_MODE: &str = "The same as `database.ssl.mode`. Of several such keys, the strictest holds.";
+const SSL_MODES: [Opt<&str>; 2] = [
+    keys::SSL_MODE.renamed("jdbc.properties.sslMode", SAME_AS_SSL_MODE),
+    keys::SSL_MODE.renamed("debezium.database.ssl.mode", SAME_AS_SSL_MODE),
+];
+const SSL_FLAGS: [(Opt<bool>, TlsMode); 3] = [
+    (Opt::new("jdbc.properties.useSSL", "The same as `database.ssl.mode=preferred`."), TlsMode::Preferred),
+    (Opt::new("jdbc.properties.requireSSL", "The same as `database.ssl.mode=required`."), TlsMode::Required),
+    (
+        Opt::new("jdbc.properties.verifyServerCertificate", "The same as `database.ssl.mode=verify_ca`."),
+        TlsMode::VerifyCa,
+    ),
+];
+
+const fn idle(name: &'static str, note: &'static str) -> Definition {
+    Opt::<String>::new(name, note).definition
+}
+
+const CUT_BY_KEY: &str = "No effect: chunks are cut along the whole key, by asking the server.";
+const STREAMED: &str = "No effect: rows are always streamed, within `memory.budget`.";
+const OWN_HISTORY: &str = "No effect: definitions are kept in the worker's state topic.";
+
+const IDLE: &[Definition] = &[
+    idle("connector", "No effect: `connector.class` chooses the plugin."),
+    idle("server-time-zone", "No effect: a TIMESTAMP is read as an instant, and a DATETIME as it is written."),
+    idle("scan.incremental.snapshot.enabled", "No effect: a snapshot is always chunked and takes no lock."),
+    idle("scan.incremental.snapshot.chunk.key-column", CUT_BY_KEY),
+    idle("scan.incremental.snapshot.unbounded-chunk-first.enabled", CUT_BY_KEY),
+    idle("chunk-key.even-distribution.factor.*", CUT_BY_KEY),
+    idle("split-key.even-distribution.factor.*", CUT_BY_KEY),
+    idle("chunk-meta.group.size", "No effect: finished chunks are forgotten."),
+    idle("scan.snapshot.fetch.size", STREAMED),
+    idle("scan.incremental.close-idle-reader.enabled", "No effect: readers always close after a snapshot."),
+    idle("scan.parse.online.schema.changes.enabled", "No effect: gh-ost and pt-osc swaps are always followed."),
+    idle("use.legacy.json.format", "No effect: JSON is printed as the server prints it, in both phases."),
+    idle("debezium.min.row.count.to.stream.result", STREAMED),
+    idle("debezium.snapshot.fetch.size", STREAMED),
+    idle("debezium.max.*", STREAMED),
+    idle("debezium.poll.interval.ms", STREAMED),
+    idle("debezium.snapshot.locking.mode", "No effect: a snapshot takes no lock."),
+    idle("debezium.connect.*", "No effect: see `connect.timeout` and `heartbeat.interval`."),
+    idle("debezium.heartbeat.interval.ms", "No effect: see `heartbeat.interval`."),
+    idle("debezium.database.history.*", OWN_HISTORY),
+    idle("debezium.schema.history.*", OWN_HISTORY),
+    Opt::<Secret>::new("jdbc.properties.*", "No effect: there is no JDBC driver. For TLS, see `database.ssl.mode`.")
+        .definition,
+];
+
+const TO_THE_PROXY: &str = "LogProxy is retired. Set hostname and port to OceanBase's proxy (2883), which serves the \
+                            tenant's Binlog Service";
+const TO_THE_FORMAT: &str = "Set it on the format, under value.converter.";
+const TO_THE_PATTERNS: &str = "Choose tables with database-name and table-name";
+
+const REFUSED: &[(&str, &str)] = &[
+    ("logproxy.*", TO_THE_PROXY),
+    ("rootserver-list", TO_THE_PROXY),
+    ("config-url", TO_THE_PROXY),
+    ("working-mode", TO_THE_PROXY),
+    ("obcdc.properties.*", TO_THE_PROXY),
+    ("jdbc.driver", "There is no JDBC driver. Remove it, and set hostname and port to OceanBase's proxy (2883)"),
+    ("compatible-mode", "Remove it for a MySQL-mode tenant. An Oracle-mode one has no binlog: use oceanbase-query"),
+    ("table-list", TO_THE_PATTERNS),
+    ("scan.startup.timestamp", "Use scan.startup.timestamp-millis"),
+    ("debezium.table.*", TO_THE_PATTERNS),
+    ("debezium.snapshot.mode", "Use scan.startup.mode"),
+    ("debezium.decimal.handling.mode", TO_THE_FORMAT),
+    ("debezium.bigint.unsigned.handling.mode", TO_THE_FORMAT),
+    ("debezium.column.*", "Columns cannot be masked or cut. Leave them out with column.exclude.list"),
+    ("debezium.database.ssl.*", "Use database.ssl.ca and database.ssl.keystore"),
+    ("debezium.*", "It could filter or change rows in Debezium, and would not here. Remove it"),
+];
+
+pub fn declare(spec: Spec) -> Spec {
+    let mut spec = spec.option(&INCLUDED_COLUMNS).option(&EXCLUDED_COLUMNS).option(&KEY_COLUMNS);
+    spec.options.extend(tls_keys().chain(IDLE.iter().copied()));
+    spec.refused.extend(REFUSED);
+    spec
+}
+
+fn tls_keys() -> impl Iterator<Item = Definition> {
+    SSL_MODES.into_iter().map(|key| key.definition).chain(SSL_FLAGS.into_iter().map(|(key, _)| key.definition))
+}
+
+/// A note for each key of `config` that means nothing here.
+pub fn notes(config: &Config) -> Vec<String> {
+    let given = IDLE.iter().flat_map(|option| config.keys_for(option).map(|key| (key, option.documentation)));
+    let idle = given.filter(|(key, _)| tls_keys().all(|used| used.name != *key));
+    idle.map(|(key, note)| format!("{key}: {note}")).collect()
+}
+
+pub fn tls_mode(config: &Config) -> Result<TlsMode> {
+    let mut strictest = TlsMode::Disabled;
+    for key in SSL_MODES.iter().chain([&keys::SSL_MODE]) {
+        strictest = strictest.max(match config.optional(key)? {
+            Some("preferred") => TlsMode::Preferred,
+            Some("required") => TlsMode::Required,
+            Some("verify_ca") => TlsMode::VerifyCa,
+            Some("verify_identity") => TlsMode::VerifyIdentity,
+            _ => TlsMode::Disabled,
+        });
+    }
+    for (flag, mode) in &SSL_FLAGS {
+        if config.optional(flag)? == Some(true) {
+            strictest = strictest.max(*mode);
+        }
+    }
+    Ok(strictest)
+}

@@ -1,0 +1,179 @@
+//! A config, read into what the source needs of it.
+
+mod foreign;
+pub mod keys;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tidewire_oceanbase_sql::{Login, PASSWORD, Session, TableName, Tls, TlsMode, USERNAME, back_off};
+use tidewire_sdk::{BinaryText, Config, Error, Finding, Opt, OptionValue, Pattern, Result};
+
+use self::keys::*;
+pub use self::values::{KeyColumns, Metadata, Patterns};
+use crate::binlog::{Skip, Start};
+
+/// None, so that a chunk's bound may be a zero date, and CHAR comes unpadded as in the log.
+pub const SQL_MODE: &str = "";
+
+pub struct Options {
+    pub login: Login,
+    pub connect_retries: u64,
+    pub databases: Pattern,
+    pub tables: Pattern,
+    pub included_columns: Patterns,
+    pub excluded_columns: Patterns,
+    pub key_columns: KeyColumns,
+    pub metadata: Vec<(Metadata, String)>,
+    pub is_append_only: bool,
+    pub binary_as: Option<BinaryText>,
+    pub tenant: String,
+    pub server_id: u32,
+    /// Where a new connector begins in the log, if it reads one.
+    pub start: Option<Start>,
+    pub takes_snapshot: bool,
+    pub snapshots_new_tables: bool,
+    pub wants_flashback: bool,
+    pub chunk_size: u64,
+    pub parallelism: usize,
+    pub max_rows_per_second: Option<u64>,
+    pub heartbeat: Duration,
+    pub ignores_cascades: bool,
+    /// On the keys that mean nothing here.
+    pub notes: Vec<String>,
+}
+
+/// Reads keys, and lays each fault to its key.
+struct Keys<'a>(&'a Config);
+
+impl Keys<'_> {
+    fn get<T: OptionValue>(&self, key: &Opt<T>) -> Result<T, Finding> {
+        self.0.get(key).map_err(|error| Finding::new(key.name(), error))
+    }
+
+    fn optional<T: OptionValue>(&self, key: &Opt<T>) -> Result<Option<T>, Finding> {
+        self.0.optional(key).map_err(|error| Finding::new(key.name(), error))
+    }
+
+    fn either<T: OptionValue + Default>(&self, key: &Opt<T>, alias: &Opt<T>) -> Result<T, Finding> {
+        match (self.optional(key)?, self.optional(alias)?) {
+            (Some(_), Some(_)) => Err(Finding::new(alias.name(), format!("it repeats {}. Remove one", key.name()))),
+            (value, aliased) => Ok(value.or(aliased).unwrap_or_default()),
+        }
+    }
+
+    fn file(&self, key: &Opt<String>) -> Result<Option<PathBuf>, Finding> {
+        let unreadable = |error| Finding::new(key.name(), format!("cannot read that file: {error}. Correct the path"));
+        self.optional(key)?.map(|path| std::fs::File::open(&path).map(|_| path.into()).map_err(unreadable)).transpose()
+    }
+
+    fn tls(&self) -> Result<Tls, Finding> {
+        let mode = foreign::tls_mode(self.0).map_err(|error| Finding::new(SSL_MODE.name(), error))?;
+        let password = self.optional(&SSL_KEYSTORE_PASSWORD)?.unwrap_or_default();
+        let (authorities, identity) = (self.file(&SSL_CA)?, self.file(&SSL_KEYSTORE)?.map(|file| (file, password)));
+        if authorities.is_some() && mode < TlsMode::VerifyCa || identity.is_some() && mode == TlsMode::Disabled {
+            let message = "this mode would not use the certificates given. Set verify_ca or verify_identity";
+            return Err(Finding::new(SSL_MODE.name(), message));
+        }
+        Ok(Tls { mode, authorities, identity })
+    }
+
+    fn start(&self, mode: &str) -> Result<Option<Start>, Finding> {
+        let skip = Skip {
+            skip_events: self.optional(&SKIP_EVENTS)?.unwrap_or(0),
+            skip_rows: self.optional(&SKIP_ROWS)?.unwrap_or(0),
+            ..Skip::default()
+        };
+        Ok(Some(match (mode, self.optional(&START_GTIDS)?) {
+            ("snapshot", _) => return Ok(None),
+            ("earliest-offset", _) => Start::Earliest,
+            ("timestamp", _) => Start::Time { micros: self.get(&START_MILLIS)? as i64 * 1000 },
+            ("specific-offset", Some(gtids)) => Start::After { gtids, skip },
+            ("specific-offset", None) => {
+                Start::Position { file: self.get(&START_FILE)?, position: self.get(&START_POSITION)?, skip }
+            }
+            _ => Start::Latest,
+        }))
+    }
+}
+
+impl Options {
+    pub fn read(config: &Config) -> Result<Self, Finding> {
+        let keys = Keys(config);
+        let login = Login {
+            host: keys.get(&HOSTNAME)?,
+            port: keys.get(&PORT)? as u16,
+            user: keys.get(&USERNAME)?,
+            password: keys.optional(&PASSWORD)?.unwrap_or_default(),
+            timeout: keys.get(&CONNECT_TIMEOUT)?,
+            tls: keys.tls()?,
+        };
+        let tenant_of_login = login.user.split_once('@').and_then(|(_, rest)| rest.split('#').next());
+        let tenant = keys.optional(&TENANT_NAME)?.unwrap_or(tenant_of_login.unwrap_or_default().to_owned());
+        let mode = keys.get(&STARTUP_MODE)?;
+        let takes_snapshot = matches!(mode, "initial" | "snapshot");
+        Ok(Self {
+            login,
+            connect_retries: keys.get(&CONNECT_MAX_RETRIES)?,
+            databases: keys.get(&DATABASE_NAME)?,
+            tables: keys.get(&TABLE_NAME)?,
+            included_columns: keys.either(&INCLUDED_COLUMNS, &foreign::INCLUDED_COLUMNS)?,
+            excluded_columns: keys.either(&EXCLUDED_COLUMNS, &foreign::EXCLUDED_COLUMNS)?,
+            key_columns: keys.either(&KEY_COLUMNS, &foreign::KEY_COLUMNS)?,
+            metadata: keys.optional(&METADATA_COLUMNS)?.unwrap_or_default().0,
+            is_append_only: keys.get(&APPEND_ONLY)?,
+            binary_as: match keys.get(&BINARY_MODE)? {
+                "base64" => Some(BinaryText::Base64),
+                "base64-url-safe" => Some(BinaryText::Base64Url),
+                "hex" => Some(BinaryText::Hex),
+                _ => None,
+            },
+            tenant,
+            server_id: keys.optional(&SERVER_ID)?.map_or_else(random_server_id, |id| id.0),
+            start: keys.start(mode)?,
+            takes_snapshot,
+            snapshots_new_tables: takes_snapshot && keys.get(&NEW_TABLES)?,
+            wants_flashback: !keys.get(&SKIP_BACKFILL)?,
+            chunk_size: keys.get(&CHUNK_SIZE)?,
+            parallelism: keys.get(&PARALLELISM)?.min(keys.optional(&POOL_SIZE)?.unwrap_or(u64::MAX)) as usize,
+            max_rows_per_second: keys.optional(&MAX_ROWS_PER_SECOND)?,
+            // Flink's 0 turns heartbeats off, and then a dead connection would look like an idle one.
+            heartbeat: match keys.get(&HEARTBEAT_INTERVAL)? {
+                Duration::ZERO => Duration::from_secs(30),
+                period => period.max(Duration::from_millis(100)),
+            },
+            ignores_cascades: keys.get(&CASCADES)? == "ignore",
+            notes: foreign::notes(config),
+        })
+    }
+
+    pub fn reads_log(&self) -> bool {
+        self.start.is_some()
+    }
+
+    pub fn selects(&self, name: &TableName) -> bool {
+        self.databases.matches(&name.database) && self.tables.matches(&name.table)
+    }
+
+    pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {
+        let name = format!("{table}.{column}");
+        (self.included_columns.0.is_empty() || self.included_columns.matches(&name))
+            && !self.excluded_columns.matches(&name)
+    }
+
+    pub async fn connect(&self) -> Result<Session> {
+        let mut failures = 0;
+        loop {
+            match self.login.connect_to_read(SQL_MODE).await {
+                Err(Error::Retry(fault)) if failures < self.connect_retries => back_off(&mut failures, &fault).await,
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+/// MySQL ends one dump when another comes with its id, so the range is wide.
+pub fn random_server_id() -> u32 {
+    fastrand::u32(1 << 16..1 << 31)
+}

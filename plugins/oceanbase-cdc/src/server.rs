@@ -1,0 +1,163 @@
+//! The questions that capture asks of its server, on one connection that is held only while it is in use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tidewire_oceanbase_sql::{Flavor, Session, charset_of};
+use tidewire_sdk::{Error, Origin, Result};
+use tokio::time::sleep;
+
+use crate::binlog::{self, Mark, Query};
+use crate::charset::Charset;
+use crate::options::Options;
+use crate::statement::{self, Context, Statement};
+
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(10);
+/// Releases differ in which of these they have.
+const SCN_QUERIES: [&str; 2] = ["SELECT current_scn()", "SELECT ts_value FROM oceanbase.V$OB_TIMESTAMP_SERVICE"];
+
+pub struct Server {
+    pub options: Arc<Options>,
+    pub flavor: Flavor,
+    /// Its `lower_case_table_names`.
+    name_case: u8,
+    scn_query: Option<&'static str>,
+    /// The login can read `oceanbase.__all_table`.
+    pub shows_versions: bool,
+    session: Option<Session>,
+    last_used: Instant,
+    charsets: HashMap<String, Charset>,
+}
+
+impl Server {
+    pub async fn new(options: Arc<Options>, mut session: Session) -> Result<Self> {
+        let (mut scn_query, mut shows_versions) = (None, false);
+        if session.flavor == Flavor::OceanBase {
+            for query in SCN_QUERIES {
+                if scn_query.is_none() && can_run(&mut session, query).await? {
+                    scn_query = Some(query);
+                }
+            }
+            shows_versions = can_run(&mut session, "SELECT 1 FROM oceanbase.__all_table LIMIT 1").await?;
+        }
+        Ok(Self {
+            options,
+            flavor: session.flavor,
+            name_case: session.variable("lower_case_table_names").await?.parse().unwrap_or(0),
+            scn_query,
+            shows_versions,
+            session: Some(session),
+            last_used: Instant::now(),
+            charsets: HashMap::new(),
+        })
+    }
+
+    pub async fn session(&mut self) -> Result<&mut Session> {
+        self.last_used = Instant::now();
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => self.options.connect().await?,
+        };
+        Ok(self.session.insert(session))
+    }
+
+    /// A proxy or firewall would cut an idle connection without a word.
+    pub fn close_if_idle(&mut self) {
+        self.session.take_if(|_| self.last_used.elapsed() > IDLE_LIMIT);
+    }
+
+    pub fn can_read_the_past(&self) -> bool {
+        self.scn_query.is_some()
+    }
+
+    pub fn hands_over_by_flashback(&self) -> bool {
+        self.can_read_the_past() && self.shows_versions && self.options.wants_flashback
+    }
+
+    pub fn ignores_name_case(&self) -> bool {
+        self.name_case != 0
+    }
+
+    /// What all changes from it have in common.
+    pub fn origin(options: &Options, flavor: Flavor) -> Origin<'_> {
+        let system = if flavor == Flavor::OceanBase { "oceanbase" } else { "mysql" };
+        Origin { system, tenant: &options.tenant, ..Origin::default() }
+    }
+
+    /// The present. Whatever is read later shows all that it covers, and it covers all that has been `consumed`:
+    /// MySQL can send a transaction a moment before showing it.
+    pub async fn mark(&mut self, consumed: &Mark) -> Result<Mark> {
+        let started = Instant::now();
+        loop {
+            let mut mark = Mark::default();
+            if self.options.reads_log() {
+                mark.gtids = binlog::executed(self.session().await?).await?;
+            }
+            if let Some(query) = self.scn_query {
+                // More may yet commit within this microsecond.
+                mark.micros = self.scn(query).await? / 1000 - 1;
+            }
+            if self.flavor == Flavor::OceanBase {
+                mark.gtids.extend(&consumed.gtids);
+            }
+            if mark.gtids.includes(&consumed.gtids) && (self.scn_query.is_none() || mark.micros >= consumed.micros) {
+                return Ok(mark);
+            }
+            if started.elapsed() > CATCH_UP_LIMIT {
+                let cause = "the database does not yet show what its log has delivered";
+                return Err(Error::retry(cause, "Connect to one server, not to replicas by turns"));
+            }
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    async fn scn(&mut self, query: &str) -> Result<i64> {
+        let scn = self.session().await?.records(query).await?.first().and_then(|[scn]| scn.parse().ok());
+        scn.ok_or_else(|| Error::retry("the database gave no SCN", "If it lasts, look at the server's health"))
+    }
+
+    pub async fn charset(&mut self, name: &str) -> Result<Charset> {
+        if let Some(known) = self.charsets.get(name) {
+            return Ok(known.clone());
+        }
+        let charset = Charset::load(name, self.session().await?).await?;
+        self.charsets.insert(name.to_owned(), charset.clone());
+        Ok(charset)
+    }
+
+    pub async fn charset_of_collation(&mut self, id: u16) -> Result<Option<String>> {
+        let query = format!("SELECT collation_name FROM information_schema.collations WHERE id = {id}");
+        Ok(self.session().await?.records(&query).await?.first().map(|[name]| charset_of(name)))
+    }
+
+    /// Reads a logged statement as its session meant it.
+    pub async fn understand(&mut self, query: &Query<'_>) -> Result<Statement> {
+        let mut charset = Charset::Utf8;
+        if let Some(id) = query.foreign_collation()
+            && let Some(name) = self.charset_of_collation(id).await?.filter(|name| name != "binary")
+        {
+            charset = self.charset(&name).await?;
+        }
+        let context = Context {
+            database: String::from_utf8_lossy(query.database).into_owned(),
+            sql_mode: query.sql_mode,
+            flavor: self.flavor,
+            lowers_names: self.name_case == 1,
+        };
+        Ok(match charset.decode(query.text, &mut String::new()) {
+            Some(text) => statement::parse(text, &context),
+            // A binary string can hold any bytes.
+            None => statement::parse(&String::from_utf8_lossy(query.text), &context),
+        })
+    }
+}
+
+/// A refusal means no. A fault that may pass is not an answer.
+async fn can_run(session: &mut Session, query: &str) -> Result<bool> {
+    match session.rows(query).await {
+        Err(Error::Stop(_)) => Ok(false),
+        rows => Ok(!rows?.is_empty()),
+    }
+}

@@ -1,0 +1,142 @@
+//! A table's definition after one statement's actions.
+//!
+//! As in the server, what is dropped, changed or renamed goes by its name before the statement, so two columns can
+//! swap names. Then columns are added and moved in the order written, by the new names.
+
+use tidewire_oceanbase_sql::{Index, PRIMARY, Table, TableColumn, is_same_name};
+use tidewire_sdk::Type;
+
+use super::Action;
+use super::column::{Place, label_characters};
+use crate::charset::max_bytes;
+
+/// `None` if the actions do not fit the table, or their result is not certain.
+pub fn apply(old: &Table, actions: &[Action]) -> Option<Table> {
+    let mut table = Table { columns: Vec::new(), ..old.clone() };
+    let mut converted_to = None;
+    for action in actions {
+        if let Action::Charset { name, converts } = action {
+            table.charset = Some(name.clone());
+            converted_to = converted_to.or(converts.then_some(name));
+        }
+    }
+    let new_names = redefine_columns(old, actions, &mut table)?;
+    place_columns(actions, &mut table)?;
+    if let Some(charset) = converted_to {
+        table.columns.iter_mut().try_for_each(|column| convert(column, charset))?;
+    }
+    drop_indexes(actions, &mut table)?;
+    for index in &mut table.indexes {
+        let renamed = |name: &String| old.position(name).map_or(Some(String::new()), |at| new_names[at].clone());
+        index.columns = index.columns.iter().filter_map(renamed).collect();
+    }
+    table.indexes.retain(|index| !index.columns.is_empty());
+    add_indexes(actions, &mut table)?;
+    table.choose_key();
+
+    // A definition with no character set was stored without its other keys.
+    let may_have_lost_a_key = old.charset.is_none() && old.has_other_unique_keys && table.key_name != old.key_name;
+    let is_sound = table.columns.iter().enumerate().all(|(at, column)| table.position(&column.name) == Some(at));
+    (is_sound && !table.columns.is_empty() && !may_have_lost_a_key).then_some(table)
+}
+
+/// Returns the new name of each old column that stays.
+fn redefine_columns(old: &Table, actions: &[Action], table: &mut Table) -> Option<Vec<Option<String>>> {
+    let mut columns: Vec<_> = old.columns.iter().cloned().map(Some).collect();
+    for action in actions {
+        match action {
+            Action::DropColumn(name) => columns[old.position(name)?] = None,
+            Action::RenameColumn { from, to } => to.clone_into(&mut columns[old.position(from)?].as_mut()?.name),
+            Action::Column { replaces: Some(name), definition } => {
+                columns[old.position(name)?] = Some(definition.resolve(table.charset.as_deref())?);
+            }
+            _ => {}
+        }
+    }
+    // An index keeps a column that is dropped and added again at once.
+    let added_as = |name: &str| {
+        actions.iter().find_map(|action| match action {
+            Action::Column { replaces: None, definition } => {
+                Some(definition.name()).filter(|new| is_same_name(new, name))
+            }
+            _ => None,
+        })
+    };
+    let pairs = columns.iter().zip(&old.columns);
+    let names =
+        pairs.map(|(new, old)| new.as_ref().map(|new| &*new.name).or(added_as(&old.name)).map(str::to_owned)).collect();
+    table.columns.extend(columns.into_iter().flatten());
+    Some(names)
+}
+
+fn place_columns(actions: &[Action], table: &mut Table) -> Option<()> {
+    for action in actions {
+        let Action::Column { replaces, definition } = action else { continue };
+        let column = match (replaces, &definition.place) {
+            (None, _) => definition.resolve(table.charset.as_deref())?,
+            (Some(_), Some(_)) => table.columns.remove(table.position(definition.name())?),
+            (Some(_), None) => continue,
+        };
+        let at = match &definition.place {
+            None => table.columns.len(),
+            Some(Place::First) => 0,
+            Some(Place::Before(name)) => table.position(name)?,
+            Some(Place::After(name)) => table.position(name)? + 1,
+        };
+        table.columns.insert(at, column);
+    }
+    Some(())
+}
+
+fn convert(column: &mut TableColumn, charset: &str) -> Option<()> {
+    let is_text = matches!(column.ty, Type::Text | Type::Enum { .. } | Type::Set { .. });
+    if let Some(old) = column.charset.as_deref().filter(|_| is_text) {
+        // Labels keep their bytes.
+        (old == charset || label_characters(column).all(|c| c.is_ascii())).then_some(())?;
+        column.length = column.length.map(|bytes| bytes / max_bytes(old) * max_bytes(charset));
+        column.charset = Some((charset != "binary").then(|| charset.to_owned())?);
+    }
+    Some(())
+}
+
+fn drop_indexes(actions: &[Action], table: &mut Table) -> Option<()> {
+    let old = std::mem::take(&mut table.indexes);
+    let mut indexes: Vec<_> = old.iter().cloned().map(Some).collect();
+    for action in actions {
+        let (Action::DropIndex(name) | Action::DropConstraint(name) | Action::RenameIndex { from: name, .. }) = action
+        else {
+            continue;
+        };
+        match (old.iter().position(|index| is_same_name(&index.name, name)), action) {
+            (Some(at), Action::RenameIndex { to, .. }) => to.clone_into(&mut indexes[at].as_mut()?.name),
+            (Some(at), Action::DropConstraint(_)) if !old[at].is_unique => {}
+            (Some(at), _) => indexes[at] = None,
+            (None, Action::DropConstraint(_)) => {}
+            // It may be a unique key that the server named otherwise than was foreseen here.
+            (None, _) if old.iter().any(|index| index.is_unique && index.name != PRIMARY) => return None,
+            (None, _) => {}
+        }
+    }
+    table.indexes.extend(indexes.into_iter().flatten());
+    Some(())
+}
+
+fn add_indexes(actions: &[Action], table: &mut Table) -> Option<()> {
+    for action in actions {
+        let Action::AddIndex(index) = action else { continue };
+        let is_free = |name: &String| table.indexes.iter().all(|index| !is_same_name(&index.name, name));
+        let name = if index.name.is_empty() {
+            let first = table.position(index.columns.first()?).map_or("functional_index", |at| &table.columns[at].name);
+            let mut names = [first.to_owned()].into_iter().chain((2..).map(|number| format!("{first}_{number}")));
+            names.find(|name| is_free(name) && !is_same_name(name, PRIMARY))?
+        } else {
+            Some(index.name.clone()).filter(is_free)?
+        };
+        table.indexes.push(Index { name, ..index.clone() });
+    }
+    let primary = table.indexes.iter().filter(|index| index.name == PRIMARY).flat_map(|index| &index.columns);
+    for at in primary.map(|name| table.position(name)).collect::<Option<Vec<_>>>()? {
+        table.columns[at].nullable = false;
+    }
+    Some(())
+}

@@ -1,0 +1,192 @@
+//! A column's definition, in all the spellings of its type.
+
+use tidewire_oceanbase_sql::{Flavor, Index, PRIMARY, TableColumn, charset_of, parse_type};
+use tidewire_sdk::Type;
+
+use super::Action;
+use super::lexer::{Token, Words};
+use crate::charset::max_bytes;
+
+#[derive(Debug, PartialEq)]
+pub struct ColumnDefinition {
+    /// Its length counts characters, and its character set may be left to the table.
+    column: TableColumn,
+    pub place: Option<Place>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Place {
+    First,
+    After(String),
+    Before(String),
+}
+
+impl ColumnDefinition {
+    pub fn name(&self) -> &str {
+        &self.column.name
+    }
+
+    pub fn resolve(&self, table_charset: Option<&str>) -> Option<TableColumn> {
+        let mut column = self.column.clone();
+        if !matches!(column.ty, Type::Text | Type::Enum { .. } | Type::Set { .. }) {
+            return Some(TableColumn { charset: None, ..column });
+        }
+        let charset = column.charset.take().or(table_charset.map(str::to_owned))?;
+        if charset == "binary" {
+            let declared = column.declared.replace("char", "binary").replace("text", "blob");
+            return (column.ty == Type::Text).then_some(TableColumn { ty: Type::Bytes, declared, ..column });
+        }
+        // The server replaces what the character set lacks, and only it knows which those are.
+        let is_kept = |c: char| c.is_ascii() || charset == "utf8mb4" || charset == "utf8mb3" && c.len_utf8() < 4;
+        label_characters(&column).all(is_kept).then_some(())?;
+        let length = column.length.map(|characters| characters.saturating_mul(max_bytes(&charset)));
+        Some(TableColumn { charset: Some(charset), length, ..column })
+    }
+}
+
+pub fn label_characters(column: &TableColumn) -> impl Iterator<Item = char> {
+    let labels = match &column.ty {
+        Type::Enum { labels } | Type::Set { labels } => &labels[..],
+        _ => &[],
+    };
+    labels.iter().flat_map(|label| label.chars())
+}
+
+/// Longer phrases come before their beginnings.
+const SYNONYMS: &[(&[&str], &str)] = &[
+    (&["BOOL", "BOOLEAN", "INT1"], "tinyint"),
+    (&["INT2"], "smallint"),
+    (&["INT3", "MIDDLEINT"], "mediumint"),
+    (&["INT4", "INTEGER"], "int"),
+    (&["INT8"], "bigint"),
+    (&["DEC", "FIXED", "NUMERIC"], "decimal"),
+    (&["FLOAT4"], "float"),
+    (&["DOUBLE PRECISION", "FLOAT8"], "double"),
+    (&["CHARACTER VARYING", "CHAR VARYING", "VARCHARACTER"], "varchar"),
+    (&["CHARACTER"], "char"),
+    (&["LONG VARBINARY"], "mediumblob"),
+    (&["LONG VARCHAR", "LONG CHAR VARYING", "LONG CHARACTER VARYING", "LONG"], "mediumtext"),
+];
+
+/// Adds the column, and the keys that its attributes declare, to `actions`.
+pub fn parse(replaces: Option<String>, mut words: Words<'_>, actions: &mut Vec<Action>) -> Option<()> {
+    let name = words.identifier()?;
+    let is_serial = words.take("SERIAL");
+    let mut column =
+        if is_serial { typed("bigint", Type::Int { bytes: 8, unsigned: true }) } else { data_type(&mut words)? };
+    let (mut is_primary, mut is_unique, mut place) = (false, is_serial, None);
+    (column.name, column.nullable) = (name, !is_serial);
+
+    while !words.rest.is_empty() && !words.is_at(&["PARTITION BY", "REMOVE PARTITIONING"]) {
+        if words.take_any(&["UNSIGNED", "ZEROFILL"]) {
+            if let Type::Int { unsigned, .. } = &mut column.ty {
+                *unsigned = true;
+            }
+        } else if words.take_any(&["CHARACTER SET", "CHAR SET", "CHARSET", "COLLATE"]) {
+            column.charset.get_or_insert(charset_of(&words.identifier()?));
+        } else if words.take("ASCII") {
+            column.charset = Some("latin1".into());
+        } else if words.take("UNICODE") {
+            column.charset = Some("ucs2".into());
+        } else if words.take("BYTE") {
+            column.charset = Some("binary".into());
+        } else if words.take_any(&["NOT NULL", "AUTO_INCREMENT"]) {
+            column.nullable = false;
+        } else if words.take_any(&["DEFAULT NULL", "SET NULL"]) {
+        } else if words.take("NULL") {
+            column.nullable = true;
+        } else if words.take("SERIAL DEFAULT VALUE") {
+            (column.nullable, is_unique) = (false, true);
+        } else if words.take_any(&["UNIQUE KEY", "UNIQUE"]) {
+            is_unique = true;
+        } else if words.take_any(&["PRIMARY KEY", "KEY"]) {
+            is_primary = true;
+        } else if words.take("AS") {
+            (column.generated, column.is_virtual) = (true, true);
+        } else if words.take("STORED") {
+            column.is_virtual = false;
+        } else if words.take("FIRST") {
+            place = Some(Place::First);
+        } else if words.take("AFTER") {
+            place = Some(Place::After(words.identifier()?));
+        } else if words.take("BEFORE") {
+            place = Some(Place::Before(words.identifier()?));
+        } else if words.take("REFERENCES") {
+            words.table()?;
+            // MySQL 8 ignores this form, so the catalogue must say.
+            actions.push(Action::AddForeignKey { surely_cascades: false });
+        } else {
+            // A constraint's name could pass for an attribute.
+            words.take("CONSTRAINT");
+            words.skip();
+        }
+    }
+    let keys = [is_primary.then_some(PRIMARY), is_unique.then_some("")].into_iter().flatten();
+    let key = |name: &str| Index { name: name.into(), is_unique: true, columns: vec![column.name.clone()] };
+    actions.extend(keys.map(key).map(Action::AddIndex));
+    actions.push(Action::Column { replaces, definition: ColumnDefinition { column, place } });
+    Some(())
+}
+
+fn typed(declared: &str, ty: Type) -> TableColumn {
+    TableColumn {
+        name: String::new(),
+        ty,
+        declared: declared.to_owned(),
+        nullable: true,
+        generated: false,
+        is_virtual: false,
+        charset: None,
+        collation: None,
+        length: None,
+        has_doubtful_labels: false,
+    }
+}
+
+fn data_type(words: &mut Words<'_>) -> Option<TableColumn> {
+    let is_national = words.take("NATIONAL") || words.is_at(&["NCHAR", "NVARCHAR"]);
+    let declared = if words.take_any(&["NCHAR VARCHAR", "NCHAR VARYING", "NVARCHAR"]) {
+        "varchar".into()
+    } else if words.take("NCHAR") {
+        "char".into()
+    } else if words.take("REAL") {
+        if words.context.has_real_as_float() { "float" } else { "double" }.into()
+    } else if let Some(&(_, name)) = SYNONYMS.iter().find(|(phrases, _)| words.take_any(phrases)) {
+        name.into()
+    } else {
+        words.identifier()?.to_lowercase()
+    };
+    let parameters: Vec<_> = words.group().into_iter().flat_map(Words::list).collect();
+    let numbers = parameters.iter().map(|&(mut parameter)| parameter.identifier()?.parse().ok());
+    let numbers: Vec<u64> = numbers.collect::<Option<_>>().unwrap_or_default();
+
+    let mut column = match (&*declared, &numbers[..]) {
+        ("enum", _) => typed("enum", Type::Enum { labels: labels(&parameters)? }),
+        ("set", _) => typed("set", Type::Set { labels: labels(&parameters)? }),
+        ("float", [(25..)]) => typed("double", Type::Double),
+        ("decimal", [] | [0] | [0, 0]) => typed("decimal", Type::Decimal { precision: 10, scale: 0 }),
+        ("bit", []) => typed("bit", Type::Bit { width: 1 }),
+        _ => {
+            let listed: Vec<_> = numbers.iter().map(u64::to_string).collect();
+            typed(&declared, parse_type(&declared, &format!("({})", listed.join(",")), words.context.flavor)?)
+        }
+    };
+    if matches!(&*declared, "char" | "varchar" | "binary" | "varbinary") {
+        column.length = Some(numbers.first().copied().unwrap_or(1));
+    }
+    if is_national {
+        // OceanBase takes its national character set from a setting.
+        column.charset = Some((words.context.flavor == Flavor::MySql).then(|| "utf8mb3".into())?);
+    }
+    Some(column)
+}
+
+fn labels(parameters: &[Words<'_>]) -> Option<Vec<String>> {
+    let label = |parameter: &Words<'_>| match parameter.rest {
+        [Token::Text(label)] if !label.contains(char::REPLACEMENT_CHARACTER) => {
+            Some(label.trim_end_matches(' ').into())
+        }
+        _ => None,
+    };
+    parameters.iter().map(label).collect()
+}

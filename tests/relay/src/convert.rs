@@ -1,0 +1,133 @@
+//! Following MySQL's log, and keeping what the service would have logged.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use mysql_async::prelude::Queryable;
+use mysql_async::{BinlogStreamRequest, Conn};
+use tidewire_testbed::Database;
+
+use crate::log::{self, DELETE_ROWS, Event, GTID, PARTIAL_UPDATE_ROWS, QUERY, ROTATE, TABLE_MAP, WRITE_ROWS, XID};
+use crate::rows::TableMap;
+use crate::wire::number;
+use crate::{Shared, State};
+
+const XA_PREPARE: u8 = 38;
+/// The service's converter has no grammar for any other statement.
+const CONVERTED: [&str; 8] = [
+    "CREATE TABLE",
+    "ALTER TABLE",
+    "DROP TABLE",
+    "RENAME TABLE",
+    "TRUNCATE",
+    "CREATE INDEX",
+    "CREATE UNIQUE",
+    "DROP INDEX",
+];
+
+pub fn end_of_log(mysql: &Database) -> Result<(String, u64)> {
+    let status = mysql.connect()?.rows("SHOW BINARY LOG STATUS")?.concat();
+    let [Some(file), Some(position), ..] = &status[..] else { anyhow::bail!("MySQL has no binlog") };
+    Ok((file.clone(), position.parse()?))
+}
+
+pub fn start(shared: &Arc<Shared>, tenant: &str) -> Result<()> {
+    let (shared, (file, position)) = (shared.clone(), end_of_log(&shared.mysql)?);
+    shared.state().converted = (file.clone(), position);
+    let converter = Converter { tenant: tenant.to_owned(), ..Converter::default() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    thread::spawn(move || {
+        let outcome = runtime.block_on(follow(&shared, converter, &file, position));
+        shared.state().converter_failure =
+            outcome.err().map(|error| format!("the relay's converter failed: {error:#}"));
+    });
+    Ok(())
+}
+
+async fn follow(shared: &Shared, mut converter: Converter, file: &str, position: u64) -> Result<()> {
+    static RELAYS: AtomicU32 = AtomicU32::new(0);
+    let server_id = 1 << 31 | std::process::id() << 9 | (RELAYS.fetch_add(1, Ordering::Relaxed) % 512);
+    let mut connection = Conn::new(shared.mysql.options().max_allowed_packet(Some(1 << 30))).await?;
+    connection.query_drop("SET @source_heartbeat_period = 200000000").await?;
+    let request = BinlogStreamRequest::new(server_id).with_filename(file.as_bytes()).with_pos(position);
+    let mut stream = connection.get_binlog_stream(request).await?;
+    while !shared.state().is_closed {
+        let event = stream.next().await.context("MySQL ended the dump")??;
+        let (kind, end) = (event.header().event_type_raw(), u64::from(event.header().log_pos()));
+        shared.change(|state| {
+            if converter.read(kind, event.data(), state) {
+                converter.commit(state);
+            }
+            if kind == ROTATE && end > 0 {
+                state.converted = (String::from_utf8_lossy(&event.data()[8..]).into_owned(), 0);
+            } else if converter.events.is_empty() {
+                // A heartbeat has the position too, which the events inside a compressed transaction lack.
+                state.converted.1 = state.converted.1.max(end);
+            }
+        });
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Converter {
+    tenant: String,
+    micros: u64,
+    is_explicit: bool,
+    maps: HashMap<u64, TableMap>,
+    events: Vec<Event>,
+}
+
+impl Converter {
+    /// Returns whether it ends a transaction.
+    fn read(&mut self, kind: u8, body: &[u8], state: &State) -> bool {
+        match kind {
+            GTID => {
+                // A mirror's sessions set the original time, which follows MySQL's own.
+                let own = number(&body[42..49]);
+                self.micros = if own >> 55 == 1 { number(&body[49..56]) } else { own };
+                self.is_explicit = false;
+            }
+            QUERY => return self.read_query(body, state),
+            TABLE_MAP => drop(self.maps.insert(number(&body[..6]), TableMap::read(body, &state.faults))),
+            WRITE_ROWS..=DELETE_ROWS | PARTIAL_UPDATE_ROWS => {
+                let map = &self.maps[&number(&body[..6])];
+                if map.database.starts_with(&self.tenant) {
+                    map.split(kind, body, &state.faults, &mut self.events);
+                }
+            }
+            _ => {}
+        }
+        matches!(kind, XID | XA_PREPARE)
+    }
+
+    fn read_query(&mut self, body: &[u8], state: &State) -> bool {
+        let (database, text) = body[13 + number(&body[11..13]) as usize..].split_at(body[8].into());
+        let (text, upper) = (&text[1..], String::from_utf8_lossy(&text[1..]).trim().to_uppercase());
+        // The last is a CREATE TABLE ... AS SELECT, which the service drops while it logs the rows.
+        self.is_explicit |= upper == "BEGIN" || upper.starts_with("XA START") || upper.ends_with("START TRANSACTION");
+        if self.is_explicit {
+            return upper == "COMMIT" || upper == "ROLLBACK";
+        }
+        let is_converted = CONVERTED.iter().any(|start| upper.starts_with(start)) && !state.faults.hides_ddl;
+        if is_converted && database.starts_with(self.tenant.as_bytes()) {
+            self.events.push(log::query(database, text));
+        }
+        true
+    }
+
+    fn commit(&mut self, state: &mut State) {
+        let mut events = std::mem::take(&mut self.events);
+        if self.is_explicit && !events.is_empty() {
+            events.insert(0, log::query(b"", b"BEGIN"));
+            events.push(Event { kind: XID, body: vec![0; 8] });
+        }
+        if !events.is_empty() {
+            state.log.append(self.micros, events, &state.faults);
+        }
+    }
+}

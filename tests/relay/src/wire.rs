@@ -1,0 +1,82 @@
+//! MySQL's packets.
+
+use std::io::{self, Read, Write};
+
+const LONGEST_PACKET: usize = 0xff_ffff;
+
+/// Its sequence number and payload. A longer payload comes as several.
+pub fn read_packet(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
+    let mut header = [0; 4];
+    from.read_exact(&mut header)?;
+    let mut payload = vec![0; number(&header[..3]) as usize];
+    from.read_exact(&mut payload)?;
+    Ok((header[3], payload))
+}
+
+pub fn write_packet(to: &mut impl Write, sequence: u8, payload: &[u8]) -> io::Result<()> {
+    to.write_all(&[&payload.len().to_le_bytes()[..3], &[sequence], payload].concat())
+}
+
+/// Little-endian.
+pub fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+pub fn take<'a>(bytes: &mut &'a [u8], count: usize) -> &'a [u8] {
+    bytes.split_off(..count).expect("MySQL and the driver send whole messages")
+}
+
+pub fn take_packed(bytes: &mut &[u8]) -> usize {
+    (match take(bytes, 1)[0] {
+        0xfc => number(take(bytes, 2)),
+        0xfd => number(take(bytes, 3)),
+        0xfe => number(take(bytes, 8)),
+        small => small.into(),
+    }) as usize
+}
+
+/// The answer to one command.
+pub struct Answer<W> {
+    pub to: W,
+    sequence: u8,
+}
+
+impl<W: Write> Answer<W> {
+    pub fn new(to: W) -> Self {
+        Self { to, sequence: 0 }
+    }
+
+    pub fn send(&mut self, payload: &[u8]) -> io::Result<()> {
+        for part in
+            payload.chunks(LONGEST_PACKET).chain(payload.len().is_multiple_of(LONGEST_PACKET).then_some(&[][..]))
+        {
+            self.sequence = self.sequence.wrapping_add(1);
+            write_packet(&mut self.to, self.sequence, part)?;
+        }
+        Ok(())
+    }
+
+    pub fn ok(&mut self) -> io::Result<()> {
+        self.send(&[0, 0, 0, 2, 0, 0, 0])
+    }
+
+    pub fn error(&mut self, code: u16, message: &str) -> io::Result<()> {
+        self.send(&[&[0xff][..], &code.to_le_bytes(), b"#HY000", message.as_bytes()].concat())
+    }
+
+    /// Each value is under 251 bytes.
+    pub fn table(&mut self, columns: &[&str], rows: &[Vec<String>], has_eof_packets: bool) -> io::Result<()> {
+        let text = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
+        let end: &[u8] = if has_eof_packets { &[0xfe, 0, 0, 2, 0] } else { &[0xfe, 0, 0, 2, 0, 0, 0] };
+        self.send(&[columns.len() as u8])?;
+        for name in columns {
+            let varchar = vec![12, 45, 0, 255, 0, 0, 0, 253, 0, 0, 0, 0, 0];
+            self.send(&[["def", "", "", "", name, ""].map(text).concat(), varchar].concat())?;
+        }
+        if has_eof_packets {
+            self.send(end)?;
+        }
+        rows.iter().try_for_each(|row| self.send(&row.iter().flat_map(|value| text(value)).collect::<Vec<_>>()))?;
+        self.send(end)
+    }
+}

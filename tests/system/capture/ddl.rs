@@ -1,0 +1,255 @@
+//! Following DDL.
+
+use super::*;
+
+direct_and_relayed!(
+    rows_have_the_columns_and_key_of_their_time_across_a_restart,
+    tables_come_go_and_swap_names,
+    ddl_that_concerns_no_captured_table_never_stops_the_task,
+    ddl_during_a_snapshot_is_waited_for,
+);
+
+/// Each is followed by an insert of defaults.
+const ALTERATIONS: &[&str] = &[
+    "ALTER TABLE t ADD COLUMN a VARCHAR(9) CHARACTER SET gbk DEFAULT '订单' AFTER id",
+    "ALTER TABLE t ADD b INT UNSIGNED DEFAULT 4294967295 FIRST, ADD (c CHAR(3) DEFAULT 'c', d TINYINT DEFAULT -1)",
+    "ALTER TABLE t MODIFY b BIGINT DEFAULT -5 AFTER c, ALTER d SET DEFAULT 2",
+    "ALTER TABLE t CHANGE COLUMN `c` `c d` ENUM('x', 'c', 'it''s') DEFAULT 'it''s' COMMENT 'DROP a'",
+    "alter table /* DROP a */ t rename column a to v2, rename column v to a",
+    "ALTER TABLE t CONVERT TO CHARACTER SET gb18030",
+    "ALTER TABLE t DEFAULT CHARACTER SET latin1, ADD e VARCHAR(5) DEFAULT 'é'",
+    "ALTER TABLE t DROP COLUMN d, DROP a, ALGORITHM = COPY",
+    "ALTER TABLE t ADD g BIGINT AS (b + 1) STORED, ADD INDEX i (b), ENGINE = InnoDB",
+    "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, b)",
+    "ALTER TABLE t DROP g, DROP b, ADD b BIGINT NOT NULL DEFAULT 3",
+    "CREATE UNIQUE INDEX u ON t (id)",
+    "DROP INDEX `PRIMARY` ON t",
+    "ALTER TABLE t PARTITION BY HASH (id) PARTITIONS 2",
+    "TRUNCATE TABLE t",
+];
+
+fn rows_have_the_columns_and_key_of_their_time_across_a_restart(route: Route) -> Result<()> {
+    let mut scene = Scene::of_source(route, "CREATE TABLE t (id INT PRIMARY KEY, v INT DEFAULT 7)")?;
+    let mut worker = scene.capture(json!({}))?;
+    wait_until_streaming(&worker, "source")?;
+    let mut expected: Vec<[Value; 2]> = Vec::new();
+    for (id, statement) in ALTERATIONS.iter().enumerate() {
+        if id % 5 == 2 {
+            worker.process.kill();
+        }
+        scene.source.run(&format!("{statement}; INSERT INTO t (id) VALUES ({id})"))?;
+        let mut select = |filter: &str| -> Result<Value> {
+            let members: String = scene.source.value(&format!(
+                "SELECT GROUP_CONCAT(QUOTE(column_name), ', `', column_name, '`') FROM information_schema.columns \
+                 WHERE table_schema = DATABASE() AND table_name = 't' {filter}"
+            ))?;
+            Ok(serde_json::from_str(
+                &scene.source.value::<String>(&format!("SELECT JSON_OBJECT({members}) FROM t WHERE id = {id}"))?,
+            )?)
+        };
+        expected.push([select("AND column_key = 'PRI'")?, select("")?]);
+        if id % 5 == 4 {
+            worker = scene.worker()?;
+            scene.changes("t", id + 1)?;
+        }
+    }
+    let records = scene.kafka.wait_for_records(&scene.topic("t"), expected.len())?;
+    assert_eq!(records.len(), expected.len());
+    for ((record, expected), statement) in records.iter().zip(expected).zip(ALTERATIONS) {
+        assert_eq!(
+            [serde_json::from_str(record.key.as_ref().unwrap())?, record.value["after"].clone()],
+            expected,
+            "{statement}"
+        );
+    }
+    wait_for_progress(&worker, "a notice", |progress| progress["notices"].to_string().contains("truncated")).map(drop)
+}
+
+fn tables_come_go_and_swap_names(route: Route) -> Result<()> {
+    let mut scene = Scene::of_source(route, "CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let worker = scene.capture(json!({"table-name": r"t\d?", "topic": scene.topic("all")}))?;
+    wait_until_streaming(&worker, "source")?;
+    worker.rest.pause("source")?;
+    scene.source.run(
+        "CREATE TABLE t1 (a INT PRIMARY KEY, b TEXT); INSERT INTO t1 VALUES (1, 'x');
+         CREATE TABLE t2 LIKE t1; INSERT INTO t2 VALUES (2, 'y');
+         DROP TABLE t1; CREATE TABLE t1 (c BIGINT UNSIGNED PRIMARY KEY); INSERT INTO t1 VALUES (3);
+         RENAME TABLE t2 TO t3; INSERT INTO t3 VALUES (4, 'z'); DROP TABLE IF EXISTS t1, t3, t4;
+         CREATE TABLE _t_gho LIKE t; ALTER TABLE _t_gho ADD w INT; INSERT INTO _t_gho VALUES (8, 8);
+         RENAME TABLE t TO _t_del, _t_gho TO t; INSERT INTO t VALUES (5, 5); ALTER TABLE t DROP w",
+    )?;
+    worker.rest.resume("source")?;
+    let mut expected = vec![
+        "t1 c null {a:1,b:x}",
+        "t2 c null {a:2,b:y}",
+        "t1 c null {c:3}",
+        "t3 c null {a:4,b:z}",
+        "t c null {id:5,w:5}",
+    ];
+    assert_eq!(summary(&scene.changes("all", 5)?), expected);
+
+    // The log never had its rows under this name.
+    scene
+        .source
+        .run("CREATE TABLE other (id INT PRIMARY KEY); INSERT INTO other VALUES (6); RENAME TABLE other TO t5")?;
+    scene.changes("all", 6)?;
+    scene.source.run("CREATE TABLE t6 (id INT PRIMARY KEY) SELECT 7 AS id")?;
+    // OceanBase drops that statement.
+    expected.extend(["t5 r null {id:6}", if route == Route::Direct { "t6 c null {id:7}" } else { "t6 r null {id:7}" }]);
+    assert_eq!(summary(&scene.changes("all", 7)?), expected);
+    Ok(())
+}
+
+fn ddl_that_concerns_no_captured_table_never_stops_the_task(route: Route) -> Result<()> {
+    let mut scene = Scene::of_source(route, "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE old (id INT)")?;
+    let tail = scene.tail(json!({"table-name": "t"}))?;
+    scene.source.run(
+        "CREATE TABLE u (t POINT NOT NULL SRID 0, j JSON, SPATIAL KEY (t), KEY ((CAST(j->'$.a' AS UNSIGNED ARRAY))));
+         ALTER TABLE old ADD t INT CHECK (t > 0); RENAME TABLE old TO older; INSERT INTO older VALUES (1, 1);
+         CREATE VIEW v AS SELECT * FROM t; CREATE PROCEDURE p() BEGIN DROP TABLE t; ALTER TABLE t ADD x INT; END;
+         CREATE TRIGGER r BEFORE INSERT ON t FOR EACH ROW SET NEW.id = NEW.id + 1;
+         ANALYZE TABLE t; OPTIMIZE TABLE t; DROP TABLE u, older; ALTER DATABASE CHARACTER SET latin1",
+    )?;
+    if route == Route::Relayed {
+        for statement in
+            ["ALTER TABLE u FROBNICATE ((", "CREATE TABLEGROUP t", "CREATE TABLE w (v VECTOR(3), a ARRAY(INT))", "'"]
+        {
+            scene.relay().log_ddl(&scene.name, statement)?;
+        }
+    }
+    scene.source.run("INSERT INTO t VALUES (1)")?;
+    assert_eq!(tail.changes(1)?[0]["after"], json!({"id": 2}));
+    Ok(())
+}
+
+fn ddl_during_a_snapshot_is_waited_for(route: Route) -> Result<()> {
+    let mut scene = Scene::of_source(
+        route,
+        &format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t SELECT n, 1, 2 FROM {}",
+            numbers(40)
+        ),
+    )?;
+    let tail = scene.tail(in_chunks(2, 20))?;
+    tail.changes(4)?;
+    scene.source.run("ALTER TABLE t CHANGE a b INT, CHANGE b a INT, ADD c INT DEFAULT 3")?;
+    let rows: Vec<_> = tail.changes(40)?.into_iter().map(|mut change| change["after"].take()).collect();
+    for row in &rows {
+        let id = &row["id"];
+        assert!([json!({"id": id, "a": 1, "b": 2}), json!({"id": id, "b": 1, "a": 2, "c": 3})].contains(row), "{row}");
+    }
+    assert_eq!((rows.len(), &rows[39]["c"]), (40, &json!(3)));
+    Ok(())
+}
+
+#[test]
+fn a_table_that_takes_a_dropped_ones_name_or_exchanges_rows_is_read() -> Result<()> {
+    let mut scene = Scene::of_source(
+        Route::Direct,
+        "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE fresh LIKE t; INSERT INTO fresh VALUES (1)",
+    )?;
+    let tail = scene.tail(json!({}))?;
+    tail.changes(1)?;
+    scene.source.run("DROP TABLE t; RENAME TABLE fresh TO t")?;
+    tail.changes(2)?;
+    scene.source.run("CREATE TABLE parts (id INT PRIMARY KEY) PARTITION BY HASH (id); ALTER TABLE parts EXCHANGE PARTITION p0 WITH TABLE t")?;
+    assert_eq!(summary(&tail.changes(3)?), ["fresh r null {id:1}", "t r null {id:1}", "parts r null {id:1}"]);
+    Ok(())
+}
+
+#[test]
+fn what_the_catalogue_no_longer_shows_is_taken_from_the_log() -> Result<()> {
+    let mut scene = Scene::of_source(Route::Direct, "CREATE TABLE p (id INT PRIMARY KEY)")?;
+    let other = format!("{}_other", scene.name);
+    let worker = scene.capture(json!({"database-name": format!("{}.*", scene.name), "topic": scene.topic("all")}))?;
+    wait_until_streaming(&worker, "source")?;
+    worker.rest.pause("source")?;
+    scene.source.run(&format!(
+        "CREATE DATABASE IF NOT EXISTS {other} CHARSET utf8mb4; CREATE TABLE {other}.t (a TEXT); INSERT INTO {other}.t VALUES ('é');
+         ALTER DATABASE {other} CHARSET latin1;
+         CREATE TABLE e (id INT AUTO_INCREMENT NULL UNIQUE, e ENUM('a', '男') CHARSET latin1); INSERT INTO e VALUES (1, 2);
+         CREATE TABLE c (id INT PRIMARY KEY, CONSTRAINT f FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE);
+         ALTER TABLE c DROP FOREIGN KEY f"
+    ))?;
+    worker.rest.resume("source")?;
+    assert_mentions(&failure_of(&worker, "source")?, &["a foreign key", &format!("{}.c", scene.name)]);
+    let label: String = scene.source.value("SELECT e FROM e")?;
+    assert_eq!(summary(&scene.changes("all", 2)?), ["t c null {a:é}".into(), format!("e c null {{id:1,e:{label}}}")]);
+    scene.source.run(&format!("DROP DATABASE {other}"))
+}
+
+#[test]
+fn a_table_that_stopped_the_task_and_is_gone_can_be_passed_over() -> Result<()> {
+    let mut scene = Scene::of_source(Route::Relayed, "CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let worker = scene.capture(json!({}))?;
+    wait_until_streaming(&worker, "source")?;
+    worker.rest.pause("source")?;
+    scene.source.run("CREATE TABLE brief SELECT 1 AS id; DROP TABLE brief; INSERT INTO t VALUES (1)")?;
+    worker.rest.resume("source")?;
+    let brief = format!("{}.brief", scene.name);
+    assert_mentions(&failure_of(&worker, "source")?, &[&brief, "are not known"]);
+    request_snapshot(&worker, &brief)?;
+    assert_eq!(summary(&scene.changes("t", 1)?), ["t c null {id:1}"]);
+    Ok(())
+}
+
+#[test]
+fn oceanbases_own_syntax_and_the_converters_spelling_are_followed() -> Result<()> {
+    let mut scene = Scene::of_source(Route::Relayed, "CREATE TABLE t0 (id INT PRIMARY KEY)")?;
+    let worker = scene.capture(json!({}))?;
+    wait_until_streaming(&worker, "source")?;
+    worker.rest.pause("source")?;
+    // The table is gone by the time that the log is read, so only the statements can give its definition.
+    scene.relay().set(|faults| faults.hides_ddl = true)?;
+    scene.source.run("CREATE TABLE t (id INT PRIMARY KEY, a INT UNSIGNED, b VARCHAR(9))")?;
+    for statement in [
+        "CREATE TABLE t(id INT PRIMARY KEY, KEY k (id) BLOCK_SIZE 16384 LOCAL) REPLICA_NUM=1 BLOCK_SIZE=16384 USE_BLOOM_FILTER=FALSE \
+         COMPRESSION = 'zstd_1.3.8' TABLEGROUP = 'g' WITH COLUMN GROUP(all columns, each column)",
+        "ALTER TABLE `t` ADD COLUMN `a` INTEGER (11) UNSIGNED\nALTER TABLE `t` ADD COLUMN `b` VARCHAR (9)",
+    ] {
+        scene.relay().log_ddl(&scene.name, statement)?;
+    }
+    scene.source.run("INSERT INTO t VALUES (1, 4294967295, '中'); DROP TABLE t")?;
+    worker.rest.resume("source")?;
+    assert_eq!(summary(&scene.changes("t", 1)?), ["t c null {id:1,a:4294967295,b:中}"]);
+    Ok(())
+}
+
+#[test]
+fn ddl_that_the_log_hides_stops_the_task_and_a_new_snapshot_mends_it() -> Result<()> {
+    let mut scene =
+        Scene::of_source(Route::Relayed, "CREATE TABLE t (id INT PRIMARY KEY, v INT); CREATE TABLE u LIKE t")?;
+    let worker = scene.capture(json!({}))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.relay().set(|faults| faults.hides_ddl = true)?;
+    scene.source.run(
+        "INSERT INTO t VALUES (1, 1); ALTER TABLE t ADD w INT AFTER id; INSERT INTO t VALUES (2, 9, 2); INSERT INTO u VALUES (3, 3)",
+    )?;
+    let table = format!("{}.t", scene.name);
+    assert_mentions(
+        &failure_of(&worker, "source")?,
+        &[&table, "3 columns, not 2", "mysql-bin.", "/connectors/source/snapshots"],
+    );
+
+    request_snapshot(&worker, &table)?;
+    assert_eq!(summary(&scene.changes("u", 1)?), ["u c null {id:3,v:3}"]);
+    assert_eq!(
+        summary(&scene.changes("t", 3)?),
+        ["t c null {id:1,v:1}", "t r null {id:1,w:null,v:1}", "t r null {id:2,w:9,v:2}"]
+    );
+    Ok(())
+}
+
+#[test]
+fn ddl_from_a_client_in_another_character_set_is_not_missed() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE 订单 (id INT PRIMARY KEY)")?;
+    let tail = scene.tail(latest())?;
+    let statement = "SELECT HEX(CONVERT('ALTER TABLE 订单 CHANGE id 编号 INT' USING gbk))";
+    let sent_as_gbk = hex::decode(scene.source.value::<String>(statement)?)?;
+    scene.source.run("SET NAMES gbk")?;
+    scene.source.run(&sent_as_gbk)?;
+    scene.source.run("SET NAMES utf8mb4")?;
+    scene.source.run("INSERT INTO 订单 VALUES (1)")?;
+    assert_eq!(summary(&tail.changes(1)?), ["订单 c null {编号:1}"]);
+    Ok(())
+}

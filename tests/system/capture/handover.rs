@@ -1,0 +1,368 @@
+//! Lining a snapshot up with the log. Flashback reads run on OceanBase's engine, with a mirror's log.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tidewire_relay::Mirror;
+
+use super::changelog::{Rule, settle};
+use super::*;
+
+direct_and_relayed!(keys_in_a_collations_order_converge_when_all_change_during_the_snapshot);
+
+const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, v INT)";
+const LETTERS: &str = "CONCAT(ELT(1 + {} % 6, 'a', 'B', 'é', 'Z', 'c', 'D'), {})";
+
+/// Each table's name, key columns, options, and its key as a function of a number.
+const SHAPES: [(&str, &str, &str, &str); 8] = [
+    ("plain", "k INT, PRIMARY KEY (k)", "", "{}"),
+    ("sparse", "k BIGINT, PRIMARY KEY (k)", "", "({} - 100) * {} * {} * 1000003 + {}"),
+    ("composite", "k INT, j VARCHAR(9), PRIMARY KEY (k, j)", "", "{} % 2, CONCAT('n', {})"),
+    ("letters", "k VARCHAR(9) COLLATE utf8mb4_general_ci, PRIMARY KEY (k)", "", LETTERS),
+    ("gbk", "k VARCHAR(9) CHARACTER SET gbk, PRIMARY KEY (k)", "", "CONCAT(ELT(1 + {} % 3, '啊', '中', '一'), {})"),
+    ("hashed", "k INT, PRIMARY KEY (k)", "PARTITION BY HASH (k) PARTITIONS 3", "{}"),
+    ("keyless", "k INT", "", "{} % 50"),
+    ("keyless_hashed", "k INT", "PARTITION BY HASH (k) PARTITIONS 20", "{} % 50"),
+];
+const ROWS: usize = 300;
+
+/// `n` finds a row alike on both servers, whatever its key has become. Keys are never used twice.
+fn churn(mirror: &mut Mirror, seed: u64, stop: &AtomicBool) -> Result<()> {
+    let (mut random, mut fresh) = (fastrand::Rng::with_seed(seed), ROWS + 1..);
+    while !stop.load(Ordering::SeqCst) {
+        let statements = [(); 4].map(|()| {
+            let ((table, columns, _, key), n) = (SHAPES[random.usize(..SHAPES.len())], random.usize(1..ROWS));
+            let key = key.replace("{}", &fresh.next().unwrap_or_default().to_string());
+            match random.u8(..6) {
+                0 => format!("INSERT INTO {table} VALUES ({n}, 0, {key})"),
+                1 => format!("DELETE FROM {table} WHERE n = {n}"),
+                2 if !columns.contains("j VARCHAR") => {
+                    format!("UPDATE {table} SET k = {key} WHERE n = {n} AND v % 1000 = 7")
+                }
+                _ => format!("UPDATE {table} SET v = v + 1 WHERE n BETWEEN {n} AND {n} + 2"),
+            }
+        });
+        mirror.write(&format!("{}; DO SLEEP(0.02)", statements.join("; ")))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_changelog_is_exact_under_writes_kills_and_a_log_that_trails() -> Result<()> {
+    let seed = std::env::var("TIDEWIRE_TEST_SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let tables = SHAPES.map(|(table, columns, options, key)| {
+        let rows = format!("SELECT n, n * 1000 + 7, {} FROM {}", key.replace("{}", "n"), numbers(ROWS));
+        format!("CREATE TABLE {table} (n INT, v INT, {columns}) {options}; INSERT INTO {table} {rows}")
+    });
+    let (scene, mut mirror) = Scene::mirrored(&tables.join("; "))?;
+    scene.relay().set(|faults| faults.lag = Duration::from_secs(2))?;
+    let (stop, mut random) = (AtomicBool::new(false), fastrand::Rng::with_seed(seed));
+
+    let worker = std::thread::scope(|scope| -> Result<Worker> {
+        let churning = scope.spawn(|| churn(&mut mirror, seed, &stop));
+        let mut kill = || -> Result<Worker> {
+            let mut worker = scene.capture(in_chunks(20, 160))?;
+            let mut moment = 0;
+            for _ in 0..5 {
+                moment += random.u64(200..400);
+                let rows = |table: &Value| table["rows"].as_u64().unwrap_or(0);
+                let progress = wait_for_progress(&worker, "the moment to kill", |progress| {
+                    progress["snapshots"].as_object().is_some_and(|all| all.values().map(rows).sum::<u64>() >= moment)
+                })?;
+                assert_eq!([&progress["phase"], &progress["handover"]], ["snapshot", "flashback"]);
+                worker.process.kill();
+                worker = scene.worker()?;
+            }
+            wait_until_streaming(&worker, "source")?;
+            worker.process.kill();
+            scene.worker()
+        };
+        let worker = kill();
+        stop.store(true, Ordering::SeqCst);
+        churning.join().unwrap().and(worker)
+    })?;
+
+    for (table, ..) in SHAPES {
+        mirror.write(&format!("UPDATE {table} SET v = -1 WHERE n < 9"))?;
+    }
+    for (table, ..) in SHAPES {
+        let records = settle(&scene, &worker, table, Rule::Exact, &mut scene.servers.oceanbase.connect()?)?;
+        assert_eq!(records[0].key.is_none(), table.starts_with("keyless"));
+    }
+    Ok(())
+}
+
+fn hundred_rows(table: &str) -> Result<(Scene, Mirror)> {
+    Scene::mirrored(&format!("{table}; INSERT INTO t SELECT n, 0 FROM {}", numbers(100)))
+}
+
+fn exact(scene: &Scene, worker: &Worker) -> Result<Vec<Record>> {
+    settle(scene, worker, "t", Rule::Exact, &mut scene.servers.oceanbase.connect()?)
+}
+
+/// Returns once the first chunk is in the topic, and the query with this bound is held.
+fn hold_at(scene: &Scene, bound: &str, options: Value) -> Result<Worker> {
+    scene.relay().set(|faults| faults.holds_queries = Some(bound.into()))?;
+    let worker = scene.capture(with(json!({"scan.incremental.snapshot.chunk.size": 10}), options))?;
+    scene.relay().wait_for_held_query()?;
+    scene.changes("t", 10)?;
+    Ok(worker)
+}
+
+fn let_go(scene: &Scene) -> Result<()> {
+    scene.relay().set(|faults| faults.holds_queries = None)
+}
+
+#[test]
+fn rows_written_between_taking_the_position_and_the_first_select_come_once() -> Result<()> {
+    // Before its chunk has a time, and after.
+    for held in ["LIMIT 1 OFFSET", "`v` FROM"] {
+        let (scene, mut mirror) = hundred_rows(TABLE)?;
+        scene.relay().set(|faults| faults.holds_queries = Some(held.into()))?;
+        let worker = scene.capture(json!({}))?;
+        scene.relay().wait_for_held_query()?;
+        mirror.write("INSERT INTO t VALUES (101, 0); UPDATE t SET v = 1 WHERE id < 5")?;
+        let_go(&scene)?;
+        wait_until_streaming(&worker, "source")?;
+        mirror.write("INSERT INTO t VALUES (102, 0)")?;
+        exact(&scene, &worker)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn c1_a_claimed_chunk_goes_on_at_its_time_after_a_kill() -> Result<()> {
+    let (scene, mut mirror) = hundred_rows(TABLE)?;
+    let mut worker = hold_at(&scene, "`id` <= 20 ", json!({}))?;
+    worker.process.kill();
+    mirror.write("DELETE FROM t WHERE id IN (5, 15, 95)")?;
+    let_go(&scene)?;
+    let records = exact(&scene, &scene.worker()?)?;
+    let of_15 = records.iter().filter(|record| record.key.as_deref() == Some(r#"{"id":15}"#));
+    assert_eq!(of_15.filter_map(|record| record.value["op"].as_str()).collect::<String>(), "rd");
+    Ok(())
+}
+
+#[test]
+fn c1_if_that_time_has_expired_every_later_change_is_sent() -> Result<()> {
+    let (scene, mut mirror) = hundred_rows(TABLE)?;
+    let mut worker = hold_at(&scene, "`id` <= 20 ", json!({}))?;
+    worker.process.kill();
+    mirror.write("DELETE FROM t WHERE id = 15; UPDATE t SET v = 1")?;
+    let now = mirror.scn()?;
+    scene.relay().set(|faults| (faults.undo_begins, faults.holds_queries) = (now, None))?;
+    let worker = scene.worker()?;
+    mirror.write("INSERT INTO t VALUES (0, 0)")?;
+    let records = settle(&scene, &worker, "t", Rule::Converging, &mut scene.servers.oceanbase.connect()?)?;
+    assert!(records.iter().any(|record| record.value["op"] == "d" && record.value["before"]["id"] == 15));
+    Ok(())
+}
+
+#[test]
+fn a_keyed_snapshot_outlasts_undo_retention() -> Result<()> {
+    let (scene, mut mirror) = hundred_rows(TABLE)?;
+    let worker = hold_at(&scene, "`id` <= 20 ", json!({}))?;
+    mirror.write("DELETE FROM t WHERE id = 15; UPDATE t SET v = 1")?;
+    let now = mirror.scn()?;
+    scene.relay().set(|faults| (faults.undo_begins, faults.holds_queries) = (now, None))?;
+    exact(&scene, &worker).map(drop)
+}
+
+const SWAP_NAMES: &str = "ALTER TABLE t CHANGE v x INT; ALTER TABLE t CHANGE w v INT; ALTER TABLE t CHANGE x w INT";
+const IN_TWO_PARTS: &str = "CREATE TABLE t (id INT PRIMARY KEY, v INT DEFAULT 1, w INT DEFAULT 2)
+    PARTITION BY RANGE (id) (PARTITION p0 VALUES LESS THAN (91), PARTITION p1 VALUES LESS THAN (200))";
+
+fn with_ddl_under_a_chunk(statements: &str, is_logged: bool) -> Result<(Scene, Mirror, Worker)> {
+    let (scene, mut mirror) = Scene::mirrored(&format!(
+        "{IN_TWO_PARTS}; INSERT INTO t (id) SELECT n FROM {};
+         CREATE TABLE u (id INT PRIMARY KEY, v INT, w INT); INSERT INTO u SELECT id, 7, 7 FROM t",
+        numbers(100)
+    ))?;
+    let worker = hold_at(&scene, "`id` <= 20 ", json!({"table-name": "t"}))?;
+    scene.relay().set(|faults| faults.hides_ddl = !is_logged)?;
+    statements.split("; ").try_for_each(|statement| mirror.ddl(statement))?;
+    let_go(&scene)?;
+    Ok((scene, mirror, worker))
+}
+
+#[test]
+fn c2_ddl_under_a_chunk_discards_it_until_the_log_has_delivered_that_ddl() -> Result<()> {
+    for statements in [
+        "ALTER TABLE t DROP COLUMN w; ALTER TABLE t ADD COLUMN w INT DEFAULT 9",
+        SWAP_NAMES,
+        "ALTER TABLE t DROP PARTITION p1",
+        "RENAME TABLE t TO old, u TO t",
+    ] {
+        let (mut scene, mut mirror, worker) = with_ddl_under_a_chunk(statements, true)?;
+        wait_until_streaming(&worker, "source")?;
+        mirror.write("UPDATE t SET v = v + 100 WHERE id = 15")?;
+        let present =
+            scene.target.value::<String>("SELECT JSON_OBJECT('id', id, 'v', v, 'w', w) FROM t WHERE id = 15")?;
+        let present: Value = serde_json::from_str(&present)?;
+        let changes = wait_for("the update", || {
+            let changes = scene.changes("t", 90)?;
+            ensure!(changes.iter().any(|change| change["after"] == present));
+            Ok(changes)
+        })?;
+        // A read as of the old time, through the new definition, would claim a moment before the DDL.
+        let first_read = changes[0]["source"]["ts_ms"].as_u64();
+        let reads: Vec<_> =
+            changes.iter().filter(|change| change["op"] == "r" && change["after"]["id"] == 15).collect();
+        assert!(
+            matches!(reads[..], [read] if read["source"]["ts_ms"].as_u64() > first_read && read["after"]["w"] == present["w"]),
+            "{statements}: {reads:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn c2_if_the_log_never_delivers_it_the_task_stops() -> Result<()> {
+    let hidden = [
+        "ALTER TABLE t CHANGE v x INT; ALTER TABLE t DROP COLUMN x; ALTER TABLE t ADD COLUMN v INT AFTER id",
+        "ALTER TABLE t DROP PARTITION p1",
+    ];
+    let runs: Vec<_> =
+        hidden.iter().map(|statements| with_ddl_under_a_chunk(statements, false)).collect::<Result<_>>()?;
+    for (scene, _mirror, worker) in runs {
+        assert_mentions(&failure_of(&worker, "source")?, &[&format!("{}.t was altered", scene.name), "/snapshots"]);
+        assert_eq!(scene.changes("t", 10)?.len(), 10);
+    }
+    Ok(())
+}
+
+#[test]
+fn c3_a_keyless_table_whose_time_expires_stops_and_can_be_read_again() -> Result<()> {
+    let (scene, mut mirror) = hundred_rows("CREATE TABLE t (id INT, v INT)")?;
+    let worker = hold_at(&scene, "`__pk_increment` <= 20 ", json!({"message.key.columns": r".*\.t:id"}))?;
+    let now = mirror.scn()?;
+    scene.relay().set(|faults| (faults.undo_begins, faults.holds_queries) = (now, None))?;
+    assert_mentions(&failure_of(&worker, "source")?, &["no key", "undo_retention"]);
+
+    request_snapshot(&worker, &format!("{}.t", scene.name))?;
+    let records = scene.kafka.wait_for_records(&scene.topic("t"), 110)?;
+    assert_eq!(records.len(), 110);
+    assert_eq!(records[0].key, Some(json!({"id": records[0].value["after"]["id"]}).to_string()));
+    Ok(())
+}
+
+#[test]
+fn c4_a_snapshot_outlasts_the_logs_retention_and_a_key_change_is_split_by_chunk() -> Result<()> {
+    let (scene, mut mirror) = hundred_rows(TABLE)?;
+    let worker = scene.capture(in_chunks(2, 12))?;
+    scene.changes("t", 6)?;
+    mirror.write("UPDATE t SET id = 200 WHERE id = 1; UPDATE t SET id = 0 WHERE id = 100")?;
+    let progress = wait_for_progress(&worker, "the log to be read", |now| {
+        now["gtids"].as_str().is_some_and(|set| set.ends_with(":1"))
+    })?;
+    assert_eq!(progress["phase"], "snapshot");
+    worker.rest.pause("source")?;
+    scene.relay().purge()?;
+    worker.rest.resume("source")?;
+
+    let changes: Vec<_> =
+        exact(&scene, &worker)?.into_iter().map(|record| record.value).filter(|v| !v.is_null()).collect();
+    let logged: Vec<_> = summary(&changes).into_iter().filter(|line| !line.starts_with("t r")).collect();
+    assert_eq!(logged, ["t d {id:1,v:0} null", "t c null {id:0,v:0}"]);
+    Ok(())
+}
+
+#[test]
+fn c5_a_key_change_reaches_the_old_keys_partition_in_every_format() -> Result<()> {
+    for (format, op, expected) in [("debezium-json", "op", ["r", "d"]), ("oms-json", "recordType", ["ROW", "DELETE"])] {
+        let mut scene =
+            Scene::of_source(Route::Relayed, &format!("{TABLE}; INSERT INTO t SELECT n, 0 FROM {}", numbers(20)))?;
+        scene.kafka.create_topic(&scene.topic("t"), 5)?;
+        let worker = scene.capture(json!({"value.converter": format}))?;
+        wait_until_streaming(&worker, "source")?;
+        scene.source.run("UPDATE t SET id = id + 100")?;
+        let records = wait_for("every change", || {
+            let mut records = scene.kafka.read(&scene.topic("t"), Isolation::Committed)?;
+            records.retain(|record| !record.value.is_null());
+            ensure!(records.len() == 60);
+            Ok(records)
+        })?;
+        for id in 1..=20 {
+            let of_key: Vec<_> =
+                records.iter().filter(|record| record.key == Some(format!(r#"{{"id":{id}}}"#))).collect();
+            assert_eq!(of_key.iter().map(|record| &record.value[op]).collect::<Vec<_>>(), expected);
+            assert_eq!(of_key[0].partition, of_key[1].partition);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_log_without_commit_times_cannot_have_a_flashback_handover() -> Result<()> {
+    let (scene, mut mirror) = hundred_rows(TABLE)?;
+    scene.relay().set(|faults| faults.hides_commit_times = true)?;
+    let worker = scene.capture(in_chunks(2, 8))?;
+    scene.changes("t", 2)?;
+    mirror.write("UPDATE t SET v = 1")?;
+    assert_mentions(&failure_of(&worker, "source")?, &["commit times", "backfill.skip"]);
+
+    worker.rest.call(
+        "PUT",
+        "/connectors/source/config",
+        &scene.source_config(json!({"scan.incremental.snapshot.backfill.skip": true})),
+    )?;
+    request_snapshot(&worker, "*")?;
+    wait_until_mended(&worker)?;
+    settle(&scene, &worker, "t", Rule::Converging, &mut scene.servers.oceanbase.connect()?).map(drop)
+}
+
+#[test]
+fn a_change_in_the_second_of_the_start_is_not_lost_when_the_log_has_only_seconds() -> Result<()> {
+    let (scene, mut mirror) = Scene::mirrored(TABLE)?;
+    scene.relay().set(|faults| faults.hides_commit_times = true)?;
+    mirror.write("DO SLEEP(1 - MICROSECOND(NOW(6)) / 1000000)")?;
+    let tail = scene.tail(latest())?;
+    mirror.write("INSERT INTO t VALUES (1, 1)")?;
+    mirror.write("DO SLEEP(1); INSERT INTO t VALUES (2, 2)")?;
+    assert_eq!(summary(&tail.changes(1)?[..1]), ["t c null {id:1,v:1}"]);
+    Ok(())
+}
+
+#[test]
+fn the_flashback_handover_needs_the_documented_grant() -> Result<()> {
+    let (mut scene, mut mirror) = hundred_rows(TABLE)?;
+    let user = scene.name.clone();
+    scene.target.run(&format!(
+        "CREATE USER {user} IDENTIFIED BY 'pw'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
+    ))?;
+    for (database, handover) in [(&*user, "converging replay"), ("oceanbase", "flashback")] {
+        scene.target.run(&format!("GRANT SELECT ON {database}.* TO {user}"))?;
+        let worker = scene.capture(json!({"username": format!("{user}@tenant#cluster"), "password": "pw"}))?;
+        wait_until_streaming(&worker, "source")?;
+        assert_eq!(worker.rest.task("source")?["progress"]["handover"], handover);
+        mirror.write("UPDATE t SET v = v + 1")?;
+        exact(&scene, &worker)?;
+        worker.rest.delete("source")?;
+    }
+    scene.target.run(&format!("DROP USER {user}"))
+}
+
+#[test]
+fn latest_offset_leaves_out_what_a_trailing_log_has_yet_to_deliver() -> Result<()> {
+    let (scene, mut mirror) = Scene::mirrored(TABLE)?;
+    scene.relay().set(|faults| faults.lag = Duration::from_secs(2))?;
+    mirror.write("INSERT INTO t VALUES (1, 1)")?;
+    mirror.ddl("ALTER TABLE t ADD w INT")?;
+    let tail = scene.tail(latest())?;
+    mirror.write("INSERT INTO t VALUES (2, 2, 2)")?;
+    assert_eq!(summary(&tail.changes(1)?), ["t c null {id:2,v:2,w:2}"]);
+    Ok(())
+}
+
+fn keys_in_a_collations_order_converge_when_all_change_during_the_snapshot(route: Route) -> Result<()> {
+    let mut scene =
+        Scene::new("CREATE TABLE t (k VARCHAR(9) COLLATE utf8mb4_general_ci PRIMARY KEY, pid INT)")?.by(route)?;
+    scene.source.run(&format!("INSERT INTO t SELECT {}, 2 FROM {}", LETTERS.replace("{}", "n"), numbers(40)))?;
+    let worker = scene.capture(with(in_chunks(2, 12), json!({"scan.incremental.snapshot.chunk.key-column": "pid"})))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
+    scene.changes("t", 4)?;
+    scene.source.run("UPDATE t SET pid = 4; UPDATE t SET k = CONCAT('y', k) WHERE k < 'b'")?;
+    assert_eq!(worker.rest.task("source")?["progress"]["phase"], "snapshot");
+    assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 40);
+    Ok(())
+}

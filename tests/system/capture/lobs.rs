@@ -1,0 +1,143 @@
+//! C6: large values that OceanBase's log leaves out.
+
+use tidewire_relay::Mirror;
+
+use super::*;
+
+const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, v INT, s MEDIUMTEXT, j JSON)";
+const ROW: &str = "INSERT INTO t VALUES (1, 0, REPEAT('s', 60000), JSON_ARRAY(REPEAT('j', 5000)))";
+
+fn losing_lobs(tables: &str) -> Result<(Scene, Mirror)> {
+    let (scene, mirror) = Scene::mirrored(tables)?;
+    scene.relay().set(|faults| faults.loses_lobs = true)?;
+    Ok((scene, mirror))
+}
+
+/// The length of `s` in each image: `-` for no image, and `?` where it is left out.
+fn lengths(changes: &[Value]) -> Vec<String> {
+    let length = |image: &Value| match image.get("s") {
+        _ if image.is_null() => "-".into(),
+        Some(Value::String(text)) => text.len().to_string(),
+        Some(Value::Null) => "null".into(),
+        _ => "?".into(),
+    };
+    changes.iter().map(|change| format!("{} {}", length(&change["before"]), length(&change["after"]))).collect()
+}
+
+#[test]
+fn c6_a_lob_that_the_log_left_out_is_read_as_of_its_commit() -> Result<()> {
+    let (scene, mut mirror) = losing_lobs(&format!("{TABLE}; {ROW}"))?;
+    let tail = scene.tail(latest())?;
+    for statement in [
+        "UPDATE t SET v = 1",
+        "UPDATE t SET id = 2",
+        "UPDATE t SET s = REPEAT('t', 7000)",
+        "UPDATE t SET s = NULL",
+        "UPDATE t SET s = ''",
+        "UPDATE t SET s = REPEAT('u', 8000)",
+        "DELETE FROM t",
+    ] {
+        mirror.write(statement)?;
+    }
+    let changes = tail.changes(8)?;
+    assert_eq!(
+        lengths(&changes),
+        ["60000 60000", "60000 -", "- 60000", "60000 7000", "7000 null", "null 0", "0 8000", "8000 -"]
+    );
+    assert_eq!(changes[2]["after"]["j"], format!(r#"["{}"]"#, "j".repeat(5000)));
+    Ok(())
+}
+
+#[test]
+fn true_nulls_stay_and_large_values_are_of_their_own_time_when_the_log_is_read_late() -> Result<()> {
+    let (scene, mut mirror) =
+        losing_lobs(&format!("{TABLE}; {ROW}; INSERT INTO t VALUES (2, 0, NULL, NULL), (3, 0, '', NULL)"))?;
+    let tail = scene.tail(latest())?;
+    scene.relay().set(|faults| faults.lag = std::time::Duration::from_secs(2))?;
+    let mut expected = Vec::new();
+    for length in (60_000..).take(20) {
+        mirror.write("UPDATE t SET v = v + 1")?;
+        mirror.write("UPDATE t SET s = CONCAT(s, 'x') WHERE id = 1")?;
+        expected.extend([
+            format!("{length} {length}"),
+            "null null".into(),
+            "0 0".into(),
+            format!("{length} {}", length + 1),
+        ]);
+    }
+    assert_eq!(lengths(&tail.changes(80)?), expected);
+    Ok(())
+}
+
+#[test]
+fn c6_once_that_has_expired_it_is_absent_and_a_key_change_stops() -> Result<()> {
+    let (scene, mut mirror) = losing_lobs(&format!("{TABLE}; {ROW}"))?;
+    scene.relay().set(|faults| faults.undo_begins = u64::MAX)?;
+    let mut tail = scene.tail(latest())?;
+    mirror.write("UPDATE t SET v = 1")?;
+    assert_eq!(lengths(&tail.changes(1)?), ["? ?"]);
+    mirror.write("UPDATE t SET id = 2")?;
+    assert_mentions(&tail.failure()?, &["column s", "undo_retention"]);
+    assert_eq!(tail.changes(1)?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_lob_that_its_own_transaction_wrote_is_in_the_rows_last_message() -> Result<()> {
+    let (scene, mut mirror) = losing_lobs(TABLE)?;
+    let tail = scene.tail(latest())?;
+    mirror.write(&format!("{ROW}; UPDATE t SET v = 1"))?;
+    assert_eq!(lengths(&tail.changes(2)?), ["- 60000", "? 60000"]);
+    Ok(())
+}
+
+#[test]
+fn a_null_that_can_no_longer_be_checked_stops_the_task() -> Result<()> {
+    let (scene, mut mirror) = losing_lobs(&format!("{TABLE}; {ROW}"))?;
+    let mut tail = scene.tail(latest())?;
+    scene.relay().set(|faults| faults.holds_queries = Some("AS OF SNAPSHOT".into()))?;
+    mirror.write("UPDATE t SET s = NULL")?;
+    mirror.ddl("ALTER TABLE t RENAME COLUMN s TO other")?;
+    scene.relay().set(|faults| faults.holds_queries = None)?;
+    assert_mentions(&tail.failure()?, &["column s", "can no longer be read"]);
+    Ok(())
+}
+
+#[test]
+fn a_virtual_column_that_the_log_lacks_is_looked_up() -> Result<()> {
+    let (mut scene, mut mirror) = Scene::mirrored("CREATE TABLE t (id INT PRIMARY KEY, v INT)")?;
+    scene.target.run("ALTER TABLE t ADD g INT AS (v * 2) VIRTUAL AFTER id")?;
+    let tail = scene.tail(latest())?;
+    mirror.write("INSERT INTO t (id, v) VALUES (1, 2)")?;
+    mirror.write("UPDATE t SET v = 3")?;
+    assert_eq!(summary(&tail.changes(2)?), ["t c null {id:1,g:4,v:2}", "t u {id:1,g:4,v:2} {id:1,g:6,v:3}"]);
+    Ok(())
+}
+
+#[test]
+fn a_sink_keeps_the_lob_that_a_change_left_out_in_every_format() -> Result<()> {
+    for format in [json!({}), json!({"value.converter.schemas.enable": true}), json!({"value.converter": "oms-json"})] {
+        let mut scene =
+            Scene::new("CREATE TABLE t (id INT PRIMARY KEY, v INT, s TEXT, b BLOB, j JSON)")?.by(Route::Relayed)?;
+        scene.relay().set(|faults| faults.loses_lobs = true)?;
+        scene.source.run("INSERT INTO t SELECT n, 0, s, s, JSON_ARRAY(s) FROM (SELECT REPEAT('s', 60000) s) x, (SELECT 1 n UNION SELECT 2) y")?;
+        let worker = scene.capture(format.clone())?;
+        worker.rest.create(&scene.sink_name(), &scene.sink_config(format))?;
+        let query = "SELECT id, v, MD5(s), MD5(b), MD5(j) FROM t";
+        scene.converge(&worker, query)?;
+        scene.source.run("UPDATE t SET v = 1; DELETE FROM t WHERE id = 2")?;
+        assert_eq!(scene.converge(&worker, query)?, 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_keyless_row_whose_lob_was_left_out_stops_the_task() -> Result<()> {
+    let (scene, mut mirror) = losing_lobs("CREATE TABLE t (b BLOB, s TEXT)")?;
+    let mut tail = scene.tail(json!({}))?;
+    mirror.write("INSERT INTO t VALUES (REPEAT('b', 60000), 'x')")?;
+    tail.changes(1)?;
+    mirror.write("DELETE FROM t")?;
+    assert_mentions(&tail.failure()?, &["column b", "no key", "column.exclude.list"]);
+    Ok(())
+}

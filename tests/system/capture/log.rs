@@ -1,0 +1,232 @@
+//! Never stuck, and never silently ahead.
+
+use tidewire_testbed::{Endpoints, Proxy, start_mysql};
+
+use super::changelog::{Rule, settle};
+use super::*;
+
+const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY)";
+
+fn streaming(tables: &str, options: Value) -> Result<(Scene, Worker)> {
+    let scene = Scene::of_source(Route::Relayed, tables)?;
+    let worker = scene.capture(options)?;
+    wait_until_streaming(&worker, "source")?;
+    Ok((scene, worker))
+}
+
+fn exact(scene: &Scene, worker: &Worker) -> Result<usize> {
+    Ok(settle(scene, worker, "t", Rule::Exact, &mut scene.servers.mysql.connect()?)?.len())
+}
+
+#[test]
+fn what_cannot_be_followed_stops_capture_after_the_rows_before_it() -> Result<()> {
+    for (statements, cause) in [
+        ("SET sql_log_bin = 0; ALTER TABLE t ADD w INT; SET sql_log_bin = 1; UPDATE t SET v = 2", "3 columns, not 2"),
+        ("SET sql_log_bin = 0; ALTER TABLE t MODIFY v BIGINT; SET sql_log_bin = 1; UPDATE t SET v = 2", "column v"),
+        ("SET binlog_row_image = MINIMAL; UPDATE t SET v = 2", "binlog_row_image"),
+        ("SET binlog_format = STATEMENT; UPDATE t SET v = 2", "binlog_format"),
+        ("CREATE VIEW w AS SELECT * FROM t; SET binlog_format = STATEMENT; UPDATE w SET v = 2", "binlog_format"),
+        (
+            "CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN UPDATE t SET v = 2; RETURN 1; END; SET binlog_format = STATEMENT; DO f()",
+            "binlog_format",
+        ),
+        ("XA START 'x'; UPDATE t SET v = 2; XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x'", "XA transaction"),
+    ] {
+        let mut scene = Scene::of_source(Route::Direct, "CREATE TABLE t (id INT PRIMARY KEY, v INT)")?;
+        let mut tail = scene.tail(latest())?;
+        scene.source.run(&format!("INSERT INTO t VALUES (1, 1); {statements}"))?;
+        assert_mentions(&tail.failure()?, &[cause, &format!("{}.t", scene.name), "binlog."]);
+        assert_eq!(tail.changes(1)?.len(), 1, "{statements}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_rows_event_that_does_not_fit_stops_once_and_shifts_no_value() -> Result<()> {
+    for is_enum in [true, false] {
+        let (mut scene, worker) =
+            streaming("CREATE TABLE t (id INT PRIMARY KEY, e ENUM('a', 'b'), n TINYINT, s VARCHAR(300))", json!({}))?;
+        scene.relay().set(|faults| {
+            (faults.drops_bytes_of, faults.zeroes_varchar_lengths) = (is_enum.then_some(tidewire_relay::ENUM), !is_enum)
+        })?;
+        scene.source.run("INSERT INTO t VALUES (1, 'b', 1, '')")?;
+        assert_mentions(&failure_of(&worker, "source")?, &[&format!("{}.t", scene.name), "mysql-bin.000001:"]);
+        assert!(scene.kafka.end(&scene.topic("t"), Isolation::Uncommitted).unwrap_or(0) == 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cut_between_a_table_map_and_its_rows_loses_and_repeats_nothing() -> Result<()> {
+    let (mut scene, worker) = streaming(TABLE, json!({}))?;
+    scene.relay().set(|faults| faults.cuts_after_table_maps = Some(6001))?;
+    scene.source.run(&format!("INSERT INTO t SELECT n FROM {}", numbers(10_000)))?;
+    scene.relay().wait_until("the cut", |faults| faults.cuts_after_table_maps.is_none())?;
+    assert_eq!(exact(&scene, &worker)?, 10_000);
+    Ok(())
+}
+
+#[test]
+fn a_damaged_event_is_asked_for_again() -> Result<()> {
+    let (mut scene, worker) = streaming(TABLE, json!({}))?;
+    scene.relay().set(|faults| faults.damages_next_rows = true)?;
+    scene.source.run("INSERT INTO t VALUES (1), (2)")?;
+    assert_eq!(exact(&scene, &worker)?, 2);
+    assert_mentions(&worker.process.log(), &["an event is damaged"]);
+    Ok(())
+}
+
+#[test]
+fn status_queries_that_drop_the_connection_cost_no_row() -> Result<()> {
+    let scene = Scene::of_source(Route::Relayed, &format!("{TABLE}; INSERT INTO t SELECT n FROM {}", numbers(2000)))?;
+    scene.relay().set(|faults| faults.closes_on_status_query = Some(50))?;
+    let worker = scene.capture(json!({"scan.incremental.snapshot.chunk.size": 1}))?;
+    assert_eq!(exact(&scene, &worker)?, 2000);
+    assert!(scene.relay().status_queries() > 100);
+    Ok(())
+}
+
+#[test]
+fn a_status_query_that_gets_a_bare_ok_is_an_error() -> Result<()> {
+    let scene = Scene::of_source(Route::Relayed, TABLE)?;
+    scene.relay().set(|faults| faults.answers_status_with_ok = true)?;
+    assert_mentions(&scene.tail(json!({}))?.failure()?, &["gives no binlog status"]);
+    Ok(())
+}
+
+#[test]
+fn a_log_connection_that_goes_silent_is_replaced() -> Result<()> {
+    for route in [Route::Direct, Route::Relayed] {
+        let mut scene = Scene::of_source(route, TABLE)?;
+        let (proxy, mut options) = (Proxy::start(&scene.servers.mysql)?, json!({"heartbeat.interval": "500ms"}));
+        if route == Route::Direct {
+            options = with(options, json!({"hostname": "127.0.0.1", "port": proxy.database.port}));
+        }
+        let worker = scene.capture(options)?;
+        wait_until_streaming(&worker, "source")?;
+        if route == Route::Direct {
+            proxy.go_silent()
+        } else {
+            scene.relay().stall()
+        }
+        scene.source.run("INSERT INTO t VALUES (1)")?;
+        assert_mentions(&retries_of(&worker, "source", 1)?, &["missed three heartbeats"]);
+        assert_eq!(exact(&scene, &worker)?, 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_quiet_tables_offset_follows_other_traffic() -> Result<()> {
+    let (mut scene, mut worker) = streaming(&format!("{TABLE}; CREATE TABLE busy LIKE t"), json!({"table-name": "t"}))?;
+    scene.source.run("INSERT INTO busy VALUES (1); INSERT INTO busy VALUES (2)")?;
+    wait_for("the offset to be committed", || {
+        let offsets = scene.kafka.read(&format!("{}-offsets", scene.name), Isolation::Committed)?;
+        ensure!(offsets.iter().any(|record| record.value["gtids"].as_str().is_some_and(|set| set.ends_with(":1-2"))));
+        Ok(())
+    })?;
+    worker.process.kill();
+    scene.relay().purge()?;
+    scene.source.run("INSERT INTO t VALUES (1)")?;
+    assert_eq!(exact(&scene, &scene.worker()?)?, 1);
+    Ok(())
+}
+
+#[test]
+fn a_failover_to_other_files_is_no_gap() -> Result<()> {
+    let (mut scene, worker) = streaming(TABLE, json!({}))?;
+    for id in 1..=3 {
+        scene.relay().rotate()?;
+        scene.source.run(&format!("INSERT INTO t VALUES ({id})"))?;
+    }
+    assert_eq!(scene.changes("t", 3)?[2]["source"]["file"], "mysql-bin.000004");
+    scene.relay().fail_over()?;
+    scene.source.run("INSERT INTO t VALUES (4)")?;
+    assert_eq!(exact(&scene, &worker)?, 4);
+    assert_eq!(scene.changes("t", 4)?[3]["source"]["file"], "mysql-bin.000001");
+    Ok(())
+}
+
+#[test]
+fn a_log_that_is_purged_or_numbered_anew_stops_the_task_until_it_starts_over() -> Result<()> {
+    for (is_purged, expected) in [(true, ["purged", ":2-3"]), (false, ["numbered anew", ":1 "])] {
+        let (mut scene, worker) = streaming(TABLE, json!({}))?;
+        scene.source.run("INSERT INTO t VALUES (1)")?;
+        scene.changes("t", 1)?;
+        worker.rest.pause("source")?;
+        if !is_purged {
+            scene.relay().recreate()?;
+        }
+        scene.source.run("INSERT INTO t VALUES (2); INSERT INTO t VALUES (3)")?;
+        if is_purged {
+            scene.relay().purge()?;
+        }
+        worker.rest.resume("source")?;
+        assert_mentions(&failure_of(&worker, "source")?, &expected);
+        assert_eq!(scene.changes("t", 1)?.len(), 1);
+
+        request_snapshot(&worker, "*")?;
+        wait_until_mended(&worker)?;
+        scene.source.run("INSERT INTO t VALUES (4)")?;
+        assert_eq!(summary(&scene.changes("t", 5)?[3..]), ["t r null {id:3}", "t c null {id:4}"]);
+    }
+    Ok(())
+}
+
+/// On a server of its own, since the limit is global.
+#[test]
+#[ignore = "slow"]
+fn a_huge_transaction_gets_past_a_server_that_will_not_wait() -> Result<()> {
+    let server = start_mysql()?;
+    let mut scene = Scene::on(Endpoints { mysql: server.database.clone(), ..Endpoints::find()? }, TABLE)?;
+    scene.source.run("SET GLOBAL net_write_timeout = 5")?;
+    let worker = scene.capture(json!({"value.converter": "oms-json"}))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.source.run(&format!(
+        "INSERT INTO t SELECT a.n * 1000 + b.n FROM (SELECT * FROM {0}) a, (SELECT * FROM {0}) b",
+        numbers(1000)
+    ))?;
+    scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, 1)?;
+    worker.process.signal(Signal::SIGSTOP)?;
+    scene.source.run("DO SLEEP(7)")?;
+    worker.process.signal(Signal::SIGCONT)?;
+    scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, 1_000_000)?;
+    assert!(worker.process.peak_rss_bytes()? < 200_000_000 && !worker.process.log().contains("reading the binlog"));
+    Ok(())
+}
+
+/// On a server of its own, since it spoils the log.
+#[test]
+fn a_log_that_is_purged_reset_ahead_of_the_tables_or_without_gtids_is_refused() -> Result<()> {
+    let server = start_mysql()?;
+    let servers = Endpoints { mysql: server.database.clone(), ..Endpoints::find()? };
+    let mut scene = Scene::on(servers, "CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let worker = scene.worker()?;
+    worker.rest.create("source", &scene.source_config(json!({})))?;
+    wait_until_streaming(&worker, "source")?;
+    worker.rest.pause("source")?;
+
+    let read: String = scene.source.value("SELECT @@gtid_executed")?;
+    scene.source.run("INSERT INTO t VALUES (1); INSERT INTO t VALUES (2); FLUSH BINARY LOGS")?;
+    let unread: String = scene.source.value(&format!("SELECT GTID_SUBTRACT(@@gtid_executed, '{read}')"))?;
+    wait_for("the old dump to let go of the file", || {
+        let newest: String = scene.source.value("SHOW BINARY LOG STATUS")?;
+        scene.source.run(&format!("PURGE BINARY LOGS TO '{newest}'"))?;
+        ensure!(scene.source.rows("SHOW BINARY LOGS")?.len() == 1);
+        Ok(())
+    })?;
+    worker.rest.resume("source")?;
+    assert_mentions(&failure_of(&worker, "source")?, &["purged", &unread]);
+
+    scene.source.run("RESET BINARY LOGS AND GTIDS")?;
+    worker.rest.call("POST", "/connectors/source/tasks/0/restart", &Value::Null)?;
+    assert_mentions(&failure_of(&worker, "source")?, &["lacks transactions", &read]);
+
+    scene.source.run("XA START 'x'; INSERT INTO t VALUES (3); XA END 'x'; XA PREPARE 'x'")?;
+    assert_mentions(&Tail::start(&scene.source_config(json!({})))?.failure()?, &["prepared XA transaction"]);
+    scene.source.run("XA COMMIT 'x'")?;
+
+    scene.source.run("SET GLOBAL gtid_mode = ON_PERMISSIVE")?;
+    assert_mentions(&Tail::start(&scene.source_config(json!({})))?.failure()?, &["Set gtid_mode=ON"]);
+    Ok(())
+}

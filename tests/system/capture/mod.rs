@@ -1,0 +1,59 @@
+//! The `oceanbase-cdc` source.
+
+/// Makes two tests of each function that takes a [`Route`].
+macro_rules! direct_and_relayed {
+    ($($test:ident),* $(,)?) => {
+        mod direct {
+            $(#[test] fn $test() -> anyhow::Result<()> { super::$test(super::Route::Direct) })*
+        }
+        mod relayed {
+            $(#[test] fn $test() -> anyhow::Result<()> { super::$test(super::Route::Relayed) })*
+        }
+    };
+}
+
+mod basics;
+mod changelog;
+mod ddl;
+mod handover;
+mod lobs;
+mod log;
+mod options;
+mod random;
+mod requests;
+mod tls;
+mod values;
+
+use crate::support::*;
+
+fn summary(changes: &[Value]) -> Vec<String> {
+    let line =
+        |c: &Value| format!("{} {} {} {}", c["source"]["table"], c["op"], c["before"], c["after"]).replace('"', "");
+    changes.iter().map(line).collect()
+}
+
+fn latest() -> Value {
+    json!({"scan.startup.mode": "latest-offset"})
+}
+
+fn in_chunks(rows: usize, per_second: usize) -> Value {
+    json!({"scan.incremental.snapshot.chunk.size": rows, "scan.snapshot.max-rows-per-second": per_second})
+}
+
+fn wait_for_progress(worker: &Worker, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+    let task = wait_for(what, || {
+        let task = worker.rest.task("source")?;
+        ensure!(holds(&task["progress"]) || task["state"] == "FAILED", "it is {task}");
+        Ok(task)
+    })?;
+    ensure!(task["state"] != "FAILED", "it failed: {task}");
+    Ok(task["progress"].clone())
+}
+
+fn wait_until_mended(worker: &Worker) -> Result<()> {
+    wait_for("the task to stream again", || {
+        let task = worker.rest.task("source")?;
+        ensure!(task["state"] == "RUNNING" && task["progress"]["phase"] == "streaming", "it is {task}");
+        Ok(())
+    })
+}

@@ -1,0 +1,80 @@
+//! Adding a table to a live connector, and reading one again.
+
+use super::*;
+
+direct_and_relayed!(an_added_table_is_read_across_a_kill_while_the_others_stream);
+
+fn an_added_table_is_read_across_a_kill_while_the_others_stream(route: Route) -> Result<()> {
+    let mut scene = Scene::of_source(
+        route,
+        &format!(
+            "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1); INSERT INTO b SELECT n FROM {}",
+            numbers(100)
+        ),
+    )?;
+    let mut worker = scene.capture(json!({"table-name": "a"}))?;
+    scene.changes("a", 1)?;
+    worker.rest.call("PUT", "/connectors/source/config", &scene.source_config(in_chunks(5, 20)))?;
+    scene.changes("b", 5)?;
+    scene.source.run("INSERT INTO a VALUES (2)")?;
+    scene.changes("a", 2)?;
+
+    let [a, b] = ["a", "b"].map(|table| format!("{}.{table}", scene.name));
+    let progress = wait_for_progress(&worker, "rows of b", |now| now["snapshots"][&b]["rows"].as_u64() > Some(0))?;
+    assert_eq!([&progress["phase"], &progress["snapshots"][&b]["state"]], ["snapshot", "reading"]);
+    assert_eq!(progress["snapshots"][&a], json!({"state": "done", "rows": 1}));
+    worker.process.kill();
+    let _worker = scene.worker()?;
+    assert_eq!(scene.changes("b", 100)?.len(), 100);
+    assert_eq!(summary(&scene.changes("a", 2)?), ["a r null {id:1}", "a c null {id:2}"]);
+    Ok(())
+}
+
+#[test]
+fn a_requested_snapshot_is_taken_once_and_loses_no_delete() -> Result<()> {
+    let (scene, mut mirror) = Scene::mirrored(
+        "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1), (2); INSERT INTO b VALUES (9)",
+    )?;
+    let mut worker = scene.capture(json!({}))?;
+    wait_until_streaming(&worker, "source")?;
+    for (body, cause) in [
+        (json!({"tables": ["a"]}), "captures no table a"),
+        (json!({"table": "a"}), "Expected"),
+        (json!({"tables": []}), "Expected"),
+    ] {
+        assert_mentions(
+            &worker.rest.call("POST", "/connectors/source/snapshots", &body).unwrap_err().to_string(),
+            &["400", cause],
+        );
+    }
+    worker.rest.pause("source")?;
+    mirror.write("DELETE FROM a WHERE id = 2")?;
+    request_snapshot(&worker, &format!("{}.a", scene.name))?;
+    worker.process.kill();
+    worker = scene.worker()?;
+    worker.rest.resume("source")?;
+    scene.changes("a", 5)?;
+
+    worker.process.kill();
+    let _worker = scene.worker()?;
+    mirror.write("INSERT INTO a VALUES (3); INSERT INTO b VALUES (8)")?;
+    assert_eq!(summary(&scene.changes("b", 2)?), ["b r null {id:9}", "b c null {id:8}"]);
+    let mut later = summary(&scene.changes("a", 6)?[2..]);
+    later.sort();
+    assert_eq!(later, ["a c null {id:3}", "a d {id:2} null", "a r null {id:1}"]);
+    Ok(())
+}
+
+#[test]
+fn the_status_shows_how_far_the_log_trails() -> Result<()> {
+    let mut scene = Scene::of_source(Route::Relayed, "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY)")?;
+    let worker = scene.capture(json!({}))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.relay().set(|faults| faults.lag = std::time::Duration::from_secs(2))?;
+    wait_for("the lag to show", || {
+        scene.source.run("INSERT INTO t VALUES ()")?;
+        ensure!(worker.rest.task("source")?["progress"]["lag_ms"].as_u64() >= Some(2000));
+        Ok(())
+    })?;
+    wait_for_progress(&worker, "an idle log to have none", |now| now["lag_ms"] == 0).map(drop)
+}
