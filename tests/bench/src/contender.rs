@@ -67,6 +67,20 @@ impl Contender {
         self.worker.rest.create(connector, &(self.config)(&self.prefix(connector), database, job)).map(drop)
     }
 
+    /// A snapshot that sends every table to one topic, so that the broker's time to create thousands is not counted.
+    pub fn create_routed(&self, database: &str, topic: &str) -> Result<()> {
+        let mut config = (self.config)(&self.prefix(database), database, Job::Snapshot);
+        if config["connector.class"] == "oceanbase-cdc" {
+            config["topic"] = json!(topic);
+        } else {
+            config["transforms"] = json!("route");
+            config["transforms.route.type"] = json!("org.apache.kafka.connect.transforms.RegexRouter");
+            config["transforms.route.regex"] = json!(format!(r".*\.{database}\..*"));
+            config["transforms.route.replacement"] = json!(topic);
+        }
+        self.worker.rest.create(database, &config).map(drop)
+    }
+
     /// Pauses it only once it is following the log.
     pub fn create_paused_stream(&self, sql: &mut Sql, name: &str) -> Result<()> {
         let dumps = "SELECT IFNULL(MAX(id), 0) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";

@@ -4,10 +4,11 @@ mod contender;
 mod measure;
 mod records;
 mod report;
+mod scale;
 
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use tidewire_testbed::{Endpoints, Sql, create_orders};
 
@@ -24,9 +25,9 @@ struct Options {
     /// The runs that count, after one that warms up. The median is reported.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Only this job.
-    #[arg(long)]
-    job: Option<Job>,
+    /// Only these jobs.
+    #[arg(long, value_delimiter = ',')]
+    job: Vec<Job>,
     /// Leave Debezium out, to profile Tidewire.
     #[arg(long)]
     alone: bool,
@@ -38,6 +39,10 @@ pub enum Job {
     Stream,
     /// A table map and a rows event for each row, as OceanBase writes its log.
     SingleRowStream,
+    /// Tidewire's memory, in a snapshot of 10 million rows and a transaction of 5 million.
+    Large,
+    /// The time to start on 2,000 tables.
+    ManyTables,
 }
 
 const COPY_ROW_BY_ROW: &str = "
@@ -55,28 +60,53 @@ END";
 fn main() -> Result<()> {
     let options = Options::parse();
     let servers = Endpoints::find()?;
-    let race = format!("bench{}", SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
+    let name = format!("bench{}", SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
+    let mut contenders = vec![Contender::tidewire(&servers, &name)?];
+    if !options.alone {
+        contenders.push(Contender::debezium(&servers, &name)?);
+    }
+    let is_chosen = |job: &Job| options.job.is_empty() || options.job.contains(job);
+    let races: Vec<_> = [Job::Snapshot, Job::Stream, Job::SingleRowStream].into_iter().filter(is_chosen).collect();
+    let mut missed = if races.is_empty() { Vec::new() } else { race(&servers, &contenders, &races, &name, &options)? };
+    if is_chosen(&Job::ManyTables) && !scale::many_tables(&servers, &contenders, &format!("{name}_many"))? {
+        missed.push(Job::ManyTables);
+    }
+    if is_chosen(&Job::Large) && !scale::large(&servers, &contenders[0], &format!("{name}_large"))? {
+        missed.push(Job::Large);
+    }
+    for contender in &contenders {
+        println!("{} was healthy {:.2?} after its launch.", contender.name, contender.worker.start_up);
+    }
+    println!("Every run's records matched the database.");
+    ensure!(missed.is_empty(), "{missed:?} missed the targets");
+    Ok(())
+}
+
+/// Returns the jobs that missed their targets.
+fn race(
+    servers: &Endpoints,
+    contenders: &[Contender],
+    jobs: &[Job],
+    race: &str,
+    options: &Options,
+) -> Result<Vec<Job>> {
     let mut sql = servers.mysql.connect()?;
     eprintln!("Writing {},000 rows", options.thousands);
-    create_orders(&mut sql, &race)?;
+    create_orders(&mut sql, race)?;
     sql.run(&format!("CALL fill(0, {})", options.thousands))?;
     let expected = Expected::read(&mut sql)?;
 
-    let mut contenders = vec![Contender::tidewire(&servers, &race)?];
-    if !options.alone {
-        contenders.push(Contender::debezium(&servers, &race)?);
-    }
     let mut results = Vec::new();
-    for &job in Job::value_variants().iter().filter(|&&job| options.job.is_none_or(|only| only == job)) {
+    for &job in jobs {
         let mut runs: Vec<Vec<Run>> = contenders.iter().map(|_| Vec::new()).collect();
         for round in 0..=options.runs {
             let name = format!("{race}_{}{round}", job as u8);
-            let database = if job == Job::Snapshot { &race } else { &name };
+            let database = if job == Job::Snapshot { race } else { &name };
             if job != Job::Snapshot {
-                write_log(&mut sql, &contenders, job, &name, &race, options.thousands)?;
+                write_log(&mut sql, contenders, job, &name, race, options.thousands)?;
             }
             for (contender, runs) in contenders.iter().zip(&mut runs) {
-                let run = measure(&servers, contender, job, &name, database, &expected)?;
+                let run = measure(servers, contender, job, &name, database, &expected)?;
                 eprintln!("{job:?}, {}, {}: {run}", if round == 0 { "warming up" } else { "counted" }, contender.name);
                 runs.extend((round > 0).then_some(run));
             }
@@ -85,7 +115,7 @@ fn main() -> Result<()> {
         results.push((job, runs));
     }
     sql.run(&format!("DROP DATABASE {race}"))?;
-    report::print(&contenders, &results)
+    Ok(report::print(contenders, &results))
 }
 
 /// Leaves each contender with a paused connector, and the same rows waiting for it in the log.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use tidewire_testbed::Endpoints;
 
@@ -42,6 +43,14 @@ struct Sample {
     cpu_seconds: f64,
 }
 
+pub fn create_topic(servers: &Endpoints, topic: &str) -> Result<(ClientConfig, AdminClient<DefaultClientContext>)> {
+    let config = ClientConfig::new().set("bootstrap.servers", &servers.kafka).clone();
+    let admin: AdminClient<_> = config.create()?;
+    let new_topic = NewTopic::new(topic, 1, TopicReplication::Fixed(-1));
+    futures_executor::block_on(admin.create_topics([&new_topic], &AdminOptions::new()))?;
+    Ok((config, admin))
+}
+
 /// The clock runs from the first record's arrival to the last one's commit. CPU counts from the request.
 pub fn measure(
     servers: &Endpoints,
@@ -53,11 +62,7 @@ pub fn measure(
 ) -> Result<Run> {
     let (process, rest) = (&contender.worker.process, &contender.worker.rest);
     let topic = contender.topic(connector, database);
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", &servers.kafka);
-    let admin: AdminClient<_> = config.create()?;
-    let new_topic = NewTopic::new(&topic, 1, TopicReplication::Fixed(-1));
-    futures_executor::block_on(admin.create_topics([&new_topic], &AdminOptions::new()))?;
+    let (config, admin) = create_topic(servers, &topic)?;
     let committed: BaseConsumer = config.clone().set("isolation.level", "read_committed").create()?;
     let uncommitted: BaseConsumer = config.clone().set("isolation.level", "read_uncommitted").create()?;
     let end = |client: &BaseConsumer| client.fetch_watermarks(&topic, 0, TIMEOUT).map(|(_, end)| end);

@@ -26,19 +26,17 @@ impl Expected {
         Ok(Self(rows.into_iter().flatten().flatten().map(|crc| crc.parse()).collect::<Result<_, _>>()?))
     }
 
+    pub fn truncate(&mut self, rows: usize) {
+        self.0.truncate(rows);
+    }
+
     pub fn rows(&self) -> i64 {
         self.0.len() as i64
     }
 
     /// Returns the offset of the last record.
     pub fn check(&self, config: &ClientConfig, topic: &str, job: Job) -> Result<i64> {
-        let mut config = config.clone();
-        config.set("group.id", "bench").set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "10");
-        let consumer: BaseConsumer = config.set("enable.auto.commit", "false").create()?;
-        let mut partition = TopicPartitionList::new();
-        partition.add_partition_offset(topic, 0, Offset::Beginning)?;
-        consumer.assign(&partition)?;
-
+        let consumer = read_from_start(config, topic)?;
         let mut unseen: Vec<_> = self.0.iter().copied().map(Some).collect();
         let mut last_offset = 0;
         loop {
@@ -58,6 +56,16 @@ impl Expected {
         ensure!(missing == 0, "{missing} rows are missing");
         Ok(last_offset)
     }
+}
+
+pub fn read_from_start(config: &ClientConfig, topic: &str) -> Result<BaseConsumer> {
+    let mut config = config.clone();
+    config.set("group.id", "bench").set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "10");
+    let consumer: BaseConsumer = config.set("enable.auto.commit", "false").create()?;
+    let mut partition = TopicPartitionList::new();
+    partition.add_partition_offset(topic, 0, Offset::Beginning)?;
+    consumer.assign(&partition)?;
+    Ok(consumer)
 }
 
 fn checksum(row: &Value) -> Result<u32> {

@@ -1,7 +1,5 @@
 //! The results as a Markdown table, and whether Tidewire met its targets.
 
-use anyhow::{Result, ensure};
-
 use crate::Job;
 use crate::contender::Contender;
 use crate::measure::Run;
@@ -19,9 +17,10 @@ fn medians(runs: &[Run]) -> [f64; 3] {
     })
 }
 
-pub fn print(contenders: &[Contender], results: &[(Job, Vec<Vec<Run>>)]) -> Result<()> {
+/// Returns the jobs that missed a target.
+pub fn print(contenders: &[Contender], results: &[(Job, Vec<Vec<Run>>)]) -> Vec<Job> {
     println!("\n| Job | Worker | Rows/s | CPU s per million rows | Peak RSS, MB |\n|---|---|--:|--:|--:|");
-    let mut missed: Vec<&Job> = Vec::new();
+    let mut missed: Vec<Job> = Vec::new();
     for (job, runs) in results {
         let medians: Vec<[f64; 3]> = runs.iter().map(|runs| medians(runs)).collect();
         for (contender, [rate, cpu, rss]) in contenders.iter().zip(&medians) {
@@ -34,10 +33,5 @@ pub fn print(contenders: &[Contender], results: &[(Job, Vec<Vec<Run>>)]) -> Resu
         }
     }
     println!();
-    for contender in contenders {
-        println!("{} was healthy {:.2?} after its launch.", contender.name, contender.worker.start_up);
-    }
-    println!("Every run's records matched the database.");
-    ensure!(missed.is_empty(), "{missed:?} missed the targets of {TARGETS:?} times better");
-    Ok(())
+    missed
 }
