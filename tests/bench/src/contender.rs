@@ -42,6 +42,8 @@ impl Contender {
                 ("max.batch.size", "8192"),
                 ("max.queue.size", "32768"),
                 ("poll.interval.ms", "5"),
+                // Or a long pause makes it reconnect, and repeat part of a transaction.
+                ("connect.keep.alive", "false"),
                 ("decimal.handling.mode", "string"),
                 ("extended.headers.enabled", "false"),
                 ("producer.override.batch.size", "1000000"),

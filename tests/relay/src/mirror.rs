@@ -36,6 +36,11 @@ impl Mirror {
         self.log_at(scn, statement)
     }
 
+    /// The two servers have different names for this.
+    pub fn log_partial_json(&mut self) -> Result<()> {
+        self.mysql.run("SET binlog_row_value_options = PARTIAL_JSON")
+    }
+
     pub fn scn(&mut self) -> Result<u64> {
         self.engine.value("SELECT current_scn()")
     }

@@ -104,6 +104,17 @@ fn a_null_that_can_no_longer_be_checked_stops_the_task() -> Result<()> {
 }
 
 #[test]
+fn an_edit_of_a_document_that_the_log_left_out_gives_the_whole_document() -> Result<()> {
+    let (mut scene, mut mirror) =
+        losing_lobs(&format!("{TABLE}; {ROW}; UPDATE t SET j = JSON_ARRAY_APPEND(j, '$', 1)"))?;
+    let tail = scene.tail(latest())?;
+    mirror.log_partial_json()?;
+    mirror.write("UPDATE t SET j = JSON_SET(j, '$[1]', 2)")?;
+    assert_eq!(tail.changes(1)?[0]["after"]["j"], scene.target.value::<String>("SELECT j FROM t")?);
+    Ok(())
+}
+
+#[test]
 fn a_virtual_column_that_the_log_lacks_is_looked_up() -> Result<()> {
     let (mut scene, mut mirror) = Scene::mirrored("CREATE TABLE t (id INT PRIMARY KEY, v INT)")?;
     scene.target.run("ALTER TABLE t ADD g INT AS (v * 2) VIRTUAL AFTER id")?;

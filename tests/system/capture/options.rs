@@ -2,7 +2,11 @@
 
 use super::*;
 
-direct_and_relayed!(every_startup_mode_begins_where_it_says);
+direct_and_relayed!(
+    every_startup_mode_begins_where_it_says,
+    append_only_mode_has_each_image_with_its_metadata,
+    columns_that_are_not_included_are_in_neither_phase,
+);
 
 const TABLE: &str =
     "CREATE TABLE t (id INT PRIMARY KEY, b VARBINARY(9), secret TEXT); INSERT INTO t VALUES (1, x'fbff', 'pin')";
@@ -54,9 +58,8 @@ fn every_startup_mode_begins_where_it_says(route: Route) -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn append_only_mode_has_each_image_with_its_metadata() -> Result<()> {
-    let mut scene = Scene::of_source(Route::Relayed, TABLE)?;
+fn append_only_mode_has_each_image_with_its_metadata(route: Route) -> Result<()> {
+    let mut scene = Scene::of_source(route, TABLE)?;
     let tail = scene.tail(json!({
         "scan.read-changelog-as-append-only.enabled": true,
         "metadata.columns": "row_kind, table_name:origin, database_name, op_ts",
@@ -77,9 +80,8 @@ fn append_only_mode_has_each_image_with_its_metadata() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn columns_that_are_not_included_are_in_neither_phase() -> Result<()> {
-    let mut scene = Scene::of_source(Route::Relayed, TABLE)?;
+fn columns_that_are_not_included_are_in_neither_phase(route: Route) -> Result<()> {
+    let mut scene = Scene::of_source(route, TABLE)?;
     let tail = scene.tail(json!({"debezium.column.include.list": r".*\.t\.id, .*\.t\.b"}))?;
     tail.changes(1)?;
     scene.source.run("ALTER TABLE t ADD other INT; UPDATE t SET b = NULL")?;
