@@ -107,9 +107,11 @@ fn describe(ty: &Type, optional: bool, modes: Modes) -> Json {
 fn geometry(is_point: bool, optional: bool) -> Json {
     let coordinates = ["x", "y"].into_iter().filter(|_| is_point).map(|name| field(name, primitive("double", false)));
     let rest = [field("wkb", primitive("bytes", is_point)), field("srid", primitive("int32", true))];
-    let (name, doc) = if is_point { ("Point", "Geometry (POINT)") } else { ("Geometry", "Geometry") };
-    let fields: Vec<_> = coordinates.chain(rest).collect();
-    let mut node = versioned(structure(&fields, optional, &format!("io.debezium.data.geometry.{name}")), 1);
+    let text = primitive("string", false);
+    let extensions = field("extensions", json!({"type": "map", "keys": text, "values": text, "optional": true}));
+    let (name, doc, version) = if is_point { ("Point", "Geometry (POINT)", 1) } else { ("Geometry", "Geometry", 2) };
+    let fields: Vec<_> = coordinates.chain(rest).chain((!is_point).then_some(extensions)).collect();
+    let mut node = versioned(structure(&fields, optional, &format!("io.debezium.data.geometry.{name}")), version);
     node["doc"] = doc.into();
     node
 }

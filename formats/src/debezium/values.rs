@@ -83,7 +83,7 @@ fn geometry(bytes: &[u8], is_point: bool, out: &mut Vec<u8>) -> Result<(), Fault
     base64(geometry.wkb, out);
     out.extend_from_slice(br#","srid":"#);
     plain(if geometry.srid == 0 { Value::Null } else { Value::UInt(geometry.srid.into()) }, out)?;
-    out.push(b'}');
+    out.extend_from_slice(if is_point { b"}" } else { br#","extensions":null}"# });
     Ok(())
 }
 

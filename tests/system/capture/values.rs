@@ -73,8 +73,10 @@ fn generated_and_invisible_columns_and_geometry_are_captured(route: Route) -> Re
     tail.changes(1)?;
     scene.source.run(&insert(2))?;
     let mut wkb = |column| scene.source.value::<String>(&format!("SELECT TO_BASE64(ST_AsBinary({column})) FROM t"));
-    let (point, line) =
-        (json!({"x": 1.5, "y": -2.0, "wkb": wkb("p")?, "srid": null}), json!({"wkb": wkb("g")?, "srid": 3857}));
+    let (point, line) = (
+        json!({"x": 1.5, "y": -2.0, "wkb": wkb("p")?, "srid": null}),
+        json!({"wkb": wkb("g")?, "srid": 3857, "extensions": null}),
+    );
     for (id, change) in (1..).zip(tail.changes(2)?) {
         assert_eq!(change["after"], json!({"id": id, "s": id + 1, "v": id + 2, "i": 9, "p": point, "g": line}));
     }
