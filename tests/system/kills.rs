@@ -50,7 +50,7 @@ fn churn(sql: &mut Sql, seed: u64, stop: &AtomicBool, messages: &AtomicUsize) ->
 
 #[test]
 fn the_target_equals_the_source_and_no_finished_work_is_redone() -> Result<()> {
-    let seed = std::env::var("TIDEWIRE_TEST_SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let seed = seed_or(1)?;
     let mut random = fastrand::Rng::with_seed(seed);
     let mut scene = Scene::new(TABLE)?;
     scene.source.run(&format!("INSERT INTO accounts SELECT n, n / 100, CONCAT('账户 ', n) FROM {}", numbers(ROWS)))?;

@@ -36,6 +36,7 @@ pub struct Spec {
     pub summary: &'static str,
     pub options: Vec<Definition>,
     /// Keys that users bring from other tools and that cannot work here, each with what to do instead.
+    /// One that ends in `*` stands for all with that beginning, except those that are options.
     pub refused: Vec<(&'static str, &'static str)>,
 }
 
@@ -53,13 +54,6 @@ impl Spec {
     #[must_use]
     pub fn option<T>(mut self, option: &Opt<T>) -> Self {
         self.options.push(option.definition);
-        self
-    }
-
-    /// A `key` that ends in `*` stands for all with that beginning, except those that are options.
-    #[must_use]
-    pub fn refusing(mut self, key: &'static str, remedy: &'static str) -> Self {
-        self.refused.push((key, remedy));
         self
     }
 

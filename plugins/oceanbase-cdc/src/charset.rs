@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::{Session, sql};
+use tidewire_oceanbase_sql::{Session, max_bytes, sql};
 use tidewire_sdk::Result;
 
 #[derive(Clone, Debug)]
@@ -24,16 +24,6 @@ pub struct Characters {
     by_code: HashMap<u32, char>,
     extends_ascii: bool,
     is_gb18030: bool,
-}
-
-/// The most bytes that one character takes.
-pub fn max_bytes(charset: &str) -> u64 {
-    match charset {
-        "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030" | "gb18030_2022" => 4,
-        "utf8mb3" | "utf8" | "ujis" | "eucjpms" => 3,
-        "big5" | "gbk" | "gb2312" | "sjis" | "cp932" | "euckr" | "ucs2" | "hkscs" | "hkscs31" => 2,
-        _ => 1,
-    }
 }
 
 impl Charset {

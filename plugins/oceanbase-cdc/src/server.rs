@@ -13,7 +13,8 @@ use crate::charset::Charset;
 use crate::options::Options;
 use crate::statement::{self, Context, Statement};
 
-const IDLE_LIMIT: Duration = Duration::from_secs(10);
+/// A proxy or firewall would cut an idle connection without a word.
+pub const IDLE_LIMIT: Duration = Duration::from_secs(10);
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(10);
 /// Releases differ in which of these they have.
 const SCN_QUERIES: [&str; 2] = ["SELECT current_scn()", "SELECT ts_value FROM oceanbase.V$OB_TIMESTAMP_SERVICE"];
@@ -63,7 +64,6 @@ impl Server {
         Ok(self.session.insert(session))
     }
 
-    /// A proxy or firewall would cut an idle connection without a word.
     pub fn close_if_idle(&mut self) {
         self.session.take_if(|_| self.last_used.elapsed() > IDLE_LIMIT);
     }
@@ -72,8 +72,18 @@ impl Server {
         self.scn_query.is_some()
     }
 
+    /// The login can read the past, and can tell whether DDL has changed what that shows.
+    pub fn allows_flashback(&self) -> bool {
+        self.can_read_the_past() && self.shows_versions
+    }
+
     pub fn hands_over_by_flashback(&self) -> bool {
-        self.can_read_the_past() && self.shows_versions && self.options.wants_flashback
+        self.allows_flashback() && self.options.wants_flashback
+    }
+
+    /// MySQL does not log the rows that a foreign key deletes or changes.
+    pub fn refuses_cascades(&self) -> bool {
+        self.flavor == Flavor::MySql && self.options.reads_log() && !self.options.ignores_cascades
     }
 
     pub fn ignores_name_case(&self) -> bool {

@@ -17,7 +17,6 @@ pub enum Rule {
 }
 
 fn row(image: &Value) -> Option<Row> {
-    let text = |value: &Value| (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), str::to_owned));
     Some(image.as_object()?.values().map(text).collect())
 }
 

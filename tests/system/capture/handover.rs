@@ -49,7 +49,7 @@ fn churn(mirror: &mut Mirror, seed: u64, stop: &AtomicBool) -> Result<()> {
 
 #[test]
 fn the_changelog_is_exact_under_writes_kills_and_a_log_that_trails() -> Result<()> {
-    let seed = std::env::var("TIDEWIRE_TEST_SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let seed = seed_or(1)?;
     let tables = SHAPES.map(|(table, columns, options, key)| {
         let rows = format!("SELECT n, n * 1000 + 7, {} FROM {}", key.replace("{}", "n"), numbers(ROWS));
         format!("CREATE TABLE {table} (n INT, v INT, {columns}) {options}; INSERT INTO {table} {rows}")

@@ -32,6 +32,11 @@ fn summary(changes: &[Value]) -> Vec<String> {
     changes.iter().map(line).collect()
 }
 
+/// As a SELECT would give it.
+fn text(value: &Value) -> Option<String> {
+    (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), str::to_owned))
+}
+
 fn latest() -> Value {
     json!({"scan.startup.mode": "latest-offset"})
 }

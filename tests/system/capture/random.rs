@@ -180,7 +180,6 @@ fn as_parsed(double: f64) -> String {
 
 /// Each image, with its table and whether it comes or goes.
 fn images(changes: &[Value]) -> Vec<(String, bool, Row)> {
-    let text = |value: &Value| (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), str::to_owned));
     let of = |change: &Value, side: &str| {
         let row = change[side].as_object()?.iter().map(|(name, value)| (name.clone(), text(value))).collect();
         Some((change["source"]["table"].as_str()?.to_owned(), side == "after", row))
@@ -196,7 +195,7 @@ fn assert_same(mut found: Vec<(String, bool, Row)>, mut expected: Vec<(String, b
 }
 
 fn every_row_is_as_select_gives_it_in_both_phases(route: Route) -> Result<()> {
-    let mut random = Rng::with_seed(std::env::var("TIDEWIRE_TEST_SEED").map_or(Ok(route as u64), |seed| seed.parse())?);
+    let mut random = Rng::with_seed(seed_or(route as u64)?);
     let mut scene = Scene::of_source(route, "SET sql_mode = ''; CREATE TABLE zz (id INT PRIMARY KEY)")?;
     let (mut tables, mut expected) = (Vec::new(), Vec::new());
     for number in 0..TABLES {

@@ -46,6 +46,10 @@ pub fn wait_until_streaming(worker: &Worker, connector: &str) -> Result<()> {
     })
 }
 
+pub fn seed_or(default: u64) -> Result<u64> {
+    Ok(std::env::var("TIDEWIRE_TEST_SEED").map_or(Ok(default), |seed| seed.parse())?)
+}
+
 pub fn request_snapshot(worker: &Worker, table: &str) -> Result<()> {
     worker.rest.call("POST", "/connectors/source/snapshots", &json!({"tables": [table]})).map(drop)
 }

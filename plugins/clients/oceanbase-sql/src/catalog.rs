@@ -55,7 +55,7 @@ impl Session {
         {
             let declared = declared.to_lowercase();
             let ty = parse_type(&declared, &full, self.flavor).unwrap_or(Type::Unknown);
-            let has_four_bytes = matches!(&*charset, "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030");
+            let has_four_bytes = max_bytes(&charset) == 4;
             let column = TableColumn {
                 name,
                 has_doubtful_labels: self.flavor == Flavor::MySql && has_four_bytes && full.contains('?'),
@@ -110,6 +110,16 @@ pub fn charset_of(name: &str) -> String {
         charset => charset,
     }
     .to_owned()
+}
+
+/// The most bytes that one character takes.
+pub fn max_bytes(charset: &str) -> u64 {
+    match charset {
+        "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030" | "gb18030_2022" => 4,
+        "utf8mb3" | "utf8" | "ujis" | "eucjpms" => 3,
+        "big5" | "gbk" | "gb2312" | "sjis" | "cp932" | "euckr" | "ucs2" | "hkscs" | "hkscs31" => 2,
+        _ => 1,
+    }
 }
 
 /// From the type's name in lower case, and its full spelling.

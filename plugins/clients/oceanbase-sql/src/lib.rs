@@ -7,7 +7,7 @@ pub mod sql;
 mod table;
 mod tls;
 
-pub use catalog::{charset_of, parse_type};
+pub use catalog::{charset_of, max_bytes, parse_type};
 pub use errors::{classify, server_code};
 pub use session::{Flavor, Login, PASSWORD, Session, USERNAME, back_off};
 pub use table::{Index, PRIMARY, Table, TableColumn, TableName, is_same_name};

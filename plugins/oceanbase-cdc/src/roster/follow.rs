@@ -152,8 +152,7 @@ impl Follower<'_> {
     }
 
     async fn check_foreign_keys(&mut self, name: &TableName, actions: &[Action]) -> Result<(), Halt> {
-        let options = &self.roster.options;
-        if !options.selects(name) || options.ignores_cascades || self.server.flavor != Flavor::MySql {
+        if !self.roster.options.selects(name) || !self.server.refuses_cascades() {
             return Ok(());
         }
         if actions.contains(&Action::AddForeignKey { surely_cascades: true }) {

@@ -83,8 +83,8 @@ impl Roster {
     /// known table may have been created later than the log's position.
     pub async fn note_databases(&mut self, starts_now: bool, server: &mut Server) -> Result<()> {
         for (name, charset) in database_charsets(server).await? {
-            let exists = starts_now || self.entries.keys().any(|table| table.database == name);
-            if exists && self.options.databases.matches(&name) && !self.databases.contains_key(&name) {
+            let is_unnoted = self.options.databases.matches(&name) && !self.databases.contains_key(&name);
+            if is_unnoted && (starts_now || self.entries.keys().any(|table| table.database == name)) {
                 self.set_database(&name, Some(charset));
             }
         }
@@ -128,7 +128,7 @@ pub async fn new_snapshot(table: &Table, is_second: bool, server: &mut Server) -
     if server.session().await?.rows(&format!("SELECT 1 FROM {} LIMIT 1", table.name.quoted())).await?.is_empty() {
         return Ok(Progress::default());
     }
-    let remedy = if server.can_read_the_past() && server.shows_versions {
+    let remedy = if server.allows_flashback() {
         "Remove scan.incremental.snapshot.backfill.skip, or give it a primary key"
     } else if server.flavor == Flavor::OceanBase {
         "Grant the login SELECT on oceanbase.*, or give it a primary key"
@@ -152,7 +152,7 @@ pub fn has_same_rows(a: &Table, b: &Table) -> bool {
 
 pub async fn ensure_no_hidden_changes(server: &mut Server) -> Result<()> {
     let options = server.options.clone();
-    if !options.reads_log() || options.ignores_cascades || server.flavor != Flavor::MySql {
+    if !server.refuses_cascades() {
         return Ok(());
     }
     match server.session().await?.cascading_tables().await?.into_iter().find(|(table, _)| options.selects(table)) {

@@ -45,6 +45,12 @@ pub struct Definition {
     pub is_bystander: bool,
 }
 
+impl Definition {
+    fn skips(&self, stamp: Stamp) -> bool {
+        self.skips_earlier && self.mark.covers(stamp)
+    }
+}
+
 #[derive(Default)]
 pub struct Entry {
     pub definition: Definition,
@@ -187,7 +193,7 @@ impl Roster {
     pub fn judge(&mut self, name: &TableName, stamp: Stamp) -> Result<Verdict<'_>, Halt> {
         let Some(entry) = self.entries.get_mut(name) else { return Ok(Verdict::Unready) };
         let definition = &entry.definition;
-        if definition.skips_earlier && definition.mark.covers(stamp) {
+        if definition.skips(stamp) {
             return Ok(Verdict::Ignore);
         }
         if definition.unknown_in.contains(stamp.gtid) || !entry.exists() && definition.mark.covers(stamp) {
@@ -246,7 +252,7 @@ impl Roster {
     pub fn ensure_untouched(&self, names: &[TableName], stamp: Stamp) -> Result<(), Halt> {
         let databases: BTreeSet<_> = names.iter().map(|name| name.database.to_lowercase()).collect();
         let is_exposed = |(name, Entry { definition, .. }): &(&TableName, &Entry)| {
-            let is_unwanted = definition.is_bystander || definition.skips_earlier && definition.mark.covers(stamp);
+            let is_unwanted = definition.is_bystander || definition.skips(stamp);
             !is_unwanted && databases.contains(&name.database.to_lowercase())
         };
         match self.entries.iter().filter(is_exposed).min_by_key(|(name, _)| !names.contains(name)) {

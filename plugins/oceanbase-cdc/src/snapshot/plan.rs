@@ -108,7 +108,6 @@ pub async fn plan(log: Option<&Log>, roster: &mut Roster, server: &mut Server) -
         let progress = &roster.entries()[&name].progress;
         let (indexes, mut ready) =
             (budget.spend(progress), progress.ranges.iter().filter(|r| is_cut(r)).count() as u64);
-        let mut jobs = Vec::new();
         for index in indexes {
             let mut unread = roster.entries()[&name].progress.ranges[index].clone();
             if is_cut(&unread) && unread.hides && unread.at.is_none() {
@@ -119,7 +118,7 @@ pub async fn plan(log: Option<&Log>, roster: &mut Roster, server: &mut Server) -
             // The first rows should not wait for many cuts.
             let wanted = if unread.range.after.is_some() { chunks.saturating_sub(ready) } else { chunks.min(2) };
             let work = if is_cut(&unread) { Work::Read } else { Work::Cut { rows, chunks: wanted } };
-            jobs.push(Job {
+            plan.jobs.push(Job {
                 share: plan.shares.len(),
                 captured: Arc::clone(&captured),
                 range: unread.range,
@@ -127,7 +126,6 @@ pub async fn plan(log: Option<&Log>, roster: &mut Roster, server: &mut Server) -
                 work,
             });
         }
-        plan.jobs.extend(jobs);
         plan.shares.push(Share { name, signature, is_discarded: false });
     }
     // A cut is the longest job without rows, so it runs beside the reads and not after them.

@@ -15,11 +15,10 @@ use super::key_range::{Key, KeyPart, KeyRange};
 use super::values::{push_row, selection};
 use crate::captured::Captured;
 use crate::options::Options;
-use crate::server::Server;
+use crate::server::{IDLE_LIMIT, Server};
 
 /// The longest wait for one batch of rows.
 const PATIENCE: Duration = Duration::from_secs(300);
-const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {

@@ -33,7 +33,7 @@ pub async fn verify(
     let tables = server.session().await?.describe(&names).await?;
     let hiding: Vec<_> =
         names.iter().filter(|name| roster.entries()[name].progress.uses_flashback()).cloned().collect();
-    if let Some(name) = hiding.first().filter(|_| !server.shows_versions || !server.can_read_the_past()) {
+    if let Some(name) = hiding.first().filter(|_| !server.allows_flashback()) {
         return Err(Halt::Table(name.clone(), format!("this login can no longer read {name} by flashback")));
     }
     let mut identities = identities(&hiding, server).await?;

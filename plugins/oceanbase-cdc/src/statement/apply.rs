@@ -3,12 +3,11 @@
 //! As in the server, what is dropped, changed or renamed goes by its name before the statement, so two columns can
 //! swap names. Then columns are added and moved in the order written, by the new names.
 
-use tidewire_oceanbase_sql::{Index, PRIMARY, Table, TableColumn, is_same_name};
+use tidewire_oceanbase_sql::{Index, PRIMARY, Table, TableColumn, is_same_name, max_bytes};
 use tidewire_sdk::Type;
 
 use super::Action;
 use super::column::{Place, label_characters};
-use crate::charset::max_bytes;
 
 /// `None` if the actions do not fit the table, or their result is not certain.
 pub fn apply(old: &Table, actions: &[Action]) -> Option<Table> {

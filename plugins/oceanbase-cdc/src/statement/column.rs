@@ -1,11 +1,10 @@
 //! A column's definition, in all the spellings of its type.
 
-use tidewire_oceanbase_sql::{Flavor, Index, PRIMARY, TableColumn, charset_of, parse_type};
+use tidewire_oceanbase_sql::{Flavor, Index, PRIMARY, TableColumn, charset_of, max_bytes, parse_type};
 use tidewire_sdk::Type;
 
 use super::Action;
 use super::lexer::{Token, Words};
-use crate::charset::max_bytes;
 
 #[derive(Debug, PartialEq)]
 pub struct ColumnDefinition {
