@@ -54,7 +54,7 @@ pub fn run(stay: bool) -> Result<()> {
     println!("   All {rows} rows are equal, column by column.");
 
     if stay {
-        let Endpoints { kafka, mysql, oceanbase } = endpoints;
+        let Endpoints { kafka, mysql, oceanbase, .. } = endpoints;
         println!("\nWorker     {}/connectors?expand=status", worker.rest.url);
         println!("Kafka      {kafka}, topic live.shop.orders\nSource     {mysql}/shop\nOceanBase  {oceanbase}/shop");
         println!("Press Enter to stop and erase it all.");

@@ -20,13 +20,13 @@ enum Chore {
     },
     /// Run the lints, the unit tests and the system tests.
     Test {
-        /// Add the slow judges: Debezium, Kafka Connect and `cargo install`.
+        /// Add the slow judges: Debezium, Flink, Kafka Connect and `cargo install`.
         #[arg(long)]
         full: bool,
         /// Run only the tests whose names contain this, and no lints.
         filter: Option<String>,
     },
-    /// Start Kafka, MySQL and OceanBase, and leave them running.
+    /// Start Kafka, MySQL, OceanBase and a schema registry, and leave them running.
     Up,
     /// Stop the servers of `up`, and erase their data.
     Down,

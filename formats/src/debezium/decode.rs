@@ -1,163 +1,308 @@
-//! Debezium's messages to changes.
-
-use std::collections::HashMap;
-use std::sync::Arc;
+//! Debezium's messages, and flat rows, to changes.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidewire_sdk::{
-    Batch, Conventions, Decoder, Fault, Message, Messages, Op, Reject, Result, Schema, Temporal, async_trait,
+    Batch, Config, Conventions, Ddl, Decoder, Event, Fault, Json, Message, Messages, Op, Origin, Position, Reject,
+    Result, Temporal, async_trait,
 };
 
-use super::{DATABASE_HEADER, Modes, TABLE_HEADER, schema};
-use crate::json::read::{Declared, Images, Objects, RowReader, Text, unreadable};
+use super::modes::{DECIMAL_MODE, FLATTEN, Modes};
+use super::{DIALECT, PRECISIONS_MATCH, events, types};
+use crate::changes::{Latest, Place, decode_each, millis, table_of};
+use crate::flat::{Meaning, meaning};
+use crate::json::read::{Member, Object, bad_member, content, number, parse, read_object, text, unreadable};
+use crate::options::{NULL_LOBS, TIME_ZONE, columns};
+use crate::rows::{Declared, Envelope, Images, RowReader};
 
 const FORMAT: &str = "debezium-json";
-const SCHEMA_TEXT_KEPT: usize = 8 << 20;
 
 /// Either the payload, or the wrapper around it.
 #[derive(Deserialize)]
-struct Envelope<'a> {
+struct Payload<'a> {
     #[serde(borrow)]
-    schema: Option<&'a RawValue>,
-    payload: Option<&'a RawValue>,
-    before: Option<&'a RawValue>,
-    after: Option<&'a RawValue>,
+    schema: Member<'a>,
+    payload: Member<'a>,
+    before: Member<'a>,
+    after: Member<'a>,
     source: Option<Source<'a>>,
-    op: Option<Text<'a>>,
+    op: Member<'a>,
 }
 
 #[derive(Default, Deserialize)]
+#[serde(expecting = "an object as the field source")]
 struct Source<'a> {
     #[serde(borrow)]
-    db: Option<Text<'a>>,
-    table: Option<Text<'a>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrappedKey<'a> {
-    #[serde(borrow)]
-    schema: Option<&'a RawValue>,
-    payload: &'a RawValue,
+    version: Member<'a>,
+    connector: Member<'a>,
+    db: Member<'a>,
+    table: Member<'a>,
+    ts_ms: Member<'a>,
+    server_id: Member<'a>,
+    gtid: Member<'a>,
+    file: Member<'a>,
+    pos: Member<'a>,
+    row: Member<'a>,
 }
 
 pub struct Reader {
     rows: RowReader,
-    schemas: Schemas,
-    /// By topic, for tombstones that do not name their table.
-    latest: HashMap<String, Arc<Schema>>,
-}
-
-/// Schemas by their text.
-#[derive(Default)]
-struct Schemas {
-    known: HashMap<String, Declared>,
-    text_bytes: usize,
-    count: u64,
-}
-
-impl Schemas {
-    fn get(&mut self, raw: Option<&RawValue>, is_key: bool) -> Result<Option<&Declared>, Fault> {
-        let Some(text) = raw.map(RawValue::get) else { return Ok(None) };
-        if !self.known.contains_key(text) {
-            let json = serde_json::from_str(text).map_err(|error| unreadable("a schema", error))?;
-            let types = schema::column_types(&json, is_key)?;
-            if self.text_bytes > SCHEMA_TEXT_KEPT {
-                *self = Self { count: self.count, ..Self::default() };
-            }
-            (self.count, self.text_bytes) = (self.count + 1, self.text_bytes + text.len());
-            let mut conventions = debezium_conventions();
-            (conventions.unscaled_decimals, conventions.precisions_match) = (true, true);
-            self.known.insert(text.to_owned(), Declared { id: self.count, types, conventions });
-        }
-        Ok(self.known.get(text))
-    }
-}
-
-fn debezium_conventions() -> Conventions {
-    let mut conventions = Conventions::default();
-    (conventions.temporal, conventions.little_endian_bits) = (Temporal::Adaptive, true);
-    conventions
+    latest: Latest,
+    is_flat: bool,
+    conventions: Conventions,
+    /// For a message whose source names OMS, unless the user has named the dialect.
+    of_oms: Option<Conventions>,
+    /// The user has not said how decimals are spelled.
+    doubts_decimals: bool,
 }
 
 #[async_trait]
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
-        let mut objects = Objects::default();
-        Ok(crate::each(input.iter(), |index, message| match (message.key, message.value) {
-            (_, Some(value)) if !value.is_empty() => self.read_change(value, message.topic, index, &mut objects, out),
-            (Some(key), _) => self.read_tombstone(key, message, index, &mut objects, out),
-            (None, _) => Ok(()),
+        let mut images = Images::default();
+        Ok(decode_each(input, out, |input, message, out| {
+            let mut reading = Reading { reader: self, message, input, images: &mut images, out };
+            match content(&message) {
+                Some(value) if reading.reader.is_flat => reading.flat(value),
+                Some(value) => reading.envelope(value),
+                None => reading.tombstone(),
+            }
         }))
     }
 }
 
 impl Reader {
-    pub fn new(modes: Modes, precisions_match: bool) -> Self {
-        let mut conventions = debezium_conventions();
-        (conventions.binary, conventions.precisions_match) = (modes.binary, precisions_match);
-        (conventions.unscaled_decimals, conventions.unscaled_integers) =
-            (modes.precise_decimals, modes.precise_unsigned);
-        Self { rows: RowReader::new(conventions), schemas: Schemas::default(), latest: HashMap::new() }
+    pub(super) fn new(config: &Config) -> Result<Self> {
+        let (dialect, zone, modes) = (config.get(&DIALECT)?, config.optional(&TIME_ZONE)?, Modes::read(config, false)?);
+        let (mut own, mut oms) = (modes.conventions(), modes.of_oms(zone).conventions());
+        (own.zone, own.precisions_match) = (zone, config.get(&PRECISIONS_MATCH)?);
+        (oms.zone, oms.null_lobs_are_unchanged) = (zone, config.get(&NULL_LOBS)? == "unchanged");
+        Ok(Self {
+            rows: RowReader::new(columns(config)?),
+            latest: Latest::default(),
+            is_flat: config.get(&FLATTEN)? || dialect == "oms-smt",
+            conventions: if dialect.starts_with("oms") { oms } else { own },
+            of_oms: (dialect == "auto").then_some(oms),
+            doubts_decimals: config.get(&DECIMAL_MODE)? == "auto" && !dialect.starts_with("oms"),
+        })
     }
 
-    fn read_change<'a>(
-        &mut self,
-        value: &'a [u8],
-        topic: &str,
-        index: usize,
-        objects: &mut Objects<'a>,
-        out: &mut Batch,
-    ) -> Result<(), Fault> {
-        let mut envelope: Envelope<'a> = serde_json::from_slice(value).map_err(|error| unreadable(FORMAT, error))?;
-        let declared = self.schemas.get(envelope.schema, false)?;
-        if let Some(payload) = envelope.payload {
-            envelope = Envelope::deserialize(payload).map_err(|error| unreadable(FORMAT, error))?;
-        }
-        let op = match envelope.op.as_ref().map(|op| &*op.0) {
-            Some("r") => Op::Read,
-            Some("c") => Op::Insert,
-            Some("u") => Op::Update,
-            Some("d") => Op::Delete,
-            Some("t") => {
-                return Err(Fault::new("it truncates a table", "Truncate the target, and move the offset past it"));
+    pub fn of_plain_rows(rows: RowReader, conventions: Conventions) -> Self {
+        Self { rows, latest: Latest::default(), is_flat: true, conventions, of_oms: None, doubts_decimals: false }
+    }
+}
+
+/// One message being read.
+struct Reading<'a, 'r> {
+    reader: &'r mut Reader,
+    message: Message<'a>,
+    input: usize,
+    images: &'r mut Images<'a>,
+    out: &'r mut Batch,
+}
+
+impl<'a> Reading<'a, '_> {
+    fn envelope(&mut self, value: &'a [u8]) -> Result<(), Fault> {
+        let unwrapped =
+            parse(FORMAT, value).and_then(|outer: Payload<'a>| match outer.payload.filter(|_| outer.op.is_none()) {
+                Some(payload) => Ok(Payload { schema: outer.schema, ..parse(FORMAT, payload.get().as_bytes())? }),
+                None => Ok(outer),
+            });
+        match unwrapped {
+            Ok(payload)
+                if payload.op.is_some() && (payload.before.or(payload.after).is_some() || payload.source.is_some()) =>
+            {
+                self.change(payload)
             }
-            _ => return Err(unreadable(FORMAT, "it has no op of r, c, u or d")),
-        };
-        let Source { db, table } = envelope.source.unwrap_or_default();
-        let (database, table) = (&db.unwrap_or_default().0, &table.unwrap_or_default().0);
-        let images = Images { op, database, table, before: envelope.before, after: envelope.after, declared };
-        let schema = self.rows.push(&images, index, objects, out)?;
-        match self.latest.get_mut(topic) {
-            Some(latest) => *latest = schema,
-            None => drop(self.latest.insert(topic.to_owned(), schema)),
+            Ok(Payload { op: Some(op), .. }) if op.get() == r#""HEARTBEAT""# => {
+                Place { input: self.input, ..Place::default() }.push_event(Event::Heartbeat, self.out)
+            }
+            Ok(_) => self.other(value, bad_member("op", "it is missing, or the rows are")),
+            Err(fault) => self.other(value, fault),
         }
+    }
+
+    fn change(&mut self, payload: Payload<'a>) -> Result<(), Fault> {
+        let source = payload.source.unwrap_or_default();
+        let mut conventions = self.reader.conventions;
+        if let Some(oms) = self.reader.of_oms.filter(|_| {
+            source.connector.is_some_and(|name| matches!(name.get(), r#""OB_MYSQL""# | r#""OB_ORACLE""# | r#""MYSQL""#))
+        }) {
+            conventions = oms;
+        }
+        let is_oms = conventions.temporal == Temporal::MicrosAndMillis;
+        // OMS's schemas do not describe its values.
+        let schema = payload.schema.filter(|_| !is_oms);
+        // Debezium's versions end in a word, and it writes base64 by default. Ours do not, and we write digits.
+        let is_ours = source.version.is_some_and(|version| !version.get().contains(char::is_alphabetic));
+        conventions.may_be_unscaled = self.reader.doubts_decimals && schema.is_none() && !is_oms && !is_ours;
+
+        let (db, table) = (text("db", source.db)?, text("table", source.table)?);
+        let (database, table) =
+            if source.db.or(source.table).is_none() { table_of(&self.message) } else { (&*db, &*table) };
+        let (tenant, database) = database.split_once('.').filter(|_| is_oms).unwrap_or(("", database));
+        let origin = Origin {
+            system: if is_oms { "oceanbase" } else { "mysql" },
+            tenant,
+            server_id: number(source.server_id),
+            gtid: &text("gtid", source.gtid)?,
+            file: &text("file", source.file)?,
+            time: millis(number(source.ts_ms)),
+        };
+        let position = Position { event: number(source.pos), row: number(source.row) };
+        let place = Place { input: self.input, database, table, origin, position };
+        let op = match operation(&text("op", payload.op)?, &place)? {
+            Ok(op) => op,
+            Err(event) => return event.map_or(Ok(()), |event| place.push_event(event, self.out)),
+        };
+        self.images.read(op, ("before", payload.before), ("after", payload.after))?;
+        self.push(Envelope::new(op, place, conventions), schema, true)
+    }
+
+    /// What is no envelope may be an event, or a flat row that says so.
+    fn other(&mut self, value: &'a [u8], fault: Fault) -> Result<(), Fault> {
+        let Ok((schema, payload)) = unwrap(value, &mut self.images.after) else { return Err(fault) };
+        let Some(payload) = payload else { return self.tombstone() };
+        let has = |names: &[&str]| self.images.after.iter().any(|(name, _)| names.contains(&&*name.0));
+        if has(&["__deleted", "__op"]) {
+            return self.flat_row(schema);
+        }
+        let event =
+            has(&["ddl", "status", "ts_ms"]).then(|| serde_json::from_str::<Json>(payload.get()).ok()).flatten();
+        let is_envelope = has(&["op", "before", "after"]);
+        match event.and_then(|event| events::read(&event, self.input, self.out)) {
+            Some(outcome) => outcome,
+            None if is_envelope => Err(fault),
+            None if schema.is_some() => self.flat_row(schema),
+            None => Err(Fault::new(
+                fault.cause,
+                "Set value.converter to the topic's format, or value.converter.flatten=true for Debezium's bare rows",
+            )),
+        }
+    }
+
+    fn flat(&mut self, value: &'a [u8]) -> Result<(), Fault> {
+        match unwrap(value, &mut self.images.after)? {
+            (schema, Some(_)) => self.flat_row(schema),
+            (_, None) => self.tombstone(),
+        }
+    }
+
+    /// The row is in the after image.
+    fn flat_row(&mut self, schema: Member<'a>) -> Result<(), Fault> {
+        let mut remarks: [Member<'a>; 7] = [None; 7];
+        self.images.after.retain(|(name, raw)| {
+            meaning(&name.0)
+                .map(|meaning| remarks[meaning as usize] = Some(*raw).filter(|raw| raw.get() != "null"))
+                .is_none()
+        });
+        let remark = |name, meaning: Meaning| text(name, remarks[meaning as usize]);
+        let (named_database, named_table) = (remark("__db", Meaning::Database)?, remark("__table", Meaning::Table)?);
+        let (database, table) = table_of(&self.message);
+        let place = Place {
+            input: self.input,
+            database: if named_database.is_empty() { database } else { &named_database },
+            table: if named_table.is_empty() { table } else { &named_table },
+            origin: Origin { time: millis(number(remarks[Meaning::CommitTime as usize])), ..Origin::default() },
+            ..Place::default()
+        };
+        let op = flat_operation(&remark("__deleted", Meaning::Deleted)?, &remark("__op", Meaning::Op)?)?;
+        self.images.before.clear();
+        if op == Op::Delete {
+            std::mem::swap(&mut self.images.before, &mut self.images.after);
+        }
+        self.push(Envelope::new(op, place, self.reader.conventions), schema, false)
+    }
+
+    /// Once a topic is compacted, or if its rows are flat, this is all there is of a delete.
+    fn tombstone(&mut self) -> Result<(), Fault> {
+        let Some(key) = self.message.key.filter(|key| !key.is_empty()) else { return Ok(()) };
+        self.images.after.clear();
+        let schema = match unwrap(key, &mut self.images.before) {
+            Ok((schema, _)) => schema,
+            Err(fault) => return self.reader.latest.excuse(&self.message, fault),
+        };
+        let (database, table) = self.reader.latest.table_of(&self.message);
+        let (database, table) = (&database.to_owned(), &table.to_owned());
+        let place = Place { input: self.input, database, table, ..Place::default() };
+        let op = if self.reader.is_flat && !self.reader.latest.has_deleted(&self.message) {
+            Op::Delete
+        } else {
+            Op::Tombstone
+        };
+        self.push(Envelope::new(op, place, self.reader.conventions), schema, false)
+    }
+
+    fn push(&mut self, envelope: Envelope<'_>, schema: Member<'_>, is_envelope: bool) -> Result<(), Fault> {
+        let (key, conventions) = (self.message.key, envelope.conventions);
+        let shape = match (is_envelope, key) {
+            (true, Some(_)) => "keyed envelope",
+            (true, None) => "envelope",
+            (false, Some(_)) => "keyed row",
+            (false, None) => "row",
+        };
+        let envelope = Envelope { declarations: [schema.map_or("", RawValue::get), shape], ..envelope };
+        let declare = || {
+            let mut declared = Declared { key: key_names(key), ..Declared::default() };
+            if let Some(schema) = schema {
+                let schema = Json::deserialize(schema).map_err(|error| bad_member("schema", error))?;
+                let typings = types::columns(&schema, is_envelope, conventions)?.into_iter();
+                declared.typings = typings.map(|typing| (typing.column.name.clone(), typing)).collect();
+            }
+            Ok(declared)
+        };
+        self.reader.rows.push(&envelope, self.images, declare, self.out)?;
+        self.reader.latest.note(&self.message, self.out);
         Ok(())
     }
+}
 
-    /// Once a topic is compacted, this is all that is left of a delete.
-    fn read_tombstone<'a>(
-        &mut self,
-        key: &'a [u8],
-        message: Message<'_>,
-        index: usize,
-        objects: &mut Objects<'a>,
-        out: &mut Batch,
-    ) -> Result<(), Fault> {
-        let (schema, row) = match serde_json::from_slice::<WrappedKey<'a>>(key) {
-            Ok(key) if key.payload.get().starts_with('{') => (key.schema, key.payload),
-            _ => (None, serde_json::from_slice(key).map_err(|error| unreadable("a tombstone with a JSON key", error))?),
-        };
-        let header = |name| message.header(name).and_then(|value| std::str::from_utf8(value).ok());
-        let mut of_topic = message.topic.rsplit('.');
-        let (table, database) = header(TABLE_HEADER)
-            .zip(header(DATABASE_HEADER))
-            .or_else(|| self.latest.get(message.topic).map(|schema| (schema.table(), schema.database())))
-            .or_else(|| of_topic.next().zip(of_topic.next()))
-            .unwrap_or_default();
-        let declared = self.schemas.get(schema, true)?;
-        let images = Images { op: Op::Tombstone, database, table, before: Some(row), after: None, declared };
-        self.rows.push(&images, index, objects, out).map(drop)
+/// The operation of a row, or else the event that a message is, if any.
+pub fn operation(op: &str, place: &Place<'_>) -> Result<Result<Op, Option<Event>>, Fault> {
+    Ok(Ok(match op {
+        "r" => Op::Read,
+        "c" => Op::Insert,
+        "u" => Op::Update,
+        "d" => Op::Delete,
+        "t" => {
+            return Ok(Err(Some(Event::Ddl(Ddl::new(format!("TRUNCATE TABLE `{}`", place.table.replace('`', "``")))))));
+        }
+        "HEARTBEAT" => return Ok(Err(Some(Event::Heartbeat))),
+        // PostgreSQL's notes in its log.
+        "m" => return Ok(Err(None)),
+        other => return Err(bad_member("op", format_args!("'{other}' is none of r, c, u, d and t"))),
+    }))
+}
+
+/// By a flat row's `__deleted` and `__op`.
+pub fn flat_operation(deleted: &str, op: &str) -> Result<Op, Fault> {
+    Ok(match (&*deleted.to_ascii_lowercase(), op) {
+        ("true" | "1", _) | ("", "d") => Op::Delete,
+        ("" | "false" | "0", "r") => Op::Read,
+        ("" | "false" | "0", "u") => Op::Update,
+        ("" | "false" | "0", _) => Op::Insert,
+        _ => return Err(bad_member("__deleted", "expected true or false")),
+    })
+}
+
+/// Reads an object, or the one that is wrapped with its schema. Returns that schema, and the object unless it is null.
+fn unwrap<'a>(bytes: &'a [u8], members: &mut Object<'a>) -> Result<(Member<'a>, Member<'a>), Fault> {
+    let whole = parse("a JSON row", bytes)?;
+    read_object("the row", Some(whole), members).map_err(|fault| unreadable("a JSON row", fault.cause))?;
+    let member = |name| members.iter().find(|member| member.0.0 == name).map(|member| member.1);
+    let is_object_or_null = |raw: &&RawValue| raw.get().starts_with(['{', 'n']);
+    match (members.len(), member("schema").filter(is_object_or_null), member("payload").filter(is_object_or_null)) {
+        (2, Some(schema), Some(payload)) => {
+            let [schema, payload] = [schema, payload].map(|raw| Some(raw).filter(|raw| raw.get() != "null"));
+            read_object("payload", payload, members).map(|()| (schema, payload))
+        }
+        _ => Ok((None, Some(whole))),
     }
+}
+
+fn key_names(key: Option<&[u8]>) -> Vec<String> {
+    let mut members = Vec::new();
+    let names =
+        key.and_then(|key| unwrap(key, &mut members).ok()).map(|_| members.iter().map(|(name, _)| name.0.to_string()));
+    names.into_iter().flatten().collect()
 }

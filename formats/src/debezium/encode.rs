@@ -1,143 +1,312 @@
-//! Changes to Debezium's messages.
+//! Changes to Debezium's messages in JSON.
 
 use tidewire_sdk::{
-    Batch, ChangeView, Encoder, Fault, Messages, Op, Origin, OriginRef, Reject, Result, Schema, SchemaCache, Timestamp,
-    async_trait,
+    ChangeView, Column, Event, Fault, Json, Messages, Op, Origin, Row, Schema, SchemaCache, Timestamp, Value,
 };
 
-use super::{DATABASE_HEADER, Modes, TABLE_HEADER, schema, values};
-use crate::json::write::{Members, integer, optional_string, string};
+use super::envelope::{Neighbourhood, clocks, neighbourhood, operation, source_head};
+use super::modes::Modes;
+use super::values::{Datum, Field, datum, key_datum, op_letter};
+use super::{events, schema};
+use crate::flat::{Flat, Meaning};
+use crate::framing::Writer;
+use crate::json::write::{Members, Spell, base64, close, integer, java_number, java_string, plain, quoted, string};
+use crate::spelling::embed;
 
-pub struct Writer {
+pub enum Shape {
+    Envelope,
+    Oms { is_wrapped: bool },
+    Flat(Flat),
+}
+
+pub struct Objects {
     modes: Modes,
-    tombstones: bool,
+    shape: Shape,
     prefix: String,
     plans: SchemaCache<Plan>,
+    room: Vec<u8>,
     /// The `source` block up to its position, and what it was made for. Neighbouring changes share it.
     source: Vec<u8>,
-    source_of: Option<(u64, Option<OriginRef>, bool)>,
-    /// The end of every value in this batch.
+    source_of: Option<Neighbourhood>,
+    now: Timestamp,
+    /// The end of every envelope in this batch.
     clocks: Vec<u8>,
 }
 
 struct Plan {
     columns: Members,
     key: Members,
+    extras: Vec<(&'static str, Meaning)>,
     /// `{"schema":...,"payload":`, or nothing.
     key_opening: String,
     value_opening: String,
 }
 
 impl Plan {
-    fn new(of: &Schema, prefix: &str, modes: Modes) -> Self {
-        let opening = |describe: fn(&Schema, &str, Modes) -> serde_json::Value| match modes.schemas {
-            true => format!(r#"{{"schema":{},"payload":"#, describe(of, prefix, modes)),
-            false => String::new(),
-        };
-        let (key_opening, value_opening) = (opening(schema::key), opening(schema::envelope));
-        Self { columns: Members::all(of), key: Members::key(of), key_opening, value_opening }
+    fn new(of: &Schema, prefix: &str, modes: &Modes, shape: &Shape) -> Result<Self, Fault> {
+        let extras = if let Shape::Flat(flat) = shape { Some(flat.extras(of)?) } else { None };
+        let (mut key_opening, mut value_opening) = Default::default();
+        if modes.schemas {
+            let rows = schema::Rows::new(of, prefix, modes, false)?;
+            key_opening = opening(&rows.key());
+            value_opening = opening(&extras.as_ref().map_or_else(|| rows.envelope(), |extras| rows.flat(extras)));
+        }
+        let (key, extras) = (Members::key_as(of, java_string), extras.unwrap_or_default());
+        Ok(Self { columns: Members::all(of), key, extras, key_opening, value_opening })
     }
 }
 
-#[async_trait]
-impl Encoder for Writer {
-    async fn encode(&mut self, input: &Batch, out: &mut Messages) -> Result<Vec<Reject>> {
-        let now = Timestamp::now().0;
-        self.clocks = format!(r#"","ts_ms":{},"ts_us":{now},"ts_ns":{now}000}}"#, now / 1000).into_bytes();
-        self.source_of = None;
-        Ok(crate::each(input.changes(), |index, change| {
-            self.write(input, index, change, out).inspect_err(|_| out.discard())
-        }))
-    }
+fn opening(schema: &Json) -> String {
+    format!(r#"{{"schema":{schema},"payload":"#)
 }
 
-impl Writer {
-    pub fn new(modes: Modes, tombstones: bool, prefix: &str) -> Self {
-        let (prefix, plans) = (prefix.to_owned(), SchemaCache::default());
-        Self { modes, tombstones, prefix, plans, source: Vec::new(), source_of: None, clocks: Vec::new() }
+impl Objects {
+    pub fn new(modes: Modes, shape: Shape, prefix: &str) -> Self {
+        let (plans, room, source, now, clocks) = Default::default();
+        Self { modes, shape, prefix: prefix.to_owned(), plans, room, source, source_of: None, now, clocks }
     }
 
-    fn write(&mut self, batch: &Batch, index: usize, change: ChangeView<'_>, out: &mut Messages) -> Result<(), Fault> {
-        let (schema, modes) = (&**change.schema, self.modes);
-        let source_of = Some((schema.id(), change.origin, change.op == Op::Read));
-        if self.source_of != source_of {
-            self.source_of = source_of;
-            self.prepare_source(&change, &change.origin.map(|origin| batch.origin(origin)).unwrap_or_default());
-        }
-        let plan = &*self.plans.get_or_make(schema, || Ok::<_, Fault>(Plan::new(schema, &self.prefix, modes)))?;
-        let spell = |value: tidewire_sdk::Value<'_>, column: &_, out: &mut _| values::spell(modes, value, column, out);
-        let closing: &[u8] = if modes.schemas { b"}" } else { b"" };
-        let has_key = !schema.key().is_empty();
-        let write_key = |out: &mut Vec<u8>| {
-            out.extend_from_slice(plan.key_opening.as_bytes());
-            plan.key
-                .write(schema, change.keyed_row(), out, |value, column, out| {
-                    values::spell_key(modes, value, column, out)
-                })
-                .map(|()| out.extend_from_slice(closing))
-        };
-
-        if has_key {
-            out.write_key(write_key)?;
-        }
-        out.write_value(|out| {
-            out.extend_from_slice(plan.value_opening.as_bytes());
-            out.extend_from_slice(br#"{"before":"#);
-            plan.columns.write(schema, change.before, out, spell)?;
-            out.extend_from_slice(br#","after":"#);
-            plan.columns.write(schema, change.after, out, spell)?;
-            out.extend_from_slice(&self.source);
-            integer(change.position.event, out);
-            out.extend_from_slice(br#","row":"#);
-            integer(change.position.row, out);
-            out.extend_from_slice(br#","thread":null,"query":null},"transaction":null,"op":""#);
-            out.push(match change.op {
-                Op::Read => b'r',
-                Op::Insert => b'c',
-                Op::Update => b'u',
-                Op::Delete | Op::Tombstone => b'd',
-                op => return Err(Fault::new(format!("debezium-json has no form for {op:?}"), "Use another format")),
-            });
-            out.extend_from_slice(&self.clocks);
-            out.extend_from_slice(closing);
-            Ok(())
-        })?;
-        out.finish_encoded(index);
-
-        if change.after.is_none() && has_key && self.tombstones {
-            out.write_key(write_key)?;
-            out.add_header(DATABASE_HEADER, schema.database().as_bytes());
-            out.add_header(TABLE_HEADER, schema.table().as_bytes());
-            out.finish_encoded(index);
+    fn prepare_source(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>) -> Result<(), Fault> {
+        self.source_of = Some(neighbourhood(change));
+        self.source.clear();
+        if matches!(self.shape, Shape::Envelope) {
+            self.source.extend_from_slice(br#","source":{"#);
+            write_fields(&source_head(change, origin, &self.prefix), &mut self.source)?;
+            self.source.extend_from_slice(br#""pos":"#);
+        } else if matches!(self.shape, Shape::Oms { .. }) {
+            let (connector, schema) = (crate::oms::database_type(origin.system), change.schema);
+            self.source.extend(
+                format!(
+                    r#""source":{{"version":"","connector":"{connector}","name":"OMS","ts_ms":{},"db":"#,
+                    origin.time.0 / 1000
+                )
+                .bytes(),
+            );
+            string(schema.database(), &mut self.source);
+            self.source.extend_from_slice(br#","table":"#);
+            string(schema.table(), &mut self.source);
         }
         Ok(())
     }
 
-    fn prepare_source(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>) {
-        let out = &mut self.source;
-        out.clear();
-        out.extend(
-            concat!(r#","source":{"version":""#, env!("CARGO_PKG_VERSION"), r#"","connector":"mysql","name":"#).bytes(),
-        );
-        string(&self.prefix, out);
+    /// From `source` to the end, in OMS's dialect.
+    fn finish_oms(&self, change: &ChangeView<'_>, origin: &Origin<'_>, op: &str, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.source);
+        out.extend_from_slice(br#","pos":""#);
+        integer(change.order.offset, out);
+        out.push(b'@');
+        integer(origin.time.0 / 1_000_000, out);
+        out.extend_from_slice(br#""},"op":"#);
+        string(op, out);
         out.extend_from_slice(br#","ts_ms":"#);
-        integer(origin.time.0 / 1000, out);
-        out.extend_from_slice(br#","snapshot":"#);
-        string(if change.op == Op::Read { "true" } else { "false" }, out);
-        out.extend_from_slice(br#","db":"#);
-        string(change.schema.database(), out);
-        out.extend_from_slice(br#","sequence":null,"ts_us":"#);
-        integer(origin.time.0, out);
-        out.extend_from_slice(br#","ts_ns":"#);
-        integer(origin.time.0.saturating_mul(1000), out);
-        out.extend_from_slice(br#","table":"#);
-        string(change.schema.table(), out);
-        out.extend_from_slice(br#","server_id":"#);
-        integer(origin.server_id, out);
-        out.extend_from_slice(br#","gtid":"#);
-        optional_string(origin.gtid, out);
-        out.extend_from_slice(br#","file":"#);
-        string(origin.file, out);
-        out.extend_from_slice(br#","pos":"#);
+        integer(self.now.0 / 1000, out);
+        out.extend_from_slice(if matches!(self.shape, Shape::Oms { is_wrapped: true }) { b"}}" } else { b"}" });
     }
+}
+
+impl Writer for Objects {
+    fn begin(&mut self) {
+        (self.now, self.source_of) = (Timestamp::now(), None);
+        self.clocks.clear();
+        write_fields(&clocks(self.now), &mut self.clocks).expect("they are numbers");
+        close(&mut self.clocks);
+    }
+
+    /// To the byte as Java writes it, since its hash picks the partition.
+    #[inline]
+    fn key(&mut self, change: &ChangeView<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let Self { modes, shape, prefix, plans, room, .. } = self;
+        let plan = plans.get_or_make(change.schema, || Plan::new(change.schema, prefix, modes, shape))?;
+        out.extend_from_slice(plan.key_opening.as_bytes());
+        plan.key.write(
+            change.schema,
+            change.keyed_row(),
+            out,
+            |value: Value<'_>, column: &Column, out: &mut Vec<u8>| {
+                write_as_java(&key_datum(modes, value, column, room)?, out)
+            },
+        )?;
+        out.extend(modes.schemas.then_some(b'}'));
+        Ok(())
+    }
+
+    #[inline]
+    fn value(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        if self.source_of != Some(neighbourhood(change)) {
+            self.prepare_source(change, origin)?;
+        }
+        let (Self { modes, shape, prefix, plans, room, now, source, clocks, .. }, schema) =
+            (&mut *self, &**change.schema);
+        let plan = plans.get_or_make(schema, || Plan::new(schema, prefix, modes, shape))?;
+        let mut spell =
+            |value: Value<'_>, column: &Column, out: &mut Vec<u8>| write(&datum(modes, value, column, room)?, out);
+        out.extend_from_slice(plan.value_opening.as_bytes());
+        match shape {
+            Shape::Envelope => {
+                out.extend_from_slice(br#"{"before":"#);
+                plan.columns.write(schema, change.before, out, &mut spell)?;
+                out.extend_from_slice(br#","after":"#);
+                plan.columns.write(schema, change.after, out, &mut spell)?;
+                out.extend_from_slice(source);
+                integer(change.position.event, out);
+                out.extend_from_slice(br#","row":"#);
+                integer(change.position.row, out);
+                out.extend_from_slice(br#","thread":null,"query":null},"#);
+                write_fields(&operation(change, origin), out)?;
+                out.extend_from_slice(clocks);
+            }
+            Shape::Oms { is_wrapped } => {
+                out.extend_from_slice(if *is_wrapped { br#"{"payload":{"# } else { b"{" });
+                for (name, row) in [(r#""before":"#, change.before), (r#""after":"#, change.after)] {
+                    if row.is_some() {
+                        out.extend_from_slice(name.as_bytes());
+                        plan.columns.write(schema, row, out, &mut spell)?;
+                        out.push(b',');
+                    }
+                }
+                self.finish_oms(change, origin, if change.op == Op::Read { "c" } else { op_letter(change.op) }, out);
+            }
+            Shape::Flat(_) => write_flat(&plan.columns, &plan.extras, change, origin, *now, out, spell)?,
+        }
+        out.extend(self.modes.schemas.then_some(b'}'));
+        Ok(())
+    }
+
+    #[inline]
+    fn headers(&mut self, change: &ChangeView<'_>, out: &mut Messages) -> Result<(), Fault> {
+        let other = change.counterpart.filter(|_| !self.modes.is_oms());
+        other.map_or(Ok(()), |other| key_change_header(&self.modes, change, other, out))
+    }
+
+    fn event(
+        &mut self,
+        event: &Event,
+        change: &ChangeView<'_>,
+        origin: &Origin<'_>,
+        out: &mut Messages,
+    ) -> Result<bool, Fault> {
+        if let (&Shape::Oms { is_wrapped }, Event::Heartbeat) = (&self.shape, event) {
+            self.prepare_source(change, origin)?;
+            out.write_key(|out| string("HEARTBEAT", out));
+            out.write_value(|out| {
+                out.extend_from_slice(if is_wrapped { br#"{"payload":{"# } else { b"{" });
+                self.finish_oms(change, origin, "HEARTBEAT", out);
+            });
+            out.broadcast();
+            return Ok(true);
+        }
+        let message = events::message(event, change, origin, &self.prefix, self.now).filter(|_| !self.modes.is_oms());
+        let Some(events::EventMessage { topic, parts: [key, value] }) = message else { return Ok(false) };
+        let wrap = |part: &events::Typed<'_>, out: &mut Vec<u8>| {
+            out.extend(self.modes.schemas.then(|| opening(part.schema)).unwrap_or_default().bytes());
+            write_as_java(&part.datum, out).map(|()| out.extend(self.modes.schemas.then_some(b'}')))
+        };
+        out.write_key(|out| wrap(&key, out))?;
+        out.write_value(|out| wrap(&value, out))?;
+        out.set_topic(&topic);
+        Ok(true)
+    }
+}
+
+pub fn write_flat(
+    columns: &Members,
+    extras: &[(&'static str, Meaning)],
+    change: &ChangeView<'_>,
+    origin: &Origin<'_>,
+    now: Timestamp,
+    out: &mut Vec<u8>,
+    spell: impl Spell,
+) -> Result<(), Fault> {
+    let row = change.keyed_row();
+    out.push(b'{');
+    columns.write_open(change.schema, |column| row.map_or(Value::Absent, |row| row.get(column)), out, spell)?;
+    for &(name, meaning) in extras {
+        write_fields(&[Field { name, is_optional: true, datum: meaning.datum(change, origin, now) }], out)?;
+    }
+    close(out);
+    Ok(())
+}
+
+/// Names the key of the `other` half of a key change, as Kafka Connect's header converter prints it.
+pub fn key_change_header(
+    modes: &Modes,
+    change: &ChangeView<'_>,
+    other: Row<'_>,
+    out: &mut Messages,
+) -> Result<(), Fault> {
+    let modes = Modes { schemas: false, numeric_decimals: true, ..*modes };
+    let (mut key, mut room) = (Vec::new(), Vec::new());
+    Members::key(change.schema).write(
+        change.schema,
+        Some(other),
+        &mut key,
+        |value: Value<'_>, column: &Column, out: &mut Vec<u8>| match key_datum(&modes, value, column, &mut room)? {
+            text @ Datum::Text(_) => write(&text, out),
+            other => write_as_java(&other, out),
+        },
+    )?;
+    if !change.schema.key().is_empty() {
+        out.add_header(if change.op == Op::Insert { "__debezium.oldkey" } else { "__debezium.newkey" }, &key);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn write(datum: &Datum<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    match *datum {
+        Datum::Null => out.extend_from_slice(b"null"),
+        Datum::Int(number) => integer(number, out),
+        Datum::Long(number) => integer(number, out),
+        Datum::Text(text) => string(text, out),
+        Datum::Ascii(text) => quoted(out, |out| out.extend_from_slice(text)),
+        _ => write_rare(datum, out)?,
+    }
+    Ok(())
+}
+
+fn write_rare(datum: &Datum<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    match *datum {
+        Datum::Bool(flag) => plain(Value::Bool(flag), out)?,
+        Datum::Float(number) => plain(Value::F32(number), out)?,
+        Datum::Double(number) => plain(Value::F64(number), out)?,
+        Datum::Owned(ref text) => string(text, out),
+        Datum::Bytes(bytes) => base64(bytes, out),
+        Datum::Loose(Value::Json(json)) => embed(json, out)?,
+        Datum::Loose(value) => plain(value, out)?,
+        Datum::Struct(ref fields) => {
+            out.push(b'{');
+            write_fields(fields, out).map(|()| close(out))?;
+        }
+        Datum::List(ref items) => {
+            out.push(b'[');
+            items.iter().try_for_each(|item| write(&item.datum, out).map(|()| out.push(b',')))?;
+            out.pop_if(|last| *last == b',');
+            out.push(b']');
+        }
+        Datum::Null | Datum::Int(_) | Datum::Long(_) | Datum::Text(_) | Datum::Ascii(_) => write(datum, out)?,
+    }
+    Ok(())
+}
+
+#[inline]
+fn write_as_java(datum: &Datum<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    match *datum {
+        Datum::Text(text) => java_string(text, out),
+        Datum::Float(number) if number.is_finite() => java_number(number, out),
+        Datum::Double(number) if number.is_finite() => java_number(number, out),
+        _ => write(datum, out)?,
+    }
+    Ok(())
+}
+
+/// With a comma after each. Their names need no escaping.
+#[inline]
+fn write_fields(fields: &[Field<'_>], out: &mut Vec<u8>) -> Result<(), Fault> {
+    for field in fields {
+        quoted(out, |out| out.extend_from_slice(field.name.as_bytes()));
+        out.push(b':');
+        write(&field.datum, out)?;
+        out.push(b',');
+    }
+    Ok(())
 }

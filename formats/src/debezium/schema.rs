@@ -1,41 +1,74 @@
-//! Kafka Connect's schemas for Debezium's messages, to and from column types.
+//! Kafka Connect's schemas for Debezium's messages.
 //!
 //! No field carries its column's default: `JsonConverter` would put it in place of a NULL.
-
-use std::collections::HashMap;
 
 use serde_json::{Value as Json, json};
 use tidewire_sdk::{Fault, Schema, Type};
 
-use super::Modes;
-use crate::json::read::unreadable;
+use super::modes::{Decimals, Modes, Times};
+use super::values::{int_bytes, is_in_millis};
+use crate::flat::Meaning;
 
-const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
+pub const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 
-pub fn key(schema: &Schema, prefix: &str, modes: Modes) -> Json {
-    row(schema, schema.key().iter().copied(), modes, false, &format!("{prefix}.{schema}.Key"))
+/// Those of one table.
+pub struct Rows<'a> {
+    schema: &'a Schema,
+    name: String,
+    columns: Vec<Json>,
 }
 
-pub fn envelope(schema: &Schema, prefix: &str, modes: Modes) -> Json {
-    let image = row(schema, 0..schema.columns().len(), modes, true, &format!("{prefix}.{schema}.Value"));
-    let transaction = [("id", "string"), ("total_order", "int64"), ("data_collection_order", "int64")]
-        .map(|(name, base)| field(name, primitive(base, false)));
-    let fields = [
-        field("before", image.clone()),
-        field("after", image),
-        field("source", source()),
+impl<'a> Rows<'a> {
+    /// If `is_lax`, every column outside the key is optional.
+    pub fn new(schema: &'a Schema, prefix: &str, modes: &Modes, is_lax: bool) -> Result<Self, Fault> {
+        let columns = schema.columns().iter().enumerate().map(|(index, column)| {
+            if column.ty == Type::Unknown {
+                let cause = format!("column {} has no type, and a schema needs one", column.name);
+                return Err(Fault::new(cause, "Give the reader the types in its option columns"));
+            }
+            let optional = column.nullable || is_lax && !schema.key().contains(&index);
+            Ok(field(&column.name, describe(&column.ty, optional, modes)))
+        });
+        Ok(Self { schema, name: format!("{prefix}.{schema}"), columns: columns.collect::<Result<_, _>>()? })
+    }
+
+    pub fn key(&self) -> Json {
+        let fields: Vec<_> = self.schema.key().iter().map(|&index| self.columns[index].clone()).collect();
+        structure(&fields, false, &format!("{}.Key", self.name))
+    }
+
+    pub fn flat(&self, extras: &[(&str, Meaning)]) -> Json {
+        let extras =
+            extras.iter().map(|(name, meaning)| optional(name, if meaning.is_time() { "int64" } else { "string" }));
+        let fields: Vec<_> = self.columns.iter().cloned().chain(extras).collect();
+        structure(&fields, false, &format!("{}.Value", self.name))
+    }
+
+    pub fn image(&self) -> Json {
+        structure(&self.columns, true, &format!("{}.Value", self.name))
+    }
+
+    pub fn envelope(&self) -> Json {
+        let rows = [field("before", self.image()), field("after", self.image()), field("source", source())];
+        let fields: Vec<_> = rows.into_iter().chain(after_source()).collect();
+        versioned(structure(&fields, false, &format!("{}.Envelope", self.name)), 2)
+    }
+}
+
+/// The last fields of an envelope.
+pub fn after_source() -> [Json; 5] {
+    let transaction =
+        [required("id", "string"), required("total_order", "int64"), required("data_collection_order", "int64")];
+    [
         field("transaction", versioned(structure(&transaction, true, "event.block"), 1)),
-        field("op", primitive("string", false)),
-        field("ts_ms", primitive("int64", true)),
-        field("ts_us", primitive("int64", true)),
-        field("ts_ns", primitive("int64", true)),
-    ];
-    versioned(structure(&fields, false, &format!("{prefix}.{schema}.Envelope")), 2)
+        required("op", "string"),
+        optional("ts_ms", "int64"),
+        optional("ts_us", "int64"),
+        optional("ts_ns", "int64"),
+    ]
 }
 
-fn source() -> Json {
-    let required = |name, base| field(name, primitive(base, false));
-    let optional = |name, base| field(name, primitive(base, true));
+pub fn source() -> Json {
     let stages = "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental";
     let mut snapshot = logical("string", true, "io.debezium.data.Enum", json!({"allowed": stages}));
     snapshot["default"] = "false".into();
@@ -61,14 +94,7 @@ fn source() -> Json {
     versioned(structure(&fields, false, "io.debezium.connector.mysql.Source"), 1)
 }
 
-fn row(schema: &Schema, columns: impl Iterator<Item = usize>, modes: Modes, optional: bool, name: &str) -> Json {
-    let columns = columns.map(|index| &schema.columns()[index]);
-    let fields: Vec<_> =
-        columns.map(|column| field(&column.name, describe(&column.ty, column.nullable, modes))).collect();
-    structure(&fields, optional, name)
-}
-
-fn describe(ty: &Type, optional: bool, modes: Modes) -> Json {
+fn describe(ty: &Type, optional: bool, modes: &Modes) -> Json {
     let bare = |base| primitive(base, optional);
     let named = |base, name: &str, parameters| logical(base, optional, &format!("io.debezium.{name}"), parameters);
     match ty {
@@ -76,32 +102,69 @@ fn describe(ty: &Type, optional: bool, modes: Modes) -> Json {
         Type::Int { bytes: 8, unsigned: true } if modes.precise_unsigned => {
             logical("bytes", optional, DECIMAL, json!({"scale": "0", "connect.decimal.precision": "20"}))
         }
-        Type::Int { bytes, unsigned } => bare(match bytes + u8::from(*unsigned) {
+        Type::Int { bytes, unsigned } => bare(match int_bytes(*bytes, *unsigned) {
             1 => "int8",
             2 => "int16",
-            3 | 4 => "int32",
+            4 => "int32",
             _ => "int64",
         }),
         Type::Float => bare("float"),
         Type::Double => bare("double"),
-        Type::Decimal { precision, scale } if modes.precise_decimals => {
+        Type::Decimal { .. } if modes.decimals == Decimals::Double => bare("double"),
+        Type::Decimal { precision, scale } if modes.decimals == Decimals::Precise => {
             let parameters = json!({"scale": scale.to_string(), "connect.decimal.precision": precision.to_string()});
             logical("bytes", optional, DECIMAL, parameters)
         }
         Type::Bit { width } => named("bytes", "data.Bits", json!({"length": width.to_string()})),
-        Type::Bytes if modes.binary_is_bytes => bare("bytes"),
+        Type::Bytes if modes.binary.is_none() => bare("bytes"),
         Type::Json => named("string", "data.Json", Json::Null),
         Type::Geometry { point } => geometry(*point, optional),
         Type::Enum { labels } => named("string", "data.Enum", json!({"allowed": labels.join(",")})),
         Type::Set { labels } => named("string", "data.EnumSet", json!({"allowed": labels.join(",")})),
         Type::Year => named("int32", "time.Year", Json::Null),
-        Type::Date => named("int32", "time.Date", Json::Null),
-        Type::Time { .. } => named("int64", "time.MicroTime", Json::Null),
-        Type::DateTime { precision: ..=3 } => named("int64", "time.Timestamp", Json::Null),
-        Type::DateTime { .. } => named("int64", "time.MicroTimestamp", Json::Null),
-        Type::Timestamp { .. } => named("string", "time.ZonedTimestamp", Json::Null),
+        Type::Date | Type::Time { .. } | Type::DateTime { .. } | Type::Timestamp { .. } => {
+            temporal(ty, optional, modes.times)
+        }
         _ => bare("string"),
     }
+}
+
+fn temporal(ty: &Type, optional: bool, times: Times) -> Json {
+    let named = |base, name: &str| logical(base, optional, &format!("io.debezium.time.{name}"), Json::Null);
+    let of_kafka =
+        |base, name: &str| logical(base, optional, &format!("org.apache.kafka.connect.data.{name}"), Json::Null);
+    match (ty, times) {
+        (_, Times::Structured) => structured(ty, optional),
+        (Type::Timestamp { .. }, _) => named("string", "ZonedTimestamp"),
+        (Type::Date, Times::Connect) => of_kafka("int32", "Date"),
+        (Type::Date, Times::Iso) => named("string", "IsoDate"),
+        (Type::Date, _) => named("int32", "Date"),
+        (Type::Time { .. }, Times::Connect) => of_kafka("int32", "Time"),
+        (Type::Time { .. }, Times::Iso) => named("string", "IsoTime"),
+        (Type::Time { .. }, Times::Nanos) => named("int64", "NanoTime"),
+        (Type::Time { .. }, _) => named("int64", "MicroTime"),
+        (_, Times::Connect) => of_kafka("int64", "Timestamp"),
+        (_, Times::Iso) => named("string", "IsoTimestamp"),
+        (_, Times::Nanos) => named("int64", "NanoTimestamp"),
+        _ => named("int64", if is_in_millis(times, ty) { "Timestamp" } else { "MicroTimestamp" }),
+    }
+}
+
+fn structured(ty: &Type, is_optional: bool) -> Json {
+    let (name, parts) = match ty {
+        Type::Date => ("Date", "year month day specialValue"),
+        Type::Time { .. } => ("Duration", "years months days hours minutes seconds nanos precision"),
+        Type::DateTime { .. } => ("Timestamp", "year month day hour minute second nanos specialValue precision"),
+        _ => ("ZonedTimestamp", "year month day hour minute second nanos offsetSeconds zoneId specialValue precision"),
+    };
+    let base = |part| match part {
+        "month" | "day" | "hour" | "minute" | "second" => "int8",
+        "seconds" => "int64",
+        "zoneId" | "specialValue" => "string",
+        _ => "int32",
+    };
+    let fields: Vec<_> = parts.split(' ').map(|part| optional(part, base(part))).collect();
+    versioned(structure(&fields, is_optional, &format!("io.debezium.time.Structured{name}")), 1)
 }
 
 fn geometry(is_point: bool, optional: bool) -> Json {
@@ -116,7 +179,7 @@ fn geometry(is_point: bool, optional: bool) -> Json {
     node
 }
 
-fn primitive(base: &str, optional: bool) -> Json {
+pub fn primitive(base: &str, optional: bool) -> Json {
     json!({"type": base, "optional": optional})
 }
 
@@ -128,66 +191,24 @@ fn logical(base: &str, optional: bool, name: &str, parameters: Json) -> Json {
     node
 }
 
-fn structure(fields: &[Json], optional: bool, name: &str) -> Json {
+pub fn structure(fields: &[Json], optional: bool, name: &str) -> Json {
     json!({"type": "struct", "fields": fields, "optional": optional, "name": name})
 }
 
-fn versioned(mut node: Json, version: u32) -> Json {
+pub fn versioned(mut node: Json, version: u32) -> Json {
     node["version"] = version.into();
     node
 }
 
-fn field(name: &str, mut node: Json) -> Json {
+pub fn field(name: &str, mut node: Json) -> Json {
     node["field"] = name.into();
     node
 }
 
-/// The columns' types in the schema of an envelope, or of a key.
-pub fn column_types(schema: &Json, is_key: bool) -> Result<HashMap<String, Type>, Fault> {
-    let fields = |node: &'_ Json| node["fields"].as_array().cloned().unwrap_or_default();
-    let images = || fields(schema).into_iter().filter(|node| node["field"] == "before" || node["field"] == "after");
-    let columns = if is_key { fields(schema) } else { images().flat_map(|image| fields(&image)).collect() };
-    let typed = |node: &Json| {
-        let name = node["field"].as_str().ok_or_else(|| unreadable("a schema", "a field has no name"))?;
-        let ty = column_type(node).ok_or_else(|| {
-            Fault::new(
-                format!(
-                    "column {name} has the type {}, which is not supported",
-                    node.get("name").unwrap_or(&node["type"])
-                ),
-                "Have the producer leave the column out, or use Debezium's default time.precision.mode",
-            )
-        })?;
-        Ok((name.to_owned(), ty))
-    };
-    columns.iter().map(typed).collect()
+pub fn required(name: &str, base: &str) -> Json {
+    field(name, primitive(base, false))
 }
 
-fn column_type(node: &Json) -> Option<Type> {
-    let parameter = |name: &str| node["parameters"][name].as_str()?.parse::<u8>().ok();
-    let int = |bytes| Type::Int { bytes, unsigned: false };
-    Some(match (node["name"].as_str().unwrap_or_default(), node["type"].as_str()?) {
-        (DECIMAL, _) => Type::Decimal { precision: u8::MAX, scale: parameter("scale")? },
-        ("io.debezium.data.Bits", _) => Type::Bit { width: parameter("length").filter(|&width| width <= 64)? },
-        ("io.debezium.data.Json", _) => Type::Json,
-        ("io.debezium.data.geometry.Point", _) => Type::Geometry { point: true },
-        ("io.debezium.data.geometry.Geometry", _) => Type::Geometry { point: false },
-        ("io.debezium.time.Year", _) => int(4),
-        ("io.debezium.time.Date" | "org.apache.kafka.connect.data.Date", _) => Type::Date,
-        ("io.debezium.time.MicroTime", _) => Type::Time { precision: 6 },
-        ("io.debezium.time.Timestamp" | "org.apache.kafka.connect.data.Timestamp", _) => {
-            Type::DateTime { precision: 3 }
-        }
-        ("io.debezium.time.MicroTimestamp", _) => Type::DateTime { precision: 6 },
-        ("io.debezium.time.ZonedTimestamp", _) => Type::Timestamp { precision: 6 },
-        // A count of some other unit must not pass for a plain number.
-        (name, _) if name.starts_with("io.debezium.time.") || name.ends_with(".data.Time") => return None,
-        (_, "boolean") => Type::Bool,
-        (_, "int8" | "int16" | "int32" | "int64") => int(8),
-        (_, "float") => Type::Float,
-        (_, "double") => Type::Double,
-        (_, "string") => Type::Text,
-        (_, "bytes") => Type::Bytes,
-        _ => return None,
-    })
+pub fn optional(name: &str, base: &str) -> Json {
+    field(name, primitive(base, true))
 }

@@ -1,108 +1,325 @@
-//! How Debezium spells each type.
+//! Each value as the Kafka Connect value that Debezium makes of it. Its type is the one that `schema` gives.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE;
-use tidewire_sdk::{BinaryText, Column, Date, DateTime, Decimal, Fault, Geometry, Timestamp, Type, Value};
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use tidewire_sdk::{
+    BinaryText, Column, Date, DateTime, Decimal, Fault, Geometry, Op, Time, Timestamp, Type, Value, Zone,
+};
 
-use super::Modes;
-use crate::json::write::{base64, integer, plain, quoted};
+use super::modes::{Decimals, Modes, Times};
+use crate::json::write::append_base64;
+use crate::spelling::{bit_bytes, clock_in, lossy, precision};
 
-#[inline]
-pub fn spell(modes: Modes, value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
-    let precision = match column.ty {
-        Type::DateTime { precision } | Type::Timestamp { precision } => precision,
-        _ => 6,
-    };
-    match (value, &column.ty) {
-        (Value::UInt(bit), Type::Bit { width: 1 }) => plain(Value::Bool(bit != 0), out)?,
-        (Value::UInt(bits), Type::Bit { width }) => base64(&bits.to_le_bytes()[..width.div_ceil(8).min(8).into()], out),
-        (Value::UInt(number), Type::Int { bytes: 8, .. }) if modes.precise_unsigned => {
-            unscaled(itoa::Buffer::new().format(number), out)?;
-        }
-        (Value::UInt(number), _) if modes.schemas && i64::try_from(number).is_err() => {
-            return Err(Fault::new(
-                format!("{number} does not fit the schema's int64"),
-                "Set value.converter.bigint.unsigned.handling.mode=precise",
-            ));
-        }
-        (Value::Decimal(digits), _) if modes.precise_decimals => unscaled(digits, out)?,
-        (Value::Decimal(digits), _) => quoted(out, |out| out.extend_from_slice(digits.as_bytes())),
-        (Value::Bytes(bytes), &Type::Geometry { point }) => geometry(bytes, point, out)?,
-        (Value::Bytes(bytes), _) => match modes.binary {
-            BinaryText::Base64 => base64(bytes, out),
-            BinaryText::Base64Url => quoted(out, |out| out.extend(URL_SAFE.encode(bytes).bytes())),
-            BinaryText::Hex => quoted(out, |out| out.extend(hex::encode(bytes).bytes())),
-        },
-        (Value::Time(time), _) => integer(time.0, out),
-        (Value::Date(date), _) => match date.to_days() {
-            Some(days) => integer(days, out),
-            None if date == Date::default() => zero_date(modes, column, out)?,
-            None => return Err(no_real_day(value)),
-        },
-        (Value::DateTime(clock), _) => match clock.as_utc() {
-            Some(instant) => integer(instant.0.div_euclid(if precision <= 3 { 1000 } else { 1 }), out),
-            None if clock == DateTime::default() => zero_date(modes, column, out)?,
-            None => return Err(no_real_day(value)),
-        },
-        (Value::Timestamp(instant), _) => {
-            let clock = instant.to_utc().ok_or_else(|| Fault::new("its year is not 0 to 9999", "Correct the value"))?;
-            quoted(out, |out| {
-                clock.write(b'T', precision, out);
-                out.push(b'Z');
-            });
-        }
-        _ => plain(value, out)?,
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+pub enum Datum<'a> {
+    Null,
+    Bool(bool),
+    Int(i32),
+    Long(i64),
+    Float(f32),
+    Double(f64),
+    Text(&'a str),
+    Owned(String),
+    /// Text that needs no escaping.
+    Ascii(&'a [u8]),
+    Bytes(&'a [u8]),
+    /// Only JSON can hold it.
+    Loose(Value<'a>),
+    Struct(Vec<Field<'a>>),
+    List(Vec<Field<'a>>),
+}
+
+pub struct Field<'a> {
+    pub name: &'a str,
+    pub is_optional: bool,
+    pub datum: Datum<'a>,
+}
+
+pub fn required<'a>(name: &'a str, datum: Datum<'a>) -> Field<'a> {
+    Field { name, is_optional: false, datum }
+}
+
+pub fn optional<'a>(name: &'a str, datum: Datum<'a>) -> Field<'a> {
+    Field { name, is_optional: true, datum }
+}
+
+pub fn op_letter(op: Op) -> &'static str {
+    match op {
+        Op::Read => "r",
+        Op::Insert => "c",
+        Op::Update => "u",
+        _ => "d",
     }
-    Ok(())
+}
+
+/// The bytes of the smallest signed integer that holds the column's values, up to 8.
+#[inline]
+pub fn int_bytes(bytes: u8, unsigned: bool) -> u8 {
+    (bytes + u8::from(unsigned)).next_power_of_two().min(8)
+}
+
+/// `room` holds the bytes of a value that has to be rewritten.
+#[inline(always)]
+pub fn datum<'a>(modes: &Modes, value: Value<'a>, column: &Column, room: &'a mut Vec<u8>) -> Result<Datum<'a>, Fault> {
+    room.clear();
+    Ok(match (value, &column.ty) {
+        (Value::Null, _) => Datum::Null,
+        (Value::Text(text) | Value::Enum(_, text), _) | (Value::Json(text), Type::Json) => Datum::Text(text),
+        (Value::Bool(flag), _) => Datum::Bool(flag),
+        (Value::UInt(number), Type::Int { bytes: 8, unsigned: true }) if modes.is_oms() || modes.precise_unsigned => {
+            let digits = itoa::Buffer::new().format(number).to_owned();
+            if modes.numeric_decimals && !modes.is_oms() {
+                Datum::Loose(value)
+            } else {
+                exact(!modes.is_oms(), &digits, room)?
+            }
+        }
+        (Value::UInt(bits), &Type::Bit { width }) => bit_field(modes, bits, width, room),
+        (Value::Int(number), _) => integer(modes, value, Some(number), column)?,
+        (Value::UInt(number), _) => integer(modes, value, number.try_into().ok(), column)?,
+        (Value::F32(number), _) => Datum::Float(number),
+        (Value::F64(number), Type::Double) => Datum::Double(number),
+        (Value::Decimal(digits), _) => match modes.decimals {
+            Decimals::Text => Datum::Ascii(digits.as_bytes()),
+            Decimals::Precise if modes.numeric_decimals => Datum::Loose(Value::Number(digits)),
+            Decimals::Precise => exact(true, digits, room)?,
+            Decimals::Double => Datum::Double(double(digits)?),
+        },
+        (Value::Bytes(bytes), &Type::Geometry { point }) if !modes.is_oms() => geometry(bytes, point)?,
+        (Value::Bytes(bytes), _) => binary(modes, bytes, room),
+        (Value::Date(_) | Value::Time(_) | Value::DateTime(_) | Value::Timestamp(_), _) => {
+            temporal(modes, value, column, room)?
+        }
+        _ if modes.schemas => return Err(misfit(value, column)),
+        _ => Datum::Loose(value),
+    })
 }
 
 /// A zero date's stand-in could be another row's key.
 #[inline]
-pub fn spell_key(modes: Modes, value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
+pub fn key_datum<'a>(
+    modes: &Modes,
+    value: Value<'a>,
+    column: &Column,
+    room: &'a mut Vec<u8>,
+) -> Result<Datum<'a>, Fault> {
     match value {
-        Value::Date(date) | Value::DateTime(DateTime { date, .. }) if date.to_days().is_none() => {
+        Value::Date(date) | Value::DateTime(DateTime { date, .. })
+            if modes.times != Times::Structured && date.to_days().is_none() =>
+        {
             Err(no_real_day(value))
         }
-        _ => spell(modes, value, column, out),
+        _ => datum(modes, value, column, room),
     }
 }
 
-fn geometry(bytes: &[u8], is_point: bool, out: &mut Vec<u8>) -> Result<(), Fault> {
-    let damaged = || Fault::new("it is not a geometry", "Correct the value");
-    let geometry = Geometry::from_bytes(bytes).ok_or_else(damaged)?;
-    out.push(b'{');
-    if is_point {
-        let (x, y) = geometry.point().ok_or_else(damaged)?;
-        for (name, coordinate) in [(br#""x":"#, x), (br#""y":"#, y)] {
-            out.extend_from_slice(name);
-            plain(Value::F64(coordinate), out)?;
-            out.push(b',');
+fn misfit(value: Value<'_>, column: &Column) -> Fault {
+    let cause = format!("{:.80} does not fit the schema's {}", value.to_string(), column.ty);
+    Fault::new(cause, "Give the reader the column's true type in its option columns")
+}
+
+#[inline]
+fn integer<'a>(modes: &Modes, value: Value<'a>, number: Option<i64>, column: &Column) -> Result<Datum<'a>, Fault> {
+    let bytes = match column.ty {
+        Type::Int { bytes, unsigned } => int_bytes(bytes, unsigned),
+        Type::Year => 4,
+        _ => 8,
+    };
+    match number {
+        Some(number) if bytes == 8 => Ok(Datum::Long(number)),
+        Some(number) if matches!(number >> (bytes * 8 - 1), 0 | -1) => Ok(Datum::Int(number as i32)),
+        _ if !modes.schemas => Ok(Datum::Loose(value)),
+        _ if column.ty == (Type::Int { bytes: 8, unsigned: true }) => Err(Fault::new(
+            format!("{value} does not fit the schema's int64"),
+            "Set value.converter.bigint.unsigned.handling.mode=precise",
+        )),
+        _ => Err(misfit(value, column)),
+    }
+}
+
+#[inline]
+fn exact<'a>(is_unscaled: bool, digits: &str, room: &'a mut Vec<u8>) -> Result<Datum<'a>, Fault> {
+    if !is_unscaled {
+        room.extend_from_slice(digits.as_bytes());
+        return Ok(Datum::Ascii(room));
+    }
+    Decimal::write_unscaled(digits, room).ok_or_else(|| Fault::new("it is not a decimal", "Correct the value"))?;
+    Ok(Datum::Bytes(room))
+}
+
+/// The double whose shortest spelling is the same number.
+fn double(digits: &str) -> Result<f64, Fault> {
+    let bare = if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { digits };
+    digits.parse::<f64>().ok().filter(|double| double.to_string() == bare).ok_or_else(|| {
+        Fault::new(
+            format!("no double holds {digits}"),
+            "Set value.converter.decimal.handling.mode to precise or string",
+        )
+    })
+}
+
+fn bit_field<'a>(modes: &Modes, bits: u64, width: u8, room: &'a mut Vec<u8>) -> Datum<'a> {
+    if modes.is_oms() {
+        room.extend(hex::encode_upper(&bits.to_be_bytes()[8 - bit_bytes(width)..]).bytes());
+        Datum::Ascii(room)
+    } else if width == 1 {
+        Datum::Bool(bits != 0)
+    } else {
+        room.extend_from_slice(&bits.to_le_bytes()[..bit_bytes(width)]);
+        Datum::Bytes(room)
+    }
+}
+
+fn binary<'a>(modes: &Modes, bytes: &'a [u8], room: &'a mut Vec<u8>) -> Datum<'a> {
+    match modes.binary {
+        None => return Datum::Bytes(bytes),
+        Some(BinaryText::Base64) => append_base64(&STANDARD, bytes, room),
+        Some(BinaryText::Base64Url) => append_base64(&URL_SAFE, bytes, room),
+        Some(BinaryText::Hex) => {
+            *room = if modes.is_oms() { hex::encode_upper(bytes) } else { hex::encode(bytes) }.into()
         }
     }
-    out.extend_from_slice(br#""wkb":"#);
-    base64(geometry.wkb, out);
-    out.extend_from_slice(br#","srid":"#);
-    plain(if geometry.srid == 0 { Value::Null } else { Value::UInt(geometry.srid.into()) }, out)?;
-    out.extend_from_slice(if is_point { b"}" } else { br#","extensions":null}"# });
-    Ok(())
+    Datum::Ascii(room)
+}
+
+fn geometry(bytes: &[u8], is_point: bool) -> Result<Datum<'_>, Fault> {
+    let damaged = || Fault::new("it is not a geometry", "Correct the value");
+    let shape = Geometry::from_bytes(bytes).ok_or_else(damaged)?;
+    let srid = optional(
+        "srid",
+        if shape.srid == 0 { Datum::Null } else { Datum::Int(shape.srid.try_into().map_err(|_| damaged())?) },
+    );
+    let wkb = Field { name: "wkb", is_optional: is_point, datum: Datum::Bytes(shape.wkb) };
+    Ok(Datum::Struct(if is_point {
+        let (x, y) = shape.point().ok_or_else(damaged)?;
+        vec![required("x", Datum::Double(x)), required("y", Datum::Double(y)), wkb, srid]
+    } else {
+        vec![wkb, srid, optional("extensions", Datum::Null)]
+    }))
+}
+
+#[inline]
+fn temporal<'a>(modes: &Modes, value: Value<'a>, column: &Column, room: &'a mut Vec<u8>) -> Result<Datum<'a>, Fault> {
+    let cannot = |mode: &str| {
+        let remedy = format!("Set value.converter.time.precision.mode={mode}");
+        Fault::new(
+            format!("this mode cannot hold {value}"),
+            if modes.is_oms() { "Set value.converter.dialect=debezium".into() } else { remedy },
+        )
+    };
+    let count = |micros: i64, is_millis: bool| match modes.times {
+        Times::Nanos => micros.checked_mul(1000).map(Datum::Long).ok_or_else(|| cannot("microseconds")),
+        _ if is_millis => {
+            (micros % 1000 == 0).then_some(Datum::Long(micros / 1000)).ok_or_else(|| cannot("microseconds"))
+        }
+        _ => Ok(Datum::Long(micros)),
+    };
+    match (value, modes.times) {
+        (_, Times::Structured) => return structured(value, column),
+        (Value::Time(Time(micros)), Times::Connect | Times::Iso) if !(0..MICROS_PER_DAY).contains(&micros) => {
+            return Err(cannot("microseconds"));
+        }
+        (Value::Time(Time(micros)), Times::Connect) => {
+            return count(micros, true).map(|_| Datum::Int((micros / 1000) as i32));
+        }
+        (Value::Time(time), Times::Iso) => time.write(time.precision(), room),
+        (Value::Time(time), _) => return count(time.0, false),
+        (Value::Date(date), times) => match date.to_days() {
+            Some(_) if times == Times::Iso => date.write(room),
+            Some(days) => return Ok(Datum::Int(days as i32)),
+            None => return stand_in(modes, value, column, room),
+        },
+        (Value::DateTime(clock), times) => match (clock.as_utc(), times) {
+            (None, _) => return stand_in(modes, value, column, room),
+            (_, Times::Iso) => clock.write(b'T', clock.time.precision(), room),
+            (_, Times::Oms(zone)) => {
+                let unclear =
+                    || Fault::new(format!("{value} is no one instant in {zone}"), "Set value.converter.time.zone=UTC");
+                return count(zone.instant(clock).ok_or_else(unclear)?.0, true);
+            }
+            (Some(instant), _) => return count(instant.0, is_in_millis(times, &column.ty)),
+        },
+        (Value::Timestamp(instant), _) => {
+            let digits = if modes.is_oms() { Time(instant.0).precision() } else { precision(column, instant.0) };
+            instant.to_utc().ok_or_else(|| no_real_day(value))?.write(b'T', digits, room);
+        }
+        _ => return Err(misfit(value, column)),
+    }
+    room.push(b'Z');
+    Ok(Datum::Ascii(room))
+}
+
+/// Whether a DATETIME of this type counts milliseconds.
+#[inline]
+pub fn is_in_millis(times: Times, ty: &Type) -> bool {
+    times == Times::Connect || times == Times::Adaptive && matches!(ty, Type::DateTime { precision: ..=3 })
+}
+
+/// For a zero date Debezium writes null, or the epoch where null is not allowed.
+#[cold]
+fn stand_in<'a>(modes: &Modes, value: Value<'_>, column: &Column, room: &'a mut Vec<u8>) -> Result<Datum<'a>, Fault> {
+    if value != Value::Date(Date::default()) && value != Value::DateTime(DateTime::default()) {
+        return Err(no_real_day(value));
+    }
+    lossy(modes.is_lossy, "a zero date", "Set value.converter.time.precision.mode=structured")?;
+    let date = Date { year: 1970, month: 1, day: 1 };
+    let epoch = match column.ty {
+        _ if column.nullable => return Ok(Datum::Null),
+        Type::Date => Value::Date(date),
+        Type::Timestamp { .. } => Value::Timestamp(Timestamp(0)),
+        _ => Value::DateTime(DateTime { date, time: Time(0) }),
+    };
+    temporal(modes, epoch, column, room)
 }
 
 fn no_real_day(value: Value<'_>) -> Fault {
-    Fault::new(format!("debezium-json cannot hold {value}, which is no real day"), "Set value.converter=oms-json")
+    Fault::new(
+        format!("this mode cannot hold {value}, which is no real day"),
+        "Set value.converter.time.precision.mode=structured, or value.converter=oms-json",
+    )
 }
 
-fn unscaled(digits: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
-    let bytes = Decimal::to_unscaled(digits).ok_or_else(|| Fault::new("it is not a decimal", "Correct the value"))?;
-    base64(&bytes, out);
-    Ok(())
-}
-
-/// The format has no spelling for a zero date. Debezium writes null, or the epoch where null is not allowed.
-fn zero_date(modes: Modes, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
-    let stand_in = match column.ty {
-        _ if column.nullable => Value::Null,
-        Type::Timestamp { .. } => Value::Timestamp(Timestamp(0)),
-        _ => Value::Int(0),
+fn structured<'a>(value: Value<'_>, column: &Column) -> Result<Datum<'a>, Fault> {
+    let int = |name, number: i64| optional(name, Datum::Int(number as i32));
+    let parts = |Time(micros)| {
+        [micros / 3_600_000_000, micros / 60_000_000 % 60, micros / 1_000_000 % 60, micros % 1_000_000 * 1000]
     };
-    spell(modes, stand_in, column, out)
+    let digits = optional(
+        "precision",
+        Some(precision(column, 0)).filter(|&digits| digits > 0).map_or(Datum::Null, |digits| Datum::Int(digits.into())),
+    );
+    let clock = match value {
+        Value::Time(time) => {
+            let [hours, minutes, seconds, nanos] = parts(time);
+            let zeros = ["years", "months", "days"].map(|name| int(name, 0));
+            let rest = [
+                int("hours", hours),
+                int("minutes", minutes),
+                optional("seconds", Datum::Long(seconds)),
+                int("nanos", nanos),
+                digits,
+            ];
+            return Ok(Datum::Struct(zeros.into_iter().chain(rest).collect()));
+        }
+        Value::Date(date) => DateTime { date, time: Time(0) },
+        Value::DateTime(clock) => clock,
+        Value::Timestamp(instant) => clock_in(Zone::utc(), instant)?,
+        _ => return Err(misfit(value, column)),
+    };
+    let (Date { year, month, day }, has_time) = (clock.date, !matches!(value, Value::Date(_)));
+    let mut fields = vec![int("year", year.into()), int("month", month.into()), int("day", day.into())];
+    if has_time {
+        fields.extend(
+            ["hour", "minute", "second", "nanos"]
+                .into_iter()
+                .zip(parts(clock.time))
+                .map(|(name, part)| int(name, part)),
+        );
+    }
+    if matches!(column.ty, Type::Timestamp { .. }) {
+        fields.extend([int("offsetSeconds", 0), optional("zoneId", Datum::Text("Z"))]);
+    }
+    fields.push(optional("specialValue", Datum::Null));
+    fields.extend(has_time.then_some(digits));
+    Ok(Datum::Struct(fields))
 }

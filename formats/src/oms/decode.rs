@@ -1,70 +1,119 @@
 //! OMS's messages to changes.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tidewire_sdk::{Batch, Conventions, Decoder, Fault, Messages, Op, Reject, Result, async_trait};
+use tidewire_sdk::{
+    Batch, Conventions, Ddl, Decoder, Event, Fault, Messages, Op, Origin, Reject, Result, Timestamp, async_trait,
+};
 
-use crate::json::read::{Images, Objects, RowReader, Text, unreadable};
-
-const FORMAT: &str = "oms-json";
+use super::TYPES_MEMBER;
+use crate::changes::{Place, decode_each};
+use crate::json::read::{Member, bad_member, content, number, parse, read_object, take, text};
+use crate::rows::{Declared, Envelope, Images, RowReader};
+use crate::sql_type;
+use crate::typing::Typing;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Record<'a> {
     #[serde(borrow)]
-    prev_struct: Option<&'a RawValue>,
-    post_struct: Option<&'a RawValue>,
+    prev_struct: Member<'a>,
+    post_struct: Member<'a>,
     all_meta_data: Option<Metadata<'a>>,
-    record_type: Text<'a>,
+    record_type: Member<'a>,
 }
 
 #[derive(Default, Deserialize)]
+#[serde(expecting = "an object as the field allMetaData")]
 struct Metadata<'a> {
     #[serde(borrow)]
-    db: Option<Text<'a>>,
-    table_name: Option<Text<'a>>,
+    db: Member<'a>,
+    table_name: Member<'a>,
+    record_primary_key: Member<'a>,
+    timestamp: Member<'a>,
+    #[serde(rename = "dbType")]
+    system: Member<'a>,
+    #[serde(rename = "transId")]
+    transaction: Member<'a>,
+    #[serde(rename = "clusterId")]
+    cluster: Member<'a>,
 }
 
-pub struct Reader(RowReader);
+pub struct Reader {
+    pub rows: RowReader,
+    pub conventions: Conventions,
+}
 
 #[async_trait]
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
-        let mut objects = Objects::default();
-        Ok(crate::each(input.iter(), |index, message| {
-            let value = message.value.ok_or_else(|| unreadable(FORMAT, "it is a tombstone"))?;
-            self.read(value, index, &mut objects, out)
+        let mut images = Images::default();
+        Ok(decode_each(input, out, |index, message, out| {
+            content(&message).map_or(Ok(()), |value| self.read(parse("oms-json", value)?, index, &mut images, out))
         }))
     }
 }
 
 impl Reader {
-    pub fn new() -> Self {
-        Self(RowReader::new(Conventions::default()))
-    }
-
     fn read<'a>(
         &mut self,
-        value: &'a [u8],
-        index: usize,
-        objects: &mut Objects<'a>,
+        record: Record<'a>,
+        input: usize,
+        images: &mut Images<'a>,
         out: &mut Batch,
     ) -> Result<(), Fault> {
-        let record: Record<'a> = serde_json::from_slice(value).map_err(|error| unreadable(FORMAT, error))?;
-        let op = match &*record.record_type.0 {
+        let metadata = record.all_meta_data.unwrap_or_default();
+        let (db, table) = (text("db", metadata.db)?, &text("table_name", metadata.table_name)?);
+        let (tenant, database) = db.split_once('.').unwrap_or(("", &db));
+        let origin = Origin {
+            system: if text("dbType", metadata.system)? == "MYSQL" { "mysql" } else { "oceanbase" },
+            tenant,
+            server_id: number(metadata.cluster),
+            gtid: &text("transId", metadata.transaction)?,
+            time: Timestamp(number::<i64>(metadata.timestamp).saturating_mul(1_000_000)),
+            file: "",
+        };
+        let place = Place { input, database, table, origin, ..Place::default() };
+        let op = match &*text("recordType", record.record_type)? {
             "ROW" => Op::Read,
             "INSERT" => Op::Insert,
             "UPDATE" => Op::Update,
             "DELETE" => Op::Delete,
-            "HEARTBEAT" => return Ok(()),
-            "DDL" => return Err(Fault::new("it is DDL", "Apply it to the target, and move the offset past it")),
-            other => return Err(unreadable(FORMAT, format_args!("its recordType is {other}"))),
+            "HEARTBEAT" => return place.push_event(Event::Heartbeat, out),
+            "DDL" => {
+                read_object("postStruct", record.post_struct, &mut images.after)?;
+                return place.push_event(Event::Ddl(Ddl::new(text("ddl", take(&mut images.after, "ddl"))?)), out);
+            }
+            other => return Err(bad_member("recordType", format_args!("'{other}' is none of OMS's"))),
         };
-        let Metadata { db, table_name } = record.all_meta_data.unwrap_or_default();
-        let (db, table) = (db.unwrap_or_default().0, &table_name.unwrap_or_default().0);
-        let database = db.split_once('.').map_or(&*db, |(_tenant, database)| database);
-        let images =
-            Images { op, database, table, before: record.prev_struct, after: record.post_struct, declared: None };
-        self.0.push(&images, index, objects, out).map(drop)
+        images.read(op, ("prevStruct", record.prev_struct), ("postStruct", record.post_struct))?;
+        let types = [&mut images.after, &mut images.before].map(|image| take(image, TYPES_MEMBER));
+        let (types, key) = (types[0].or(types[1]), metadata.record_primary_key);
+
+        let mut conventions = self.conventions;
+        // A GTID is ours, and our nulls are true.
+        conventions.null_lobs_are_unchanged &= !origin.gtid.contains(':');
+        let declarations = [types, key].map(|raw| raw.map_or("", RawValue::get));
+        let envelope = Envelope { declarations, ..Envelope::new(op, place, conventions) };
+        self.rows.push(&envelope, images, || declare(types, key, envelope.conventions), out)
     }
+}
+
+fn declare(types: Member<'_>, key: Member<'_>, conventions: Conventions) -> Result<Declared, Fault> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Light {
+        schema_type: Option<String>,
+    }
+    let mut members = Vec::new();
+    read_object(TYPES_MEMBER, types.filter(|raw| raw.get() != "null"), &mut members)?;
+    let mut typings = HashMap::new();
+    for (name, raw) in members {
+        let ty = Light::deserialize(raw).ok().and_then(|light| sql_type::parse(&light.schema_type?, true));
+        typings.extend(ty.map(|ty| (name.0.to_string(), Typing::of_sql_type(&name.0, ty, conventions))));
+    }
+    let key = text("record_primary_key", key)?.split_terminator('\u{1}').map(str::to_owned).collect();
+    Ok(Declared { typings, key })
 }

@@ -1,127 +1,242 @@
 //! Changes to OMS's messages.
 
+use serde_json::{Map, json};
 use tidewire_sdk::{
-    Batch, ChangeView, Column, Encoder, Fault, Messages, Op, Origin, Reject, Result, Schema, SchemaCache, Time, Type,
-    Value, async_trait,
+    ChangeView, Column, DdlKind, Event, Fault, Messages, Op, Origin, OriginRef, Row, Schema, SchemaCache, Type, Value,
 };
 
-use crate::json::write::{Members, base64, integer, optional_string, plain, quoted, string};
+use super::{TYPES_MEMBER, database_type};
+use crate::framing::Writer;
+use crate::json::write::{Members, close, integer, optional_string, plain, quoted, string, unquoted};
+use crate::{spelling, sql_type};
 
-#[derive(Default)]
-pub struct Writer {
+pub struct Records {
+    has_types: bool,
+    identity: String,
     plans: SchemaCache<Plan>,
-    scratch: Vec<u8>,
-    database: String,
+    key_values: Vec<u8>,
+    /// The members of `allMetaData` that neighbouring changes share, and what they were made for.
+    shared: Vec<u8>,
+    shared_by: Option<(u64, Option<OriginRef>)>,
 }
 
 struct Plan {
     columns: Members,
     key: Members,
-    key_names: String,
+    /// The member that holds the types, or nothing.
+    types: String,
 }
 
-impl Plan {
-    fn new(schema: &Schema) -> Self {
-        let key_names: Vec<_> = schema.key().iter().map(|&index| &*schema.columns()[index].name).collect();
-        Self { columns: Members::all(schema), key: Members::key(schema), key_names: key_names.join("\u{1}") }
+impl Records {
+    pub fn new(has_types: bool, identity: &str) -> Self {
+        let (plans, key_values, shared) = Default::default();
+        Self { has_types, identity: identity.to_owned(), plans, key_values, shared, shared_by: None }
+    }
+
+    fn plan(&mut self, schema: &Schema) -> Result<&Plan, Fault> {
+        let types = || {
+            let typed = |column: &Column| Some((column.name.clone(), json!({"schemaType": type_name(column)?})));
+            format!("\"{TYPES_MEMBER}\":{}", json!(schema.columns().iter().filter_map(typed).collect::<Map<_, _>>()))
+        };
+        let make = || {
+            let types = if self.has_types { types() } else { String::new() };
+            Ok(Plan { columns: Members::all(schema), key: Members::key(schema), types })
+        };
+        self.plans.get_or_make(schema, make).map(|plan| &*plan)
+    }
+
+    fn image(&mut self, schema: &Schema, row: Option<Row<'_>>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let Some(row) = row else { return plain(Value::Null, out) };
+        let plan = self.plan(schema)?;
+        out.push(b'{');
+        plan.columns.write_open(schema, |column| row.get(column), out, spelling::oms)?;
+        out.extend_from_slice(plan.types.as_bytes());
+        close(out);
+        Ok(())
+    }
+
+    /// From `allMetaData` to the end.
+    fn finish(
+        &mut self,
+        change: &ChangeView<'_>,
+        origin: &Origin<'_>,
+        [record_type, ddl_type]: [&str; 2],
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        if self.shared_by.replace((change.schema.id(), change.origin)) != self.shared_by {
+            self.share(change, origin);
+        }
+        join_key_values(change, &mut self.key_values)?;
+        let seconds = |out: &mut Vec<u8>| quoted(out, |out| integer(origin.time.0 / 1_000_000, out));
+        out.extend_from_slice(br#","allMetaData":{"checkpoint":"#);
+        if change.op == Op::Read {
+            out.extend_from_slice(&self.key_values);
+            out.extend_from_slice(br#","timestamp":null"#);
+        } else {
+            seconds(out);
+            out.extend_from_slice(br#","timestamp":"#);
+            seconds(out);
+        }
+        out.extend_from_slice(br#","record_primary_value":"#);
+        out.extend_from_slice(&self.key_values);
+        out.extend_from_slice(&self.shared);
+        write_place(change, origin, out);
+        out.extend_from_slice(br#","ddlType":"#);
+        optional_string(ddl_type, out);
+        out.extend_from_slice(br#"},"recordType":"#);
+        quoted(out, |out| out.extend_from_slice(record_type.as_bytes()));
+        out.push(b'}');
+        Ok(())
+    }
+
+    fn share(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>) {
+        let schema = change.schema;
+        let key = schema.key().iter().filter(|_| change.event.is_none()).map(|&index| &*schema.columns()[index].name);
+        let database = [origin.tenant, schema.database()].into_iter().filter(|name| !name.is_empty());
+        self.shared.clear();
+        for (name, text) in [
+            ("record_primary_key", &*key.collect::<Vec<_>>().join("\u{1}")),
+            ("dbType", database_type(origin.system)),
+            ("db", &database.collect::<Vec<_>>().join(".")),
+            ("table_name", schema.table()),
+            ("transId", origin.gtid),
+            ("source_identity", &self.identity),
+            ("clusterId", &if origin.server_id == 0 { String::new() } else { origin.server_id.to_string() }),
+        ] {
+            self.shared.push(b',');
+            quoted(&mut self.shared, |out| out.extend_from_slice(name.as_bytes()));
+            self.shared.push(b':');
+            optional_string(text, &mut self.shared);
+        }
     }
 }
 
-#[async_trait]
-impl Encoder for Writer {
-    async fn encode(&mut self, input: &Batch, out: &mut Messages) -> Result<Vec<Reject>> {
-        Ok(crate::each(input.changes(), |index, change| {
-            let origin = change.origin.map(|origin| input.origin(origin)).unwrap_or_default();
-            self.write(&change, &origin, out).inspect_err(|_| out.discard()).map(|()| out.finish_encoded(index))
-        }))
+impl Writer for Records {
+    fn begin(&mut self) {
+        self.shared_by = None;
     }
-}
 
-impl Writer {
-    fn write(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>, out: &mut Messages) -> Result<(), Fault> {
-        let schema = &**change.schema;
-        let plan = self.plans.get_or_make(schema, || Ok::<_, Fault>(Plan::new(schema)))?;
+    fn key(&mut self, change: &ChangeView<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        self.plan(change.schema)?.key.write(change.schema, change.keyed_row(), out, spelling::oms)
+    }
+
+    fn value(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        out.extend_from_slice(br#"{"prevStruct":"#);
+        self.image(change.schema, change.before, out)?;
+        out.extend_from_slice(br#","postStruct":"#);
+        self.image(change.schema, change.after, out)?;
         let record_type = match change.op {
             Op::Read => "ROW",
             Op::Insert => "INSERT",
             Op::Update => "UPDATE",
-            Op::Delete | Op::Tombstone => "DELETE",
-            op => return Err(Fault::new(format!("oms-json has no form for {op:?}"), "Use another format")),
+            _ => "DELETE",
         };
-        let key_values = joined_key_values(change, &mut self.scratch)?;
-        self.database.clear();
-        self.database.extend([origin.tenant, if origin.tenant.is_empty() { "" } else { "." }, schema.database()]);
-        let seconds = |out: &mut Vec<u8>| quoted(out, |out| integer(origin.time.0 / 1_000_000, out));
-
-        if !schema.key().is_empty() {
-            out.write_key(|out| plan.key.write(schema, change.keyed_row(), out, spell))?;
-        }
-        out.write_value(|out| {
-            out.extend_from_slice(br#"{"prevStruct":"#);
-            plan.columns.write(schema, change.before, out, spell)?;
-            out.extend_from_slice(br#","postStruct":"#);
-            plan.columns.write(schema, change.after, out, spell)?;
-            out.extend_from_slice(br#","allMetaData":{"checkpoint":"#);
-            if change.op == Op::Read {
-                out.extend_from_slice(key_values);
-                out.extend_from_slice(br#","timestamp":null"#);
-            } else {
-                seconds(out);
-                out.extend_from_slice(br#","timestamp":"#);
-                seconds(out);
-            }
-            out.extend_from_slice(br#","record_primary_key":"#);
-            optional_string(&plan.key_names, out);
-            out.extend_from_slice(br#","record_primary_value":"#);
-            out.extend_from_slice(key_values);
-            out.extend_from_slice(br#","dbType":"#);
-            string(if origin.system == "mysql" { "MYSQL" } else { "OB_MYSQL" }, out);
-            out.extend_from_slice(br#","db":"#);
-            string(&self.database, out);
-            out.extend_from_slice(br#","table_name":"#);
-            string(schema.table(), out);
-            out.extend_from_slice(br#","transId":"#);
-            optional_string(origin.gtid, out);
-            out.extend_from_slice(br#","source_identity":null,"storeDataSequence":null,"uniqueId":null,"#);
-            out.extend_from_slice(br#""clusterId":null,"ddlType":null},"recordType":"#);
-            string(record_type, out);
-            out.push(b'}');
-            Ok(())
-        })
+        self.finish(change, origin, [record_type, ""], out)
     }
+
+    fn event(
+        &mut self,
+        event: &Event,
+        change: &ChangeView<'_>,
+        origin: &Origin<'_>,
+        out: &mut Messages,
+    ) -> Result<bool, Fault> {
+        let (image, types) = match event {
+            Event::Heartbeat => (json!(null), ["HEARTBEAT", ""]),
+            Event::Ddl(ddl) => {
+                let mut image = json!({"ddl": ddl.statement});
+                if self.has_types {
+                    image[TYPES_MEMBER] = json!({"ddl": {"schemaType": "VAR_STRING"}});
+                }
+                (image, ["DDL", ddl_type(ddl.kind)])
+            }
+            _ => return Ok(false),
+        };
+        // Consumers refuse a message with no key.
+        out.write_key(|out| string(types[0], out));
+        out.broadcast();
+        self.shared_by = None;
+        let written = out.write_value(|out| {
+            out.extend(format!(r#"{{"prevStruct":null,"postStruct":{image}"#).bytes());
+            self.finish(change, origin, types, out)
+        });
+        self.shared_by = None;
+        written.map(|()| true)
+    }
+}
+
+/// `storeDataSequence` and `uniqueId`. Nothing in them depends on when or how often the change was read.
+fn write_place(change: &ChangeView<'_>, origin: &Origin<'_>, out: &mut Vec<u8>) {
+    let transaction = if origin.gtid.is_empty() { origin.file } else { origin.gtid };
+    let (order, position) = (change.order, change.position);
+    let offsets: &[u64] = match change.op {
+        _ if order.sequence > 0 => &[order.offset],
+        op if op == Op::Read || position.event == 0 || transaction.is_empty() => &[],
+        // Both halves of a key change have one position.
+        op => &[position.event, position.row.into(), u64::from(op == Op::Delete)],
+    };
+    out.extend_from_slice(br#","storeDataSequence":"#);
+    if order.sequence > 0 {
+        integer(order.sequence, out)
+    } else {
+        out.extend_from_slice(b"null")
+    }
+    out.extend_from_slice(br#","uniqueId":"#);
+    if offsets.is_empty() {
+        return out.extend_from_slice(b"null");
+    }
+    string(transaction, out);
+    out.pop();
+    for &offset in offsets {
+        out.push(b'_');
+        integer(offset, out);
+    }
+    out.push(b'"');
 }
 
 /// A JSON string of the key's values, joined by U+0001, or null.
-fn joined_key_values<'a>(change: &ChangeView<'_>, out: &'a mut Vec<u8>) -> Result<&'a [u8], Fault> {
-    let Some(row) = change.keyed_row().filter(|_| !change.schema.key().is_empty()) else { return Ok(b"null") };
+fn join_key_values(change: &ChangeView<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
     out.clear();
+    let Some(row) = change.keyed_row().filter(|_| !change.schema.key().is_empty()) else {
+        out.extend_from_slice(b"null");
+        return Ok(());
+    };
     for (place, &index) in change.schema.key().iter().enumerate() {
         out.extend_from_slice(if place == 0 { b"\"" } else { b"\\u0001" });
-        let start = out.len();
-        spell(row.get(index), &change.schema.columns()[index], out)?;
-        if out[start] == b'"' {
-            out.remove(start);
-            out.pop();
-        }
+        let value = match row.get(index) {
+            Value::Json(json) => Value::Text(json),
+            value => value,
+        };
+        unquoted(out, |out| spelling::oms(value, &change.schema.columns()[index], out))?;
     }
     out.push(b'"');
-    Ok(out)
+    Ok(())
 }
 
-#[inline]
-fn spell(value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
-    match (value, &column.ty) {
-        (Value::UInt(bits), Type::Bit { width }) => {
-            base64(&bits.to_be_bytes()[8_u8.saturating_sub(width.div_ceil(8)).into()..], out);
-        }
-        (Value::Bool(flag), _) => integer(u8::from(flag), out),
-        (Value::Decimal(digits), _) => out.extend_from_slice(digits.as_bytes()),
-        (Value::Bytes(bytes), _) => base64(bytes, out),
-        (Value::Date(date), _) => quoted(out, |out| date.write(out)),
-        (Value::Time(time), _) => quoted(out, |out| time.write(time.precision(), out)),
-        (Value::DateTime(clock), _) => quoted(out, |out| clock.write(b' ', clock.time.precision(), out)),
-        (Value::Timestamp(instant), _) => quoted(out, |out| instant.write_seconds(Time(instant.0).precision(), out)),
-        _ => plain(value, out)?,
+/// The narrowest of OMS's names that holds the column's values.
+fn type_name(column: &Column) -> Option<String> {
+    let name = match column.ty {
+        Type::Int { bytes, unsigned } => match bytes + u8::from(unsigned) {
+            1 => "TINYINT",
+            2 => "SMALLINT",
+            3 | 4 => "INT",
+            5..=8 => "INT64",
+            _ => "BIGINT",
+        },
+        Type::Text => "VARCHAR",
+        Type::Bytes => "BLOB",
+        _ => return sql_type::name(column).map(|name| name.to_uppercase()),
+    };
+    Some(name.to_owned())
+}
+
+fn ddl_type(kind: DdlKind) -> &'static str {
+    match kind {
+        DdlKind::Create => "CREATE_TABLE",
+        DdlKind::Alter => "ALTER_TABLE",
+        DdlKind::Rename => "RENAME_TABLE",
+        DdlKind::Truncate => "TRUNCATE_TABLE",
+        DdlKind::Drop => "DROP_TABLE",
+        _ => "",
     }
-    Ok(())
 }

@@ -7,11 +7,12 @@
 //! }
 //! ```
 
+mod convert;
 mod files;
 mod reference;
 mod run;
 
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -42,6 +43,8 @@ enum Command {
         #[arg(value_name = "connector.json")]
         connector: PathBuf,
     },
+    /// Convert messages from standard input to standard output, one a line.
+    Convert(convert::Arguments),
     /// Print every option of the worker, the plugins and the formats, in Markdown.
     Options,
 }
@@ -52,6 +55,12 @@ pub fn bundled() -> Plugins {
         .with_sink(tidewire_oceanbase_sink::OceanBaseSink)
         .with_format(tidewire_formats::DebeziumJson)
         .with_format(tidewire_formats::OmsJson)
+        .with_format(tidewire_formats::CanalJson)
+        .with_format(tidewire_formats::MaxwellJson)
+        .with_format(tidewire_formats::Avro)
+        .with_format(tidewire_formats::PlainJson)
+        .with_format(tidewire_formats::RawString)
+        .with_format(tidewire_formats::RawBytes)
 }
 
 /// Reads the command line and does as it says.
@@ -73,9 +82,9 @@ fn execute(command: Command, plugins: Plugins) -> Result<()> {
     let outcome = match command {
         Command::Run(arguments) => run::run(arguments, plugins, &runtime),
         Command::Tail { connector } => files::read_connector(&connector, &plugins).and_then(|(_, connector)| {
-            let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
-            Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut out))?)
+            Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut std::io::stdout().lock()))?)
         }),
+        Command::Convert(arguments) => runtime.block_on(convert::convert(arguments, &plugins)),
         Command::Options => {
             // A reader that has gone, such as `head`, is no failure.
             let _ = std::io::stdout().write_all(reference::markdown(&plugins).as_bytes());

@@ -1,12 +1,10 @@
 //! A connector's settings, checked and split between the host, its plugin, its format and its Kafka client.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tidewire_sdk::{
-    ByteSize, Command, Config, Fault, Finding, Format, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean,
-};
+use tidewire_sdk::{ByteSize, Command, Config, Fault, Finding, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean};
 
+use crate::formats::{Chosen, Formats};
 use crate::kafka::topics::Count;
 use crate::kafka::{self, Overrides};
 use crate::plugins::{Class, Direction, Plugins};
@@ -18,6 +16,8 @@ const TASKS_MAX: Opt<u64> =
 const FORMAT: Opt<String> =
     Opt::new("value.converter", "The format of keys and values. Its own options go under `value.converter.`.")
         .default("debezium-json");
+const KEY_FORMAT: Opt<String> =
+    Opt::new("key.converter", "Another format for keys. Its options go under `key.converter.`.");
 const MEMORY_BUDGET: Opt<ByteSize> =
     Opt::new("memory.budget", "For each task's buffers. One larger record still goes through, alone.")
         .default("32mb")
@@ -25,12 +25,23 @@ const MEMORY_BUDGET: Opt<ByteSize> =
 
 const TOPIC_PREFIX: Opt<String> =
     Opt::new("topic.prefix", "Topics are `<prefix>.<database>.<table>`. By default, the connector's name.");
-pub(crate) const TOPIC: Opt<String> = Opt::new("topic", "One topic for all tables instead.");
+const TOPIC: Opt<String> = Opt::new("topic", "One topic for all tables instead.");
 pub(crate) const PARTITIONS: Opt<Count> =
     Opt::new("topic.creation.default.partitions", "For the topics that it creates. -1 is the broker's default.")
         .default("-1");
 pub(crate) const REPLICATION: Opt<Count> =
     Opt::new("topic.creation.default.replication.factor", "Likewise.").default("-1");
+pub(crate) const PARTITION_BY: Opt<&str> = Opt::choice(
+    "partition.by",
+    &["key", "columns", "table", "single"],
+    "What picks a row's partition: the message's key, some of the key's columns, the table, or nothing.",
+);
+pub(crate) const PARTITION_COLUMNS: Opt<Vec<String>> = Opt::new(
+    "partition.columns",
+    "For `columns`: names of key columns, with commas between. Each table uses those that it has, and must have one.",
+);
+pub(crate) const PARTITION: Opt<u64> =
+    Opt::new("partition.number", "For `single`: the partition. By default 0.").range(0, i32::MAX as u64);
 pub(crate) const COMMIT_INTERVAL: Opt<Duration> =
     Opt::new("transaction.boundary.interval.ms", "How often a busy source commits. An idle one commits at once.")
         .default("500ms")
@@ -39,7 +50,13 @@ pub(crate) const COMMIT_INTERVAL: Opt<Duration> =
 pub(crate) const TOPICS: Opt<Vec<String>> = Opt::new("topics", "The topics to read, with commas between.");
 pub(crate) const TOPICS_REGEX: Opt<Pattern> =
     Opt::new("topics.regex", "A regular expression for the whole name of each topic to read instead.");
+pub(crate) const SKIPPED: Opt<&str> = Opt::choice(
+    "skipped.operations",
+    &["none", "t"],
+    "A sink passes over DDL, but stops at any that truncates or drops. With `t` it passes over that too.",
+);
 
+const KEY_FORMAT_PREFIX: &str = "key.converter.";
 const FORMAT_PREFIX: &str = "value.converter.";
 const MAX_NAME_BYTES: usize = 200;
 
@@ -62,6 +79,7 @@ pub fn option_groups(direction: Direction) -> [OptionGroup; 2] {
         .option(&CLASS)
         .option(&TASKS_MAX)
         .option(&FORMAT)
+        .option(&KEY_FORMAT)
         .option(&MEMORY_BUDGET);
     let directed = match direction {
         Direction::Source => {
@@ -70,11 +88,15 @@ pub fn option_groups(direction: Direction) -> [OptionGroup; 2] {
                 .option(&TOPIC)
                 .option(&PARTITIONS)
                 .option(&REPLICATION)
+                .option(&PARTITION_BY)
+                .option(&PARTITION_COLUMNS)
+                .option(&PARTITION)
                 .option(&COMMIT_INTERVAL)
         }
         Direction::Sink => Spec::new("sink", "Every sink takes these, and librdkafka's under `consumer.override.`.")
             .option(&TOPICS)
-            .option(&TOPICS_REGEX),
+            .option(&TOPICS_REGEX)
+            .option(&SKIPPED),
     };
     [common, directed].map(|spec| OptionGroup { prefix: "", spec })
 }
@@ -93,8 +115,7 @@ pub struct Connector {
     pub(crate) class: Class,
     /// The host's options and the plugin's.
     pub(crate) config: Config,
-    pub(crate) format: Arc<dyn Format>,
-    pub(crate) format_config: Config,
+    pub(crate) formats: Formats,
     pub(crate) overrides: Overrides,
     topic_prefix: String,
     memory_budget: u64,
@@ -114,42 +135,34 @@ impl Connector {
         groups.push(OptionGroup { prefix: "", spec });
 
         let mut own = settings.clone();
-        let format_settings = take_prefixed(&mut own, FORMAT_PREFIX);
+        let formats = read_formats(plugins, &config, &mut own, &mut groups);
         let client_prefix = if direction == Direction::Source { "producer.override." } else { "consumer.override." };
         let (overrides, refused) = kafka::check_overrides(&take_prefixed(&mut own, client_prefix));
 
         let mut all = Spec::new("", "");
-        all.options.extend(groups.iter().flat_map(|group| &group.spec.options));
-        all.refused.extend(groups.iter().flat_map(|group| &group.spec.refused));
+        let unprefixed = || groups.iter().filter(|group| group.prefix.is_empty());
+        all.options.extend(unprefixed().flat_map(|group| &group.spec.options));
+        all.refused.extend(unprefixed().flat_map(|group| &group.spec.refused));
         let mut findings = all.check(&own);
         findings.extend(prefixed(client_prefix, refused));
         findings.extend(check_together(&config, direction));
-        let format_name = config.get(&FORMAT).unwrap_or_default();
-        let format = plugins.format(&format_name);
-        match &format {
-            Some(format) => {
-                findings.extend(prefixed(FORMAT_PREFIX, format.spec().check(&format_settings)));
-                groups.push(OptionGroup::of_format(format.spec()));
-            }
-            None => findings.push(unknown(FORMAT.name(), &format_name, plugins.formats())),
-        }
+        let formats = formats.map_err(|of_formats| findings.extend(of_formats)).ok();
 
-        let build = |format| {
+        let build = |formats| {
             let name = config.get(&NAME).ok()?;
             Some(Self {
                 direction,
                 tasks: if direction == Direction::Sink { config.get(&TASKS_MAX).ok()? as usize } else { 1 },
                 class,
                 config: Config::new(own),
-                format,
-                format_config: Config::new(format_settings),
+                formats,
                 overrides,
                 topic_prefix: config.optional(&TOPIC_PREFIX).ok()?.unwrap_or_else(|| name.clone()),
                 memory_budget: config.get(&MEMORY_BUDGET).ok()?.0,
                 name,
             })
         };
-        Report { groups, outcome: format.filter(|_| findings.is_empty()).and_then(build).ok_or(findings) }
+        Report { groups, outcome: formats.filter(|_| findings.is_empty()).and_then(build).ok_or(findings) }
     }
 
     /// Reads `settings`, and then has the plugin try them against its server.
@@ -175,7 +188,38 @@ impl Connector {
     }
 
     pub(crate) fn task(&self, index: usize) -> TaskInfo {
-        TaskInfo::new(&self.name, index, &self.topic_prefix, self.memory_budget)
+        let mut task = TaskInfo::new(&self.name, index, &self.topic_prefix, self.memory_budget);
+        task.topic = self.config.get(&TOPIC).ok();
+        task
+    }
+}
+
+/// Takes the formats' options out of `own`, and adds their groups.
+fn read_formats(
+    plugins: &Plugins,
+    config: &Config,
+    own: &mut Settings,
+    groups: &mut Vec<OptionGroup>,
+) -> Result<Formats, Vec<Finding>> {
+    let mut read = |option: &Opt<String>, prefix| {
+        let (name, settings) = (config.get(option).ok(), take_prefixed(own, prefix));
+        groups.extend(
+            name.iter()
+                .filter_map(|name| plugins.format(name))
+                .map(|format| OptionGroup { prefix, spec: format.spec() }),
+        );
+        match name {
+            Some(name) => Chosen::read(plugins, option.name(), &name, prefix, settings).map(Some),
+            None if settings.is_empty() => Ok(None),
+            None => Err(vec![Finding::new(
+                option.name(),
+                "missing, though it has options. Without it, keys follow value.converter",
+            )]),
+        }
+    };
+    match (read(&FORMAT, FORMAT_PREFIX), read(&KEY_FORMAT, KEY_FORMAT_PREFIX)) {
+        (Ok(Some(value)), Ok(key)) => Ok(Formats { value, key }),
+        (value, key) => Err(value.err().into_iter().chain(key.err()).flatten().collect()),
     }
 }
 
@@ -184,11 +228,11 @@ fn take_prefixed(settings: &mut Settings, prefix: &str) -> Settings {
     taken.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect()
 }
 
-fn prefixed(prefix: &str, findings: Vec<Finding>) -> impl Iterator<Item = Finding> {
+pub(crate) fn prefixed(prefix: &str, findings: Vec<Finding>) -> impl Iterator<Item = Finding> {
     findings.into_iter().map(move |finding| Finding::new(format!("{prefix}{}", finding.key), finding.message))
 }
 
-fn unknown(key: &str, typed: &str, known: impl Iterator<Item = Spec>) -> Finding {
+pub(crate) fn unknown(key: &str, typed: &str, known: impl Iterator<Item = Spec>) -> Finding {
     let names: Vec<_> = known.map(|spec| spec.name).collect();
     let what = if typed.is_empty() { "missing.".into() } else { format!("there is no '{typed:.100}'.") };
     let hint = did_you_mean(typed, names.iter().copied()).map(|hint| format!(" {hint}")).unwrap_or_default();
@@ -206,6 +250,14 @@ fn check_together(config: &Config, direction: Direction) -> Vec<Finding> {
     let listed = config.get(&TOPICS).unwrap_or_default();
     if direction == Direction::Sink && listed.is_empty() == matches!(config.optional(&TOPICS_REGEX), Ok(None)) {
         findings.push(Finding::new(TOPICS.name(), "a sink needs either topics or topics.regex, and not both"));
+    }
+    let by = config.get(&PARTITION_BY).unwrap_or_default();
+    if (by == "columns") == config.get(&PARTITION_COLUMNS).unwrap_or_default().is_empty() {
+        findings
+            .push(Finding::new(PARTITION_COLUMNS.name(), "it goes with partition.by=columns. Give both or neither"));
+    }
+    if by != "single" && config.get(&PARTITION).is_ok() {
+        findings.push(Finding::new(PARTITION.name(), "it needs partition.by=single"));
     }
     for (key, topics) in [(TOPICS.name(), listed), (TOPIC.name(), Vec::from_iter(config.get(&TOPIC).ok()))] {
         if let Some(topic) = topics.iter().find(|topic| !topic.chars().all(kafka::topics::is_legal_in_name)) {

@@ -2,7 +2,11 @@
 //! It names no plugin and knows no HTTP.
 
 mod connector;
+mod convert;
+mod events;
+mod formats;
 mod kafka;
+mod lines;
 mod plugins;
 mod reconciler;
 mod store;
@@ -14,6 +18,7 @@ mod worker;
 mod worker_config;
 
 pub use connector::{Connector, OptionGroup, Report, option_groups};
+pub use convert::{Conversion, Events, Side, convert};
 pub use plugins::{Direction, Plugins};
 pub use store::config_records::{Restart, Target};
 pub use store::status::{ConnectorStatus, State, Status};

@@ -1,11 +1,12 @@
 //! Running a source with no Kafka and nothing stored.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use tidewire_sdk::{Batch, Error, Messages, Result, Stored};
 
 use crate::connector::Connector;
+use crate::lines::{Lines, deliver};
 use crate::plugins::Class;
 use crate::task::encode;
 
@@ -19,25 +20,27 @@ pub async fn tail(connector: &Connector, out: &mut impl Write) -> Result<()> {
     };
     let task = connector.task(0);
     let mut source = plugin.build(&connector.config, &task)?;
-    let mut encoder = connector.format.encoder(&connector.format_config, &task)?;
+    let mut encoder = connector.formats.encoder(&task)?;
+    let lines = Lines { is_binary: connector.formats.value.format.is_binary(), separator: None };
     source.open(Stored::default()).await?;
     tracing::info!("connected");
 
-    let (mut batch, mut messages) = (Batch::default(), Messages::default());
+    let (mut batch, mut messages, mut text) = (Batch::default(), Messages::default(), Vec::new());
     loop {
         batch.clear();
         messages.clear();
         let polled = source.poll(&mut batch, Instant::now() + Duration::from_millis(100)).await?;
         encode(&mut *encoder, &batch, &mut messages).await?;
-        let mut values = messages.iter().filter_map(|message| message.value);
-        match values
-            .try_for_each(|value| out.write_all(value).and_then(|()| out.write_all(b"\n")))
-            .and_then(|()| out.flush())
-        {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
-            Err(error) => return Err(Error::stop(format!("cannot write the output: {error}"), "Check where it goes")),
-            Ok(()) if polled.finished => return Ok(()),
-            Ok(()) => {}
+        let mut previous = None;
+        for message in messages.iter() {
+            let change = batch.change(message.input);
+            if previous.replace(message.input) != previous && message.value.is_none() {
+                tracing::info!("a tombstone deletes {}", change.describe());
+            }
+            lines.write(&message, &mut text).map_err(|fault| fault.at(change.describe()))?;
+        }
+        if !deliver(&mut text, out)? || polled.finished {
+            return Ok(());
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::span::Span;
-use crate::{Date, DateTime, Schema, Time, Timestamp, Value};
+use crate::{Date, DateTime, Event, Schema, Time, Timestamp, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,6 +17,8 @@ pub enum Op {
     Delete,
     /// A message with a key and no value. The before image holds the key's columns alone.
     Tombstone,
+    /// No row, but an [`Event`]. The host hands none to a sink.
+    Event,
 }
 
 /// Where a run of changes came from: one transaction, or a stretch of a snapshot. Text that is not known is empty.
@@ -40,6 +42,22 @@ pub struct Position {
     pub row: u32,
 }
 
+/// A change's place among all of its source's. It is the same when the change is read again. 0 is "not known".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Order {
+    /// Rises with every change. It begins with the commit time, in hundredths of a microsecond.
+    pub sequence: u64,
+    /// Rises within a transaction, and may begin at 0.
+    pub offset: u64,
+    /// From 1, among its transaction's changes, if the source was asked to count them.
+    pub in_transaction: u64,
+    /// The same, among those to its table.
+    pub in_table: u64,
+    /// It is known to be the last of its transaction.
+    pub is_last: bool,
+}
+
 /// The three references are valid for the batch that gave them, until it is cleared.
 #[derive(Clone, Copy, Debug)]
 pub struct SchemaRef(usize);
@@ -60,20 +78,37 @@ pub struct Change {
     pub after: Option<RowRef>,
     pub origin: Option<OriginRef>,
     pub position: Position,
+    pub order: Order,
+    /// If it is the delete or the insert of a key change, the other one's row.
+    pub counterpart: Option<RowRef>,
     /// The index of the message that it was decoded from.
     pub input: usize,
+    event: Option<usize>,
 }
 
 impl Change {
     #[inline]
     pub fn new(op: Op, schema: SchemaRef, before: Option<RowRef>, after: Option<RowRef>) -> Self {
-        Self { op, schema, before, after, origin: None, position: Position::default(), input: 0 }
+        let (position, order) = Default::default();
+        Self { op, schema, before, after, origin: None, position, order, counterpart: None, input: 0, event: None }
     }
 
     #[inline]
     #[must_use]
     pub fn at(self, origin: OriginRef, position: Position) -> Self {
         Self { origin: Some(origin), position, ..self }
+    }
+
+    /// An update as the delete and the insert that a key change is.
+    #[must_use]
+    pub fn split(self) -> [Self; 2] {
+        let next = |number: u64| number + u64::from(self.order.sequence > 0);
+        let order = Order { sequence: next(self.order.sequence), offset: next(self.order.offset), ..self.order };
+        let first = Order { is_last: false, ..self.order };
+        [
+            Self { op: Op::Delete, after: None, counterpart: self.after, order: first, ..self },
+            Self { op: Op::Insert, before: None, counterpart: self.before, order, ..self },
+        ]
     }
 
     #[must_use]
@@ -93,7 +128,11 @@ pub struct ChangeView<'a> {
     /// Neighbours often share one, so what is made from it is worth keeping. See [`Batch::origin`].
     pub origin: Option<OriginRef>,
     pub position: Position,
+    pub order: Order,
+    pub counterpart: Option<Row<'a>>,
     pub input: usize,
+    /// What it is, if its operation is [`Op::Event`].
+    pub event: Option<&'a Event>,
 }
 
 impl<'a> ChangeView<'a> {
@@ -110,6 +149,7 @@ impl<'a> ChangeView<'a> {
             format!("{}={:.80}", self.schema.columns()[index].name, value.to_string())
         };
         match self.schema.key().iter().map(part).collect::<Vec<_>>().join(", ") {
+            _ if self.event.is_some() => format!("an event of {}", self.schema),
             key if key.is_empty() => format!("a row of {}", self.schema),
             key => format!("the row of {} with {key}", self.schema),
         }
@@ -182,6 +222,7 @@ pub struct Batch {
     schemas: Vec<Arc<Schema>>,
     origins: Vec<StoredOrigin>,
     changes: Vec<Change>,
+    events: Vec<Event>,
     cells: Vec<Cell>,
     open_row: usize,
     text: String,
@@ -214,6 +255,7 @@ impl Batch {
         self.schemas.clear();
         self.origins.clear();
         self.changes.clear();
+        self.events.clear();
         self.cells.clear();
         self.open_row = 0;
         self.text.clear();
@@ -241,6 +283,14 @@ impl Batch {
         self.cells[row.0.range()][column] = self.cell(value);
     }
 
+    /// Gives one finished row the value that another has.
+    ///
+    /// # Panics
+    /// If either has no such column.
+    pub fn copy_value(&mut self, from: RowRef, to: RowRef, column: usize) {
+        self.cells[to.0.range()][column] = self.cells[from.0.range()][column];
+    }
+
     #[inline]
     pub fn add_schema(&mut self, schema: &Arc<Schema>) -> SchemaRef {
         if self.schemas.last().is_none_or(|last| !Arc::ptr_eq(last, schema)) {
@@ -254,6 +304,12 @@ impl Batch {
         let texts = texts.map(|text| Span::of_text(&mut self.text, text));
         self.origins.push(StoredOrigin { texts, server_id: origin.server_id, time: origin.time });
         OriginRef(self.origins.len() - 1)
+    }
+
+    /// Returns the change that stands for it, which is still to be pushed.
+    pub fn add_event(&mut self, schema: &Arc<Schema>, event: Event) -> Change {
+        self.events.push(event);
+        Change { event: Some(self.events.len() - 1), ..Change::new(Op::Event, self.add_schema(schema), None, None) }
     }
 
     /// Adds the next column of the row that is being built.
@@ -303,6 +359,21 @@ impl Batch {
         self.changes.push(change);
     }
 
+    /// Pushes a change, and moves it to `index`.
+    pub fn insert(&mut self, index: usize, change: Change) {
+        self.push(change);
+        self.changes[index..].rotate_right(1);
+    }
+
+    pub fn order_mut(&mut self, index: usize) -> &mut Order {
+        &mut self.changes[index].order
+    }
+
+    /// Adds `count` to the message index of each change from `first` on.
+    pub fn shift_inputs(&mut self, first: usize, count: usize) {
+        self.changes[first..].iter_mut().for_each(|change| change.input += count);
+    }
+
     #[inline]
     pub fn row(&self, row: RowRef) -> Row<'_> {
         Row { batch: self, cells: &self.cells[row.0.range()] }
@@ -316,9 +387,11 @@ impl Batch {
 
     #[inline]
     pub fn change(&self, index: usize) -> ChangeView<'_> {
-        let Change { op, schema, before, after, origin, position, input } = self.changes[index];
-        let (before, after) = (before.map(|row| self.row(row)), after.map(|row| self.row(row)));
-        ChangeView { op, schema: &self.schemas[schema.0], before, after, origin, position, input }
+        let Change { op, schema, before, after, origin, position, order, counterpart, input, event } =
+            self.changes[index];
+        let [before, after, counterpart] = [before, after, counterpart].map(|row| row.map(|row| self.row(row)));
+        let (schema, event) = (&self.schemas[schema.0], event.map(|event| &self.events[event]));
+        ChangeView { op, schema, before, after, origin, position, order, counterpart, input, event }
     }
 
     #[inline]

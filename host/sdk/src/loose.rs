@@ -7,42 +7,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
-use crate::{Date, DateTime, Decimal, Fault, Geometry, Time, Timestamp, Type, Value};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum BinaryText {
-    #[default]
-    Base64,
-    Base64Url,
-    Hex,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Temporal {
-    /// Dates and times are text. A TIMESTAMP is seconds since 1970, or ISO 8601 with an offset.
-    #[default]
-    Text,
-    /// A number is days for a DATE and microseconds for a TIME. For a DATETIME it is milliseconds up to
-    /// precision 3 and microseconds beyond. A TIMESTAMP is ISO 8601 with an offset.
-    Adaptive,
-}
-
-/// How a format spells the types that JSON lacks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Conventions {
-    pub binary: BinaryText,
-    pub temporal: Temporal,
-    /// A DECIMAL's string is the base64 of its unscaled bytes, not its digits.
-    pub unscaled_decimals: bool,
-    /// So is the string of an integer.
-    pub unscaled_integers: bool,
-    /// A DATETIME column's precision is the producer's too, so it settles the unit of an [adaptive](Temporal) count.
-    pub precisions_match: bool,
-    /// A BIT's base64 has its low byte first.
-    pub little_endian_bits: bool,
-}
+use crate::{
+    BinaryText, Conventions, Date, DateTime, Decimal, Fault, Geometry, Temporal, Time, Timestamp, Type, Value, Zone,
+};
 
 /// Room for a value that had to be rewritten.
 #[derive(Default)]
@@ -56,35 +23,68 @@ impl Conventions {
     pub fn read<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Result<Value<'a>, Fault> {
         scratch.text.clear();
         scratch.bytes.clear();
-        if self.has_two_readings(value, ty) {
-            return Err(Fault::new(
-                format!("{value} could count milliseconds or microseconds, and the message has no schema to say"),
-                "If the source column has a precision of 4 to 6 too, set value.converter.precisions.match=true. \
-                 If not, give the target the source's precision, or produce with schemas",
-            ));
-        }
-        self.convert(value, ty, scratch).ok_or_else(|| {
-            Fault::new(
-                format!("{:.80} cannot be read as {ty} without changing it", value.to_string()),
-                "Give the column a type that holds the value, or set the converter as its producer was set",
-            )
-        })
+        self.ensure_one_reading(value, ty)?;
+        let is_raw = self.raw || self.may_be_raw && self.is_raw_alone(value, ty)?;
+        Self { raw: is_raw, ..self }.convert(value, ty, scratch).ok_or_else(|| self.refusal(value, ty))
     }
 
-    /// Every DATETIME in milliseconds is also one in microseconds, between 1969 and 1978.
-    fn has_two_readings(self, value: Value<'_>, ty: &Type) -> bool {
+    #[inline]
+    fn ensure_one_reading(self, value: Value<'_>, ty: &Type) -> Result<(), Fault> {
+        // Every DATETIME in milliseconds is also one in microseconds, between 1969 and 1978.
         const YEARS_1000_TO_9999: std::ops::Range<i64> = -30_610_224_000_000..253_402_300_800_000;
         let is_millis_too = |count| count != 0 && YEARS_1000_TO_9999.contains(&count);
-        matches!(ty, Type::DateTime { precision: 4.. })
-            && !self.precisions_match
-            && self.count(value).is_some_and(is_millis_too)
+        match (ty, value) {
+            (Type::DateTime { precision: 4.. }, _)
+                if self.temporal == Temporal::Adaptive
+                    && !self.precisions_match
+                    && self.count(value).is_some_and(is_millis_too) =>
+            {
+                Err(Fault::new(
+                    format!("{value} could count milliseconds or microseconds, and the message has no schema to say"),
+                    "If the source column has a precision of 4 to 6 too, set value.converter.precisions.match=true. \
+                     If not, give the target the source's precision, or produce with schemas",
+                ))
+            }
+            (Type::Decimal { scale: 1.., .. }, Value::Text(text))
+                if self.may_be_unscaled && Decimal::parse(text).is_some() && unscale(text, 0).is_some() =>
+            {
+                Err(Fault::new(
+                    format!(
+                        "{:.80} could be digits or base64, and the message has no schema to say",
+                        value.to_string()
+                    ),
+                    "Set value.converter.decimal.handling.mode to the producer's: string or precise",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it reads as raw and in no other way.
+    fn is_raw_alone(self, value: Value<'_>, ty: &Type) -> Result<bool, Fault> {
+        if !matches!(ty, Type::Bytes | Type::Geometry { .. } | Type::Bit { .. } | Type::Enum { .. } | Type::Set { .. })
+        {
+            return Ok(false);
+        }
+        let (mut first, mut second) = Default::default();
+        match (Self { raw: true, ..self }.convert(value, ty, &mut first), self.convert(value, ty, &mut second)) {
+            // Any text is some raw bytes, but a geometry's begin with its SRID.
+            (Some(raw), Some(other)) if raw != other && !matches!(ty, Type::Geometry { .. }) => Err(Fault::new(
+                format!("{:.80} reads one way as Canal's {ty}, and another as OMS's", value.to_string()),
+                "Set value.converter.dialect to the producer's",
+            )),
+            (_, other) => Ok(other.is_none()),
+        }
     }
 
     fn convert<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Option<Value<'a>> {
         Some(match (ty, value) {
             (Type::Unknown, _) | (_, Value::Null | Value::Absent) => value,
             (Type::Bool, _) => Value::Bool(integer(value, scratch).filter(|number| matches!(number, 0 | 1))? == 1),
-            (Type::Int { bytes, unsigned: true }, _) => Value::UInt(unsigned(self.exact(value, scratch)?, bytes * 8)?),
+            (Type::Int { bytes, unsigned: true }, _) => match self.exact(value, scratch)? {
+                number @ ..0 if self.wraps_unsigned && *bytes == 8 => Value::UInt(i64::try_from(number).ok()? as u64),
+                number => Value::UInt(unsigned(number, bytes * 8)?),
+            },
             (Type::Int { bytes, unsigned: false }, _) => {
                 let (number, limit) = (self.exact(value, scratch)?, 1_i128 << (bytes * 8 - 1));
                 Value::Int((-limit..limit).contains(&number).then_some(number as i64)?)
@@ -109,9 +109,29 @@ impl Conventions {
                 Decimal::parse(digits)?.write(precision, scale, &mut scratch.text)?;
                 Value::Decimal(&scratch.text)
             }
+            (Type::Json, Value::Text(text)) if self.embedded_json => {
+                scratch.text = serde_json::to_string(text).ok()?;
+                Value::Json(&scratch.text)
+            }
             (Type::Json, Value::Text(text) | Value::Json(text)) => Value::Json(text),
             (Type::Json, Value::Bool(flag)) => Value::Json(if flag { "true" } else { "false" }),
             (Type::Json, _) => Value::Json(digits(value, &mut scratch.text)?),
+            (Type::Enum { labels }, Value::Text(_) | Value::Number(_)) if self.raw => {
+                let index = usize::try_from(integer(value, scratch)?).ok()?.checked_sub(1)?;
+                scratch.text.clone_from(labels.get(index)?);
+                Value::Text(&scratch.text)
+            }
+            (Type::Set { labels }, Value::Text(_) | Value::Number(_)) if self.raw => {
+                let mask = unsigned(integer(value, scratch)?, labels.len().min(64) as u8)?;
+                let members = labels.iter().zip(0..64).filter(|(_, bit)| mask >> bit & 1 == 1);
+                scratch.text = members.map(|(label, _)| label.as_str()).collect::<Vec<_>>().join(",");
+                Value::Text(&scratch.text)
+            }
+            (Type::Set { labels }, Value::Json(array)) => {
+                let members: Vec<String> = serde_json::from_str(array).ok()?;
+                scratch.text = members.join(",");
+                Value::Text(members.iter().all(|member| labels.contains(member)).then_some(&scratch.text)?)
+            }
             (Type::Text | Type::Enum { .. } | Type::Set { .. }, Value::Text(text) | Value::Enum(_, text)) => {
                 // SQL would take an unknown label that is a number for an index.
                 let known = match ty {
@@ -128,12 +148,22 @@ impl Conventions {
             (Type::Text, _) if self.count(value).is_some() => return None,
             (Type::Text, _) => Value::Text(digits(value, &mut scratch.text)?),
             (Type::Bytes | Type::Geometry { .. }, Value::Bytes(_)) => value,
-            (Type::Geometry { .. }, Value::Json(object)) => {
-                Geometry::read_object(object, &mut scratch.bytes)?;
+            (Type::Bytes, Value::Text(text)) if self.text_is_bytes => Value::Bytes(text.as_bytes()),
+            (Type::Bytes | Type::Geometry { .. }, Value::Text(text)) if self.raw => {
+                text.chars()
+                    .try_for_each(|character| u8::try_from(character).map(|byte| scratch.bytes.push(byte)))
+                    .ok()?;
+                Value::Bytes(&scratch.bytes)
+            }
+            (Type::Geometry { .. }, Value::Json(text) | Value::Text(text)) if text.contains(['{', '(', ' ']) => {
+                Geometry::read_text(text, &mut scratch.bytes)?;
                 Value::Bytes(&scratch.bytes)
             }
             (Type::Bytes | Type::Geometry { .. }, Value::Text(text)) => {
                 Value::Bytes(decode(self.binary, text, &mut scratch.bytes)?)
+            }
+            (Type::Date | Type::Time { .. } | Type::DateTime { .. } | Type::Timestamp { .. }, Value::Json(object)) => {
+                self.convert(crate::parts::read(object)?, ty, scratch)?
             }
             (Type::Date, _) => Value::Date(self.date(value)?),
             (&Type::Time { precision }, _) => Value::Time(self.time(value).filter(|t| t.precision() <= precision)?),
@@ -159,7 +189,11 @@ impl Conventions {
 
     fn bits(self, value: Value<'_>, scratch: &mut Scratch) -> Option<i128> {
         let Value::Text(text) = value else { return integer(value, scratch) };
-        let bytes = decode(BinaryText::Base64, text, &mut scratch.bytes).filter(|bytes| bytes.len() <= 8)?.iter();
+        if self.raw {
+            return integer(value, scratch);
+        }
+        let spelling = if self.hex_bits { BinaryText::Hex } else { BinaryText::Base64 };
+        let bytes = decode(spelling, text, &mut scratch.bytes).filter(|bytes| bytes.len() <= 8)?.iter();
         let append = |number: i128, &byte: &u8| number << 8 | i128::from(byte);
         Some(if self.little_endian_bits { bytes.rev().fold(0, append) } else { bytes.fold(0, append) })
     }
@@ -167,30 +201,48 @@ impl Conventions {
     /// A count of some unit of time, where the format has such.
     fn count(self, value: Value<'_>) -> Option<i64> {
         match value {
-            Value::Number(digits) if self.temporal == Temporal::Adaptive => digits.parse().ok(),
+            Value::Number(digits) if !matches!(self.temporal, Temporal::Text | Temporal::Zulu) => digits.parse().ok(),
             _ => None,
+        }
+    }
+
+    fn micros(self, count: i64, is_millis: bool) -> Option<i64> {
+        match self.temporal {
+            Temporal::Nanos => (count % 1000 == 0).then_some(count / 1000),
+            Temporal::Micros => Some(count),
+            _ => count.checked_mul(if is_millis || self.temporal == Temporal::Millis { 1000 } else { 1 }),
+        }
+    }
+
+    fn without_zulu(self, value: Value<'_>) -> Value<'_> {
+        match value {
+            Value::Text(text) if self.temporal == Temporal::Zulu => Value::Text(text.strip_suffix('Z').unwrap_or(text)),
+            _ => value,
         }
     }
 
     fn date(self, value: Value<'_>) -> Option<Date> {
         match self.count(value) {
             Some(days) => Date::from_days(days),
-            None => wall_clock(value).filter(|clock| clock.time == Time(0)).map(|clock| clock.date),
+            None => wall_clock(self.without_zulu(value)).filter(|clock| clock.time == Time(0)).map(|clock| clock.date),
         }
     }
 
     fn time(self, value: Value<'_>) -> Option<Time> {
-        match value {
+        match self.without_zulu(value) {
             Value::Time(time) => Some(time),
             Value::Text(text) => Time::parse(text),
-            _ => self.count(value).map(Time),
+            _ => self.micros(self.count(value)?, false).map(Time),
         }
     }
 
     fn date_time(self, value: Value<'_>, precision: u8) -> Option<DateTime> {
         match self.count(value) {
-            Some(count) => Timestamp(count.checked_mul(if precision <= 3 { 1000 } else { 1 })?).to_utc(),
-            None => wall_clock(value),
+            Some(count) if self.temporal == Temporal::MicrosAndMillis => {
+                self.zone.unwrap_or_else(Zone::utc).clock(Timestamp(self.micros(count, true)?))
+            }
+            Some(count) => Timestamp(self.micros(count, precision <= 3)?).to_utc(),
+            None => wall_clock(self.without_zulu(value)).or_else(|| Some(zoned_clock(value)?.0)),
         }
     }
 
@@ -198,20 +250,31 @@ impl Conventions {
         let instant = match value {
             Value::Timestamp(instant) => Some(instant),
             Value::Text(text) | Value::Number(text) if self.temporal == Temporal::Text => {
-                Timestamp::parse_seconds(text).or_else(|| Timestamp::parse_iso(text))
+                Timestamp::parse_seconds(text)
             }
-            Value::Text(text) => Timestamp::parse_iso(text),
             _ => None,
         };
+        let instant = instant.or_else(|| self.zone?.instant(wall_clock(value)?)).or_else(|| match value {
+            Value::Text(text) => Timestamp::parse_iso(text),
+            _ => None,
+        });
+        let instant = instant.or_else(|| zoned_clock(value).and_then(|(clock, zone)| zone.instant(clock)));
         instant.filter(|instant| instant.to_utc().is_some())
     }
+}
+
+/// OMS can follow a wall clock with a space and its zone's name.
+fn zoned_clock(value: Value<'_>) -> Option<(DateTime, Zone)> {
+    let Value::Text(text) = value else { return None };
+    let (clock, zone) = text.rsplit_once(' ')?;
+    Some((DateTime::parse(clock)?, Zone::parse(zone)?))
 }
 
 fn unscale(base64: &str, scale: u8) -> Option<String> {
     Decimal::from_unscaled(&STANDARD.decode(base64).ok()?, scale)
 }
 
-fn wall_clock(value: Value<'_>) -> Option<DateTime> {
+pub(crate) fn wall_clock(value: Value<'_>) -> Option<DateTime> {
     match value {
         Value::DateTime(clock) => Some(clock),
         Value::Date(date) => Some(DateTime { date, time: Time(0) }),
@@ -235,6 +298,7 @@ fn digits<'a>(value: Value<'a>, spelled: &'a mut String) -> Option<&'a str> {
 fn integer(value: Value<'_>, scratch: &mut Scratch) -> Option<i128> {
     match value {
         Value::Bool(flag) => Some(flag.into()),
+        Value::Text(flag @ ("true" | "false")) => Some((flag == "true").into()),
         Value::Int(number) => Some(number.into()),
         Value::UInt(number) => Some(number.into()),
         _ => {
@@ -276,15 +340,6 @@ fn decode<'a>(spelling: BinaryText, text: &str, bytes: &'a mut Vec<u8>) -> Optio
 mod tests {
     use super::*;
 
-    const ADAPTIVE: Conventions = Conventions {
-        binary: BinaryText::Base64,
-        temporal: Temporal::Adaptive,
-        unscaled_decimals: true,
-        unscaled_integers: true,
-        precisions_match: true,
-        little_endian_bits: true,
-    };
-
     fn read(conventions: Conventions, value: Value<'_>, ty: Type) -> Option<String> {
         conventions.read(value, &ty, &mut Scratch::default()).ok().map(|value| value.to_string())
     }
@@ -317,13 +372,21 @@ mod tests {
     #[test]
     fn loose_values_are_read_by_the_conventions_of_their_format() {
         let text = Conventions::default();
+        let adaptive = Conventions {
+            temporal: Temporal::Adaptive,
+            unscaled_decimals: true,
+            unscaled_integers: true,
+            precisions_match: true,
+            little_endian_bits: true,
+            ..text
+        };
         for (conventions, value, ty, expected) in [
-            (ADAPTIVE, Value::Text("EtaH"), Type::Decimal { precision: 8, scale: 4 }, "123.4567"),
-            (ADAPTIVE, Value::Text("AP//////////"), Type::Int { bytes: 8, unsigned: true }, "18446744073709551615"),
-            (ADAPTIVE, Value::Number("-354285"), Type::Date, "1000-01-01"),
-            (ADAPTIVE, Value::Number("1500"), Type::DateTime { precision: 3 }, "1970-01-01 00:00:01.5"),
-            (ADAPTIVE, Value::Number("1500"), Type::DateTime { precision: 6 }, "1970-01-01 00:00:00.0015"),
-            (ADAPTIVE, Value::Text("AQI="), Type::Bit { width: 16 }, "513"),
+            (adaptive, Value::Text("EtaH"), Type::Decimal { precision: 8, scale: 4 }, "123.4567"),
+            (adaptive, Value::Text("AP//////////"), Type::Int { bytes: 8, unsigned: true }, "18446744073709551615"),
+            (adaptive, Value::Number("-354285"), Type::Date, "1000-01-01"),
+            (adaptive, Value::Number("1500"), Type::DateTime { precision: 3 }, "1970-01-01 00:00:01.5"),
+            (adaptive, Value::Number("1500"), Type::DateTime { precision: 6 }, "1970-01-01 00:00:00.0015"),
+            (adaptive, Value::Text("AQI="), Type::Bit { width: 16 }, "513"),
             (text, Value::Text("AQI="), Type::Bit { width: 16 }, "258"),
             (text, Value::Number("1.25E+2"), Type::Int { bytes: 1, unsigned: false }, "125"),
             (text, Value::Number("3.140000104904175"), Type::Float, "3.14"),

@@ -11,6 +11,7 @@ struct Entry {
     key: Option<Span>,
     value: Option<Span>,
     headers: Span,
+    is_broadcast: bool,
 }
 
 /// Messages in order. Write a message's parts, then end it with [`finish_encoded`](Self::finish_encoded) or
@@ -30,17 +31,23 @@ pub struct Messages {
 pub struct Message<'a> {
     /// The index of the change that it was encoded from.
     pub input: usize,
-    /// Where it was consumed from. The topic is empty if it was encoded.
+    /// Where it was consumed from. If it was encoded, the topic is empty unless the encoder chose one.
     pub topic: &'a str,
     pub partition: i32,
     pub offset: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    /// It is for every partition that its table's rows can go to.
+    pub is_broadcast: bool,
     headers: &'a [(Span, Span)],
     owner: &'a Messages,
 }
 
 impl<'a> Message<'a> {
+    /// The headers that name the table of a message whose value does not, such as a tombstone.
+    pub const DATABASE_HEADER: &'static str = "__tidewire.database";
+    pub const TABLE_HEADER: &'static str = "__tidewire.table";
+
     #[inline]
     pub fn headers(&self) -> impl ExactSizeIterator<Item = (&'a str, &'a [u8])> + use<'a> {
         let owner = self.owner;
@@ -102,6 +109,25 @@ impl Messages {
         self.headers.push((Span::of_text(&mut self.text, name), Span::of_bytes(&mut self.bytes, value)));
     }
 
+    /// Sends the message to a topic other than its table's.
+    pub fn set_topic(&mut self, topic: &str) {
+        self.open.topic = Span::of_text(&mut self.text, topic);
+    }
+
+    /// See [`Message::is_broadcast`]. One about no table is for all of the source's topics.
+    pub fn broadcast(&mut self) {
+        self.open.is_broadcast = true;
+    }
+
+    /// Takes the key, the value, the headers and the destination of another.
+    pub fn write_copy(&mut self, message: Message<'_>) {
+        self.open.key = message.key.map(|key| Span::of_bytes(&mut self.bytes, key));
+        self.open.value = message.value.map(|value| Span::of_bytes(&mut self.bytes, value));
+        self.open.is_broadcast = message.is_broadcast;
+        self.set_topic(message.topic);
+        message.headers().for_each(|(name, value)| self.add_header(name, value));
+    }
+
     /// Forgets the parts written since the last message ended.
     #[inline]
     pub fn discard(&mut self) {
@@ -133,6 +159,7 @@ impl Messages {
             offset: entry.offset,
             key: entry.key.map(|span| &self.bytes[span.range()]),
             value: entry.value.map(|span| &self.bytes[span.range()]),
+            is_broadcast: entry.is_broadcast,
             headers: &self.headers[entry.headers.range()],
             owner: self,
         }

@@ -8,11 +8,12 @@
 //! - The process may die at any moment. A panic fails the task alone.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::time::Instant;
 
 use async_trait::async_trait;
 
-use crate::{Batch, Config, Fault, Finding, Messages, Reject, Result, Spec};
+use crate::{Batch, Config, Fault, Finding, Messages, Reject, Result, Schema, Spec};
 
 pub type Json = serde_json::Value;
 
@@ -27,12 +28,53 @@ pub struct TaskInfo {
     pub topic_prefix: String,
     /// The bytes that the task's buffers may take, of which the host uses about half.
     pub memory_budget: u64,
+    /// The one topic for all of a source's tables, if it has such.
+    pub topic: Option<String>,
+    /// What is used of a format's work. It may do the rest all the same.
+    pub part: Part,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Part {
+    #[default]
+    Both,
+    /// The key of the first message for each row. A decoder is given only tombstones.
+    Key,
+    /// All but the keys of rows, which another format writes.
+    Value,
+    /// Values, which nobody will see beside a key. So a tombstone says nothing.
+    ValueAlone,
 }
 
 impl TaskInfo {
     pub fn new(connector: &str, index: usize, topic_prefix: &str, memory_budget: u64) -> Self {
-        Self { connector: connector.to_owned(), index, topic_prefix: topic_prefix.to_owned(), memory_budget }
+        let (connector, topic_prefix) = (connector.to_owned(), topic_prefix.to_owned());
+        Self { connector, index, topic_prefix, memory_budget, topic: None, part: Part::Both }
     }
+
+    /// Where a source's changes to this table go.
+    pub fn topic_of(&self, schema: &Schema) -> String {
+        self.topic.clone().unwrap_or_else(|| legal_topic(&format!("{}.{schema}", self.topic_prefix)))
+    }
+}
+
+/// A name that Kafka allows. Other ASCII becomes `_`, as in Debezium. The rest is spelled out, or all Chinese names
+/// of one length would share a topic.
+///
+/// ```
+/// assert_eq!(tidewire_sdk::legal_topic("a-1.my db.订单$"), "a-1.my_db._u8ba2_u5355_");
+/// ```
+pub fn legal_topic(name: &str) -> String {
+    let mut legal = String::new();
+    for character in name.chars() {
+        match character {
+            'a'..='z' | 'A'..='Z' | '0'..='9' | '.' | '-' => legal.push(character),
+            _ if character.is_ascii() => legal.push('_'),
+            _ => write!(legal, "_u{:04x}", u32::from(character)).expect("a String takes any text"),
+        }
+    }
+    legal
 }
 
 /// Makes [`Source`]s or [`Sink`]s.
@@ -139,6 +181,16 @@ pub trait Sink: Send {
 /// A message format. Its options sit under `value.converter.`, and reach it without that prefix.
 pub trait Format: Send + Sync {
     fn spec(&self) -> Spec;
+
+    /// What is wrong with options that each fit the spec. It must not wait on the network.
+    fn check(&self, _config: &Config) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Whether its keys and values are other than text. On a command's line they are then in base64.
+    fn is_binary(&self) -> bool {
+        false
+    }
 
     fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>>;
 

@@ -99,11 +99,13 @@ pub struct Column {
     pub name: String,
     pub ty: Type,
     pub nullable: bool,
+    /// The database's name for a text, binary or spatial type, such as `varchar(20)`. Empty if it is not known.
+    pub declared: String,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: Type, nullable: bool) -> Self {
-        Self { name: name.into(), ty, nullable }
+        Self { name: name.into(), ty, nullable, declared: String::new() }
     }
 }
 
@@ -160,6 +162,12 @@ impl Schema {
 
     pub fn conventions(&self) -> Conventions {
         self.conventions
+    }
+
+    /// Those by which to read one column, whose values may have been typed already.
+    #[inline]
+    pub fn conventions_of(&self, column: usize) -> Conventions {
+        if self.columns[column].ty == Type::Unknown { self.conventions } else { self.conventions.once_typed() }
     }
 }
 

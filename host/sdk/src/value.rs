@@ -114,6 +114,21 @@ impl<'a> Decimal<'a> {
         Some(plain.replace('.', "").parse::<BigInt>().ok()?.to_signed_bytes_be())
     }
 
+    /// Appends [`Self::to_unscaled`], with no allocation for up to 38 digits.
+    #[inline]
+    pub fn write_unscaled(plain: &str, out: &mut Vec<u8>) -> Option<()> {
+        let mut digits = plain.strip_prefix('-').unwrap_or(plain).bytes().filter(|&byte| byte != b'.');
+        let append = |number: i128, digit: u8| digit.is_ascii_digit().then(|| number * 10 + i128::from(digit - b'0'));
+        if plain.len() > 38 {
+            out.extend(Self::to_unscaled(plain)?);
+        } else {
+            let number = digits.try_fold(0, append)? * if plain.starts_with('-') { -1 } else { 1 };
+            let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
+            out.extend_from_slice(&number.to_be_bytes()[(sign_bits as usize - 1) / 8..]);
+        }
+        Some(())
+    }
+
     /// The number that [`Self::to_unscaled`] gave `bytes` for, in a form that [`Self::parse`] reads.
     pub fn from_unscaled(bytes: &[u8], scale: u8) -> Option<String> {
         // Printing takes quadratic time, and no DECIMAL comes near this length.
@@ -154,10 +169,17 @@ mod tests {
 
     #[test]
     fn unscaled_bytes_are_the_shortest_twos_complement() {
-        for (plain, scale, bytes) in
-            [("123.4567", 4, &[0x12, 0xd6, 0x87][..]), ("1.28", 2, &[0, 128]), ("-1", 0, &[255])]
-        {
-            assert_eq!(Decimal::to_unscaled(plain).unwrap(), bytes);
+        for (plain, scale, bytes) in [
+            ("123.4567", 4, &[0x12, 0xd6, 0x87][..]),
+            ("1.28", 2, &[0, 128]),
+            ("-1", 0, &[255]),
+            ("0.00", 2, &[0]),
+            ("-129", 0, &[255, 127]),
+            ("-128", 0, &[128]),
+        ] {
+            let mut written = Vec::new();
+            Decimal::write_unscaled(plain, &mut written).unwrap();
+            assert_eq!([Decimal::to_unscaled(plain).unwrap(), written], [bytes, bytes]);
             assert_eq!(rescale(&Decimal::from_unscaled(bytes, scale).unwrap(), 9, scale).unwrap(), plain);
         }
     }

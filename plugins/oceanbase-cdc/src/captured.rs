@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::{Flavor, Table, TableColumn, is_same_name};
+use tidewire_oceanbase_sql::{Flavor, Table, TableColumn, is_same_name, max_bytes};
 use tidewire_sdk::{Column, Error, Result, Schema, Type};
 
 use crate::charset::Charset;
@@ -57,7 +57,7 @@ impl Captured {
         };
         let key = table.key.iter().map(place).collect::<Result<_>>()?;
         let message_key = message_key(&table, &options)?.iter().map(place).collect::<Result<_>>()?;
-        let columns = kept.iter().map(|&at| &table.columns[at]).map(|c| Column::new(&c.name, c.ty.clone(), c.nullable));
+        let columns = kept.iter().map(|&at| column_of(&table.columns[at]));
         let schema = Arc::new(Schema::new(&table.name.database, &table.name.table, columns.collect(), message_key));
         Ok(Arc::new(Self { table, schema, kept, key, charsets }))
     }
@@ -66,6 +66,24 @@ impl Captured {
     pub fn column(&self, place: usize) -> &TableColumn {
         &self.table.columns[self.kept[place]]
     }
+}
+
+fn column_of(own: &TableColumn) -> Column {
+    let mut column = Column::new(&own.name, own.ty.clone(), own.nullable);
+    let has_length = own.declared.ends_with("char") || own.declared.ends_with("binary");
+    let characters = own.length.map(|bytes| bytes / own.charset.as_deref().map_or(1, max_bytes)).filter(|_| has_length);
+    if matches!(own.ty, Type::Text | Type::Bytes | Type::Geometry { .. }) {
+        column.declared = characters.map_or_else(|| own.declared.clone(), |count| format!("{}({count})", own.declared));
+    }
+    column
+}
+
+/// A table as a message about its DDL shows it.
+pub fn outline(table: &Table, options: &Options) -> Arc<Schema> {
+    let kept = table.columns.iter().filter(|column| options.keeps_column(&table.name, &column.name));
+    let columns: Vec<_> = kept.map(column_of).collect();
+    let key = table.key_columns().filter_map(|own| columns.iter().position(|column| column.name == own.name)).collect();
+    Arc::new(Schema::new(&table.name.database, &table.name.table, columns, key))
 }
 
 fn obstacle(table: &Table, index: usize, is_kept: bool, server: &Server) -> Option<(String, String)> {

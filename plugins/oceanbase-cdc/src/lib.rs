@@ -5,6 +5,7 @@ mod captured;
 mod charset;
 mod check;
 mod halt;
+mod markers;
 mod opening;
 mod options;
 mod roster;

@@ -20,7 +20,7 @@ pub async fn open(
     server: &mut Server,
 ) -> Result<(Roster, Option<LogOffset>), Halt> {
     let options = server.options.clone();
-    let Memory { mut offset, entries, databases, outdated, culprit } = memory;
+    let Memory { mut offset, entries, databases, outdated, culprit, .. } = memory;
     let mut roster = Roster::new(options.clone(), entries, databases);
     let wants_all = requested.iter().any(|name| name == EVERY_TABLE);
 

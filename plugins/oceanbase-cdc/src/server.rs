@@ -142,25 +142,28 @@ impl Server {
         Ok(self.session().await?.records(&query).await?.first().map(|[name]| charset_of(name)))
     }
 
-    /// Reads a logged statement as its session meant it.
-    pub async fn understand(&mut self, query: &Query<'_>) -> Result<Statement> {
+    /// A logged statement, from its session's character set.
+    pub async fn text_of(&mut self, query: &Query<'_>) -> Result<String> {
         let mut charset = Charset::Utf8;
         if let Some(id) = query.foreign_collation()
             && let Some(name) = self.charset_of_collation(id).await?.filter(|name| name != "binary")
         {
             charset = self.charset(&name).await?;
         }
+        // A binary string can hold any bytes.
+        let lossy = || String::from_utf8_lossy(query.text).into_owned();
+        Ok(charset.decode(query.text, &mut String::new()).map_or_else(lossy, str::to_owned))
+    }
+
+    /// Reads a logged statement as its session meant it.
+    pub async fn understand(&mut self, query: &Query<'_>) -> Result<Statement> {
         let context = Context {
             database: String::from_utf8_lossy(query.database).into_owned(),
             sql_mode: query.sql_mode,
             flavor: self.flavor,
             lowers_names: self.name_case == 1,
         };
-        Ok(match charset.decode(query.text, &mut String::new()) {
-            Some(text) => statement::parse(text, &context),
-            // A binary string can hold any bytes.
-            None => statement::parse(&String::from_utf8_lossy(query.text), &context),
-        })
+        Ok(statement::parse(&self.text_of(query).await?, &context))
     }
 }
 

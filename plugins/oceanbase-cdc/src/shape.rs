@@ -25,9 +25,9 @@ impl Shaper {
         std::mem::swap(&mut self.plain, out);
         let mut latest = None;
         for change in self.plain.changes() {
-            let Ok(schema) =
+            let Ok(reshaped) =
                 self.schemas.get_or_make(change.schema, || Ok::<_, Infallible>(reshape(change.schema, options)));
-            let schema = out.add_schema(schema);
+            let schema = out.add_schema(reshaped);
             let origin = change.origin.map(|plain| match latest {
                 Some((known, origin)) if known == plain => origin,
                 _ => latest.insert((plain, out.add_origin(self.plain.origin(plain)))).1,
@@ -39,14 +39,20 @@ impl Shaper {
                 row.map(|row| copy(&change, row, kind, committed.unwrap_or_default(), options, out))
             });
 
-            let mut push = |op, before, after| {
-                let shaped = Change::new(op, schema, before, after);
-                out.push(origin.map_or(shaped, |origin| shaped.at(origin, change.position)));
+            let mut shaped = match change.event {
+                Some(event) => out.add_event(reshaped, event.clone()),
+                None => Change::new(change.op, schema, before, after),
             };
-            if options.is_append_only && change.op != Op::Read {
-                before.into_iter().chain(after).for_each(|row| push(Op::Insert, None, Some(row)));
+            (shaped.origin, shaped.position, shaped.order) = (origin, change.position, change.order);
+            if options.is_append_only && !matches!(change.op, Op::Read | Op::Event) {
+                let halves = if change.op == Op::Update { shaped.split().map(Some) } else { [Some(shaped), None] };
+                for mut half in halves.into_iter().flatten() {
+                    (half.op, half.after, half.counterpart) = (Op::Insert, half.after.or(half.before.take()), None);
+                    out.push(half);
+                }
             } else {
-                push(change.op, before, after);
+                shaped.counterpart = change.counterpart.map(|row| copy(&change, row, "", Timestamp(0), options, out));
+                out.push(shaped);
             }
         }
         self.plain.clear();
@@ -55,10 +61,11 @@ impl Shaper {
 
 fn reshape(schema: &Schema, options: &Options) -> Arc<Schema> {
     let mut columns = schema.columns().to_vec();
+    let metadata = if columns.is_empty() { &[][..] } else { &options.metadata };
     for column in columns.iter_mut().filter(|column| column.ty == Type::Bytes && options.binary_as.is_some()) {
-        column.ty = Type::Text;
+        (column.ty, column.declared) = (Type::Text, String::new());
     }
-    columns.extend(options.metadata.iter().map(|(metadata, name)| match metadata {
+    columns.extend(metadata.iter().map(|(metadata, name)| match metadata {
         Metadata::CommitTime => Column::new(name, Type::Timestamp { precision: 3 }, false),
         _ => Column::new(name, Type::Text, false),
     }));

@@ -8,6 +8,7 @@ use tokio::time::sleep_until;
 
 use crate::binlog::{Log, LogOffset, Pause};
 use crate::halt::Halt;
+use crate::markers::Markers;
 use crate::options::Options;
 use crate::roster::Roster;
 use crate::server::Server;
@@ -68,6 +69,7 @@ struct Run {
     log: Option<Log>,
     snapshot: Snapshot,
     shaper: Shaper,
+    markers: Markers,
     /// What opening settled goes out alone, before any change.
     has_polled: bool,
     /// A round that is due waits until then for the log to be idle.
@@ -89,6 +91,7 @@ impl Run {
         }
         let memory = Memory::read(stored)?;
         let (culprit, reported_offset) = (memory.culprit.clone(), memory.offset.clone());
+        let markers = Markers::new(memory.tally.clone());
         let mut server = Server::new(options.clone(), options.connect().await?).await?;
         let (roster, offset) = opening::open(memory, &requested, &mut server).await?;
         let log = match offset {
@@ -101,6 +104,7 @@ impl Run {
             log,
             snapshot: Snapshot::new(),
             shaper: Shaper::default(),
+            markers,
             has_polled: false,
             logs_turn_ends: Instant::now(),
             reported_offset,
@@ -114,6 +118,7 @@ impl Run {
         if std::mem::replace(&mut self.has_polled, true) {
             self.fill(out, until).await?;
             self.shaper.apply(&self.server.options, out);
+            self.markers.apply(self.log.as_ref(), &self.server, out);
             self.server.close_if_idle();
         }
         Ok(self.report())
@@ -164,6 +169,7 @@ impl Run {
     fn report(&mut self) -> Polled {
         let mut polled = Polled::default();
         polled.state.extend(self.roster.take_unsaved());
+        polled.state.extend(self.markers.take_unsaved().map(stored::tally));
         if let Some(offset) =
             self.log.as_ref().map(Log::offset).filter(|&now| self.reported_offset.as_ref() != Some(now))
         {

@@ -9,6 +9,7 @@ use tidewire_oceanbase_sql::{Index, Table, TableName};
 use tidewire_sdk::{Error, Json, Result, Stored};
 
 use crate::binlog::LogOffset;
+use crate::markers::Tally;
 use crate::roster::{Definition, Entry};
 use crate::snapshot::{Basis, Progress};
 
@@ -18,6 +19,7 @@ const SNAPSHOT: &str = "snapshot:";
 const BASIS: &str = "handover:";
 const DATABASE: &str = "database:";
 const CULPRIT: &str = "fault";
+const TALLY: &str = "transaction";
 
 type Change = (String, Option<Json>);
 
@@ -50,6 +52,7 @@ pub struct Memory {
     /// The tables whose definitions are of version 1.
     pub outdated: BTreeSet<TableName>,
     pub culprit: Option<Culprit>,
+    pub tally: Option<Tally>,
 }
 
 impl Memory {
@@ -82,6 +85,8 @@ impl Memory {
                 memory.databases.insert(name, charset);
             } else if key == CULPRIT {
                 memory.culprit = Some(parse(&key, value)?);
+            } else if key == TALLY {
+                memory.tally = Some(parse(&key, value)?);
             }
         }
         for definition in definitions {
@@ -155,6 +160,10 @@ pub fn culprit(culprit: Option<&Culprit>) -> Change {
     (CULPRIT.to_owned(), culprit.map(versioned))
 }
 
+pub fn tally(tally: Option<&Tally>) -> Change {
+    (TALLY.to_owned(), tally.map(versioned))
+}
+
 pub fn forget(table: &TableName) -> [Change; 3] {
     [DEFINITION, SNAPSHOT, BASIS].map(|kind| (format!("{kind}{}", table.quoted()), None))
 }
@@ -216,11 +225,23 @@ mod tests {
         stored
     }
 
+    fn version_2_in_a_counted_transaction() -> Stored {
+        let mut stored = version_2();
+        stored.offsets[0].1["sequence"] = 170_000_000_000_000_002_u64.into();
+        let tally = json!({"version": 2, "gtid": "a:6", "micros": 17, "total": 3, "counts": {"shop.orders": 3}});
+        stored.state.insert("transaction".into(), tally);
+        stored
+    }
+
     fn rewritten(stored: Stored) -> Json {
         let memory = Memory::read(stored).unwrap();
         let (name, entry) = memory.entries.first_key_value().unwrap();
         let mut state = vec![definition(&entry.definition), progress(name, &entry.progress)];
-        state.extend([basis(name, &entry.progress.basis), culprit(memory.culprit.as_ref())]);
+        state.extend([
+            basis(name, &entry.progress.basis),
+            culprit(memory.culprit.as_ref()),
+            tally(memory.tally.as_ref()),
+        ]);
         state.extend(memory.databases.iter().map(|(name, charset)| database(name, Some(charset))));
         json!([[offset(&memory.offset.unwrap())], BTreeMap::from_iter(state)])
     }
@@ -237,7 +258,7 @@ mod tests {
 
     #[test]
     fn every_version_opens_whole() {
-        for stored in [version_1(), version_2()] {
+        for stored in [version_1(), version_2(), version_2_in_a_counted_transaction()] {
             assert_keeps(&rewritten(stored.clone()), &json!([stored.offsets, stored.state]));
         }
     }

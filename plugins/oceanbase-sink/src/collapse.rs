@@ -62,15 +62,18 @@ impl Collapser {
             let cause = format!("{} has no key by which to update or delete a row", table.name);
             return Err(Fault::new(cause, "Give it a primary key"));
         }
+        if let Some(row) = change.after.filter(|_| change.counterpart.is_some()) {
+            plan.ensure_whole(row, change.counterpart)?;
+        }
         if !self.runs.contains_key(&table.name) {
             self.runs.insert(table.name.clone(), Run::new(plan));
         }
         let run = self.runs.get_mut(&table.name).expect("it was just added");
-        let reshapes = |row| !plan.shape(row).eq(run.shape.iter().copied());
+        let reshapes = |row| !plan.shape(row, change.before).eq(run.shape.iter().copied());
         let is_altered = !Arc::ptr_eq(&run.plan, plan) && run.plan.table != *table;
         if is_altered || change.after.is_some_and(reshapes) {
             std::mem::replace(run, Run::new(plan)).finish(self.rows_per_statement, &mut self.statements);
-            run.shape.extend(change.after.into_iter().flat_map(|row| plan.shape(row)));
+            run.shape.extend(change.after.into_iter().flat_map(|row| plan.shape(row, change.before)));
         }
         if !Arc::ptr_eq(&run.plan, plan) {
             run.plan = plan.clone();
@@ -98,15 +101,16 @@ impl Run {
 
     fn add(&mut self, before: Option<Row<'_>>, after: Option<Row<'_>>, scratch: &mut Scratch) -> Result<(), Fault> {
         // An update may come with no old key, and then the key has not changed.
-        let before = before.filter(|&row| after.is_none() || self.plan.has_key(row));
-        let old = before.map(|row| self.outcome_of(row, scratch)).transpose()?;
+        let keyed = before.filter(|&row| after.is_none() || self.plan.has_key(row));
+        let old = keyed.map(|row| self.outcome_of(row, scratch)).transpose()?;
         let new = after.map(|row| self.outcome_of(row, scratch)).transpose()?;
         if let Some(old) = old.filter(|&old| Some(old) != new) {
+            after.map_or(Ok(()), |row| self.plan.ensure_whole(row, before))?;
             (self.outcomes[old].deleted, self.outcomes[old].values) = (true, None);
         }
         if let Some((new, row)) = new.zip(after) {
             let start = self.text.len();
-            self.plan.write_values(row, scratch, &mut self.text)?;
+            self.plan.write_values(row, before, scratch, &mut self.text)?;
             self.outcomes[new].values = Some(start..self.text.len());
         }
         Ok(())

@@ -1,11 +1,14 @@
 //! How one schema's columns land in a target table.
 
-use tidewire_oceanbase_sql::{Table, sql};
-use tidewire_sdk::{Conventions, Fault, Row, Schema, Scratch, Value, did_you_mean};
+use tidewire_oceanbase_sql::{Table, TableColumn, sql};
+use tidewire_sdk::{Conventions, Fault, Row, Schema, Scratch, Type, Value, did_you_mean};
 
 pub struct Plan {
     pub table: Table,
-    conventions: Conventions,
+    /// For each of the schema's columns.
+    conventions: Vec<Conventions>,
+    /// Those of them whose NULL in both images of an update may hide a value.
+    doubtful: Vec<usize>,
     /// The columns that are written: each one's index in the target, and in the schema.
     columns: Vec<(usize, usize)>,
     /// The same for the target's key, if the schema has all of it.
@@ -36,16 +39,38 @@ impl Plan {
         let pair = |target: usize| Some((target, sources[target]?));
         let columns = (0..sources.len()).filter(|&target| !table.columns[target].generated).filter_map(pair).collect();
         let key = table.key.iter().copied().map(pair).collect();
-        Ok(Self { table, conventions: schema.conventions(), columns, key })
+        let conventions = (0..schema.columns().len()).map(|source| schema.conventions_of(source)).collect();
+        let large =
+            (0..sources.len()).filter(|&target| is_large(&table.columns[target])).filter_map(|target| sources[target]);
+        let doubtful = large.filter(|_| schema.conventions().null_lobs_are_unchanged).collect();
+        Ok(Self { table, conventions, doubtful, columns, key })
     }
 
-    /// The target's columns that `row` has values for.
-    pub fn shape(&self, row: Row<'_>) -> impl Iterator<Item = usize> {
-        self.present(row).map(|(target, _)| target)
+    /// The target's columns that `row` has values for. `old` is what it replaces, here and below.
+    pub fn shape(&self, row: Row<'_>, old: Option<Row<'_>>) -> impl Iterator<Item = usize> {
+        self.present(row, old).map(|(target, _)| target)
     }
 
-    fn present(&self, row: Row<'_>) -> impl Iterator<Item = (usize, usize)> {
-        self.columns.iter().copied().filter(move |&(_, source)| !matches!(row.get(source), Value::Absent))
+    fn present(&self, row: Row<'_>, old: Option<Row<'_>>) -> impl Iterator<Item = (usize, usize)> {
+        self.columns.iter().copied().filter(move |&(_, source)| self.is_told(source, row, old))
+    }
+
+    fn is_told(&self, source: usize, row: Row<'_>, old: Option<Row<'_>>) -> bool {
+        match row.get(source) {
+            Value::Absent => false,
+            Value::Null => !(self.doubtful.contains(&source) && old.is_some_and(|old| old.get(source) == Value::Null)),
+            _ => true,
+        }
+    }
+
+    /// A row whose key changes is written anew, so a column cannot keep its value.
+    pub fn ensure_whole(&self, row: Row<'_>, old: Option<Row<'_>>) -> Result<(), Fault> {
+        self.columns.iter().find(|&&(_, source)| !self.is_told(source, row, old)).map_or(Ok(()), |&(target, _)| {
+            Err(Fault::new(
+                format!("it changes the row's key, and may not have the value of column {}", self.table.columns[target].name),
+                "Change the key in the target, and move the offset past it. If it is truly null, set value.converter.null.lobs=null",
+            ))
+        })
     }
 
     pub fn has_key(&self, row: Row<'_>) -> bool {
@@ -66,8 +91,14 @@ impl Plan {
     }
 
     /// Writes `(a,b,c)` for the row's [shape](Self::shape).
-    pub fn write_values(&self, row: Row<'_>, scratch: &mut Scratch, out: &mut Vec<u8>) -> Result<(), Fault> {
-        self.write_tuple(self.present(row), row, scratch, out)
+    pub fn write_values(
+        &self,
+        row: Row<'_>,
+        old: Option<Row<'_>>,
+        scratch: &mut Scratch,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        self.write_tuple(self.present(row, old), row, scratch, out)
     }
 
     fn write_tuple(
@@ -81,8 +112,8 @@ impl Plan {
         for (target, source) in columns {
             let column = &self.table.columns[target];
             let value = match row.get(source) {
-                value if column.ty != tidewire_sdk::Type::Unknown || value == Value::Null => {
-                    self.conventions.read(value, &column.ty, scratch)
+                value if column.ty != Type::Unknown || value == Value::Null => {
+                    self.conventions[source].read(value, &column.ty, scratch)
                 }
                 _ => Err(Fault::new(format!("the type {} is not supported", column.declared), "Change the column")),
             };
@@ -126,4 +157,9 @@ impl Plan {
         }
         (insert, format!(" ON DUPLICATE KEY UPDATE {}", updates.join(",")))
     }
+}
+
+fn is_large(column: &TableColumn) -> bool {
+    matches!(column.ty, Type::Json | Type::Geometry { .. })
+        || ["text", "blob"].iter().any(|end| column.declared.ends_with(end))
 }

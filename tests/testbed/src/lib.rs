@@ -3,11 +3,13 @@
 mod connect;
 mod engine;
 mod examples;
+mod flink;
 mod install;
 mod kafka;
 mod mysql;
 mod process;
 mod proxy;
+mod registry;
 mod rest;
 mod servers;
 mod sql;
@@ -17,11 +19,13 @@ mod worker;
 
 pub use connect::{debezium_source, start_connect_with_debezium};
 pub use examples::{create_orders, example_connectors};
+pub use flink::run_flink_sql;
 pub use kafka::Kafka;
 pub use mysql::start_mysql;
 pub use nix::sys::signal::Signal;
 pub use process::{Process, free_port};
 pub use proxy::Proxy;
+pub use registry::Registry;
 pub use rest::Rest;
 pub use servers::{DatabaseServer, Endpoints, Servers};
 pub use sql::{Database, Sql};

@@ -15,12 +15,17 @@ pub struct Rest {
 
 impl Rest {
     pub fn new(port: u16) -> Self {
+        Self::at(&format!("http://127.0.0.1:{port}"))
+    }
+
+    /// For any API that speaks JSON.
+    pub fn at(url: &str) -> Self {
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
             .max_idle_connections(0)
             .timeout_global(Some(Duration::from_secs(100)));
-        Self { url: format!("http://127.0.0.1:{port}"), agent: config.build().into() }
+        Self { url: url.to_owned(), agent: config.build().into() }
     }
 
     /// Sends `body` as it stands. Returns the status and the JSON answer, which is null if there is none.

@@ -7,11 +7,12 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::engine::start_engine;
-use crate::{Database, Kafka, Process, install, start_mysql};
+use crate::{Database, Kafka, Process, Registry, install, start_mysql};
 
 const KAFKA: &str = "TIDEWIRE_TEST_KAFKA";
 const MYSQL: &str = "TIDEWIRE_TEST_MYSQL";
 const OCEANBASE: &str = "TIDEWIRE_TEST_OCEANBASE";
+const REGISTRY: &str = "TIDEWIRE_TEST_REGISTRY";
 
 #[derive(Clone)]
 pub struct Endpoints {
@@ -20,6 +21,8 @@ pub struct Endpoints {
     pub mysql: Database,
     /// The server that sinks write to.
     pub oceanbase: Database,
+    /// The URL of a schema registry's Confluent API.
+    pub registry: String,
 }
 
 impl Endpoints {
@@ -32,7 +35,12 @@ impl Endpoints {
                 format!("no test server: run `cargo xtask test`, or `cargo xtask up` first, or set {name}")
             })
         };
-        Ok(Self { kafka: address(KAFKA)?, mysql: address(MYSQL)?.parse()?, oceanbase: address(OCEANBASE)?.parse()? })
+        Ok(Self {
+            kafka: address(KAFKA)?,
+            mysql: address(MYSQL)?.parse()?,
+            oceanbase: address(OCEANBASE)?.parse()?,
+            registry: address(REGISTRY)?,
+        })
     }
 
     /// The file in which `cargo xtask up` lists its [`Self::variables`], one `NAME=value` a line.
@@ -42,8 +50,12 @@ impl Endpoints {
 
     /// The environment variables that point at these servers, less those that are set already.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let all =
-            [(KAFKA, self.kafka.clone()), (MYSQL, self.mysql.to_string()), (OCEANBASE, self.oceanbase.to_string())];
+        let all = [
+            (KAFKA, self.kafka.clone()),
+            (MYSQL, self.mysql.to_string()),
+            (OCEANBASE, self.oceanbase.to_string()),
+            (REGISTRY, self.registry.clone()),
+        ];
         all.into_iter().filter(|(name, _)| external(name).is_none()).collect()
     }
 }
@@ -63,6 +75,7 @@ pub struct DatabaseServer {
 pub struct Servers {
     pub endpoints: Endpoints,
     _kafka: Option<Kafka>,
+    _registry: Option<Registry>,
     _databases: [Option<DatabaseServer>; 2],
 }
 
@@ -73,13 +86,18 @@ impl Servers {
             Some(address) => (address, None),
             None => Kafka::start().map(|kafka| (kafka.address().to_owned(), Some(kafka)))?,
         };
+        let (url, registry) = match external(REGISTRY) {
+            Some(url) => (url, None),
+            None => Registry::start().map(|registry| (registry.url.clone(), Some(registry)))?,
+        };
         let database = |name: &str, start: fn() -> Result<DatabaseServer>| match external(name) {
             Some(url) => url.parse().map(|database| (database, None)).with_context(|| format!("cannot read {name}")),
             None => start().map(|server| (server.database.clone(), Some(server))),
         };
         let ((mysql, first), (oceanbase, second)) = (database(MYSQL, start_mysql)?, database(OCEANBASE, start_engine)?);
         Ok(Self {
-            endpoints: Endpoints { kafka: address, mysql, oceanbase },
+            endpoints: Endpoints { kafka: address, mysql, oceanbase, registry: url },
+            _registry: registry,
             _kafka: kafka,
             _databases: [first, second],
         })

@@ -51,13 +51,13 @@ pub(crate) fn conda_package(package: &str, specs: &[&str]) -> Result<PathBuf> {
     })
 }
 
-/// The home of a Java 17 or later.
+/// The home of a Java 17 or later, with its compiler.
 fn java_home() -> Result<PathBuf> {
     let settings = output_of(&["java", "-XshowSettings:properties", "-version"]).unwrap_or_default();
     let property = |name: &str| settings.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(" = "));
     let version = property("java.specification.version").and_then(|version| version.parse::<u32>().ok());
     match (version, property("java.home")) {
-        (Some(17..), Some(home)) => Ok(home.into()),
+        (Some(17..), Some(home)) if Path::new(home).join("bin/javac").exists() => Ok(home.into()),
         _ => Ok(conda_package("openjdk-17", &["openjdk=17"])?.join("lib/jvm")),
     }
 }
@@ -84,15 +84,26 @@ pub(crate) fn maven_package(package: &str, artifacts: &[&str]) -> Result<PathBuf
         }
         fs::create_dir_all(directory)?;
         fs::write(directory.join("pom.xml"), pom + "</dependencies></project>")?;
-        let java_home = java_home()?;
-        let maven = match run(Command::new("mvn").arg("--version").env("JAVA_HOME", &java_home)) {
-            Ok(_) => PathBuf::from("mvn"),
-            Err(_) => conda_package("maven-3", &["maven=3"])?.join("bin/mvn"),
-        };
-        let copy = ["-B", "-q", "dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"];
-        run(Command::new(maven).args(copy).env("JAVA_HOME", java_home).current_dir(directory)).map(drop)
+        maven(&["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"], directory)
     })?;
     Ok(directory.join("lib"))
+}
+
+/// Copies one artifact, and none that it needs, into `directory`.
+pub(crate) fn maven_file(artifact: &str, directory: &Path) -> Result<()> {
+    fs::create_dir_all(directory)?;
+    let into = format!("-DoutputDirectory={}", directory.display());
+    maven(&["dependency:copy", &format!("-Dartifact={artifact}"), &into], directory)
+}
+
+fn maven(arguments: &[&str], directory: &Path) -> Result<()> {
+    let java_home = java_home()?;
+    let maven = match run(Command::new("mvn").arg("--version").env("JAVA_HOME", &java_home)) {
+        Ok(_) => PathBuf::from("mvn"),
+        Err(_) => conda_package("maven-3", &["maven=3"])?.join("bin/mvn"),
+    };
+    run(Command::new(maven).args(["-B", "-q"]).args(arguments).env("JAVA_HOME", java_home).current_dir(directory))
+        .map(drop)
 }
 
 /// A Python 3.11 with pip.

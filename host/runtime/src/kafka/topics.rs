@@ -1,5 +1,7 @@
 //! Looking at the cluster, and creating topics.
 
+use std::time::{Duration, Instant};
+
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -44,7 +46,7 @@ impl Cluster {
 
     fn explain(&self, doing: impl std::fmt::Display, error: &KafkaError) -> Error {
         // The watch hears nothing unless the client is polled.
-        while self.probe.poll(std::time::Duration::from_millis(1)).is_some() {}
+        while self.probe.poll(Duration::from_millis(100)).is_some() {}
         self.probe.context().explain(doing, error)
     }
 
@@ -55,6 +57,18 @@ impl Cluster {
     /// Of one topic, or of all.
     pub fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
         self.probe.fetch_metadata(topic, PATIENCE).map_err(|error| self.explain("connecting", &error))
+    }
+
+    /// Waits a moment for a topic that was just created.
+    pub fn partition_count(&self, topic: &str) -> Result<i32> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            match self.metadata(Some(topic))?.topics().first().map_or(0, |topic| topic.partitions().len()) {
+                0 => std::thread::sleep(Duration::from_millis(20)),
+                count => return Ok(count as i32),
+            }
+        }
+        Err(Error::retry(format!("the topic {topic} has no partitions"), "Create it, or let the worker create topics"))
     }
 
     /// The first offset, and the one after the last, counting records that are not committed yet.

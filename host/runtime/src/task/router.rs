@@ -1,61 +1,191 @@
-//! The topic for each of a source's tables, created when it is first needed.
+//! The topic and partition of each of a source's messages. A topic is created when it is first needed.
+//!
+//! All changes to a key go to one partition, because only key columns are hashed, and a source has already made
+//! a key change a delete and an insert.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use tidewire_sdk::{Config, Result, Schema, SchemaCache, TaskInfo};
+use tidewire_sdk::{ChangeView, Config, Error, Message, Result, Schema, SchemaCache, TaskInfo, Value};
 
-use crate::connector::{PARTITIONS, REPLICATION, TOPIC};
-use crate::kafka::topics::{Cluster, Count, is_legal_in_name};
+use crate::connector::{PARTITION, PARTITION_BY, PARTITION_COLUMNS, PARTITIONS, REPLICATION};
+use crate::kafka::topics::{Cluster, Count};
 
 pub struct Router<'a> {
+    topics: Topics<'a>,
+    task: &'a TaskInfo,
+    by: By,
+    routes: SchemaCache<Route>,
+    text: String,
+}
+
+enum By {
+    Key,
+    Columns(Vec<String>),
+    Table,
+    Single(i32),
+}
+
+struct Route {
+    topic: String,
+    placing: Placing,
+}
+
+enum Placing {
+    /// The producer hashes the key.
+    Key,
+    Columns {
+        columns: Vec<usize>,
+        partitions: i32,
+    },
+    Fixed(i32),
+}
+
+struct Topics<'a> {
     cluster: &'a Cluster,
-    prefix: &'a str,
-    fixed: Option<String>,
     partitions: Count,
     replicas: Count,
-    topics: SchemaCache<String>,
+    known: BTreeMap<String, Topic>,
+}
+
+#[derive(Default)]
+struct Topic {
+    /// As it was when first asked for, so that no key moves while the task runs.
+    partitions: Option<i32>,
+    has_rows: bool,
+}
+
+impl Topics<'_> {
+    fn get(&mut self, name: &str) -> Result<&mut Topic> {
+        if !self.known.contains_key(name) {
+            self.cluster.create(name, self.partitions, self.replicas, &[])?;
+        }
+        Ok(self.known.entry(name.to_owned()).or_default())
+    }
+
+    fn partition_count(&mut self, name: &str) -> Result<i32> {
+        let (cluster, topic) = (self.cluster, self.get(name)?);
+        Ok(*topic.partitions.insert(topic.partitions.map_or_else(|| cluster.partition_count(name), Ok)?))
+    }
 }
 
 impl<'a> Router<'a> {
     pub fn new(cluster: &'a Cluster, config: &Config, task: &'a TaskInfo) -> Result<Self> {
-        Ok(Self {
+        let by = match config.get(&PARTITION_BY)? {
+            "columns" => By::Columns(config.get(&PARTITION_COLUMNS)?),
+            "table" => By::Table,
+            "single" => By::Single(config.optional(&PARTITION)?.unwrap_or(0) as i32),
+            _ => By::Key,
+        };
+        let topics = Topics {
             cluster,
-            prefix: &task.topic_prefix,
-            fixed: config.optional(&TOPIC)?,
             partitions: config.get(&PARTITIONS)?,
             replicas: config.get(&REPLICATION)?,
-            topics: SchemaCache::default(),
-        })
+            known: BTreeMap::new(),
+        };
+        Ok(Self { topics, task, by, routes: SchemaCache::default(), text: String::new() })
     }
 
+    /// With no partition, the producer hashes the key.
     #[inline]
-    pub fn topic(&mut self, schema: &Schema) -> Result<&str> {
-        let create = || {
-            let topic = self.fixed.clone().unwrap_or_else(|| legal_name(&format!("{}.{schema}", self.prefix)));
-            self.cluster.create(&topic, self.partitions, self.replicas, &[]).map(|()| topic)
+    pub fn of_row(&mut self, change: &ChangeView<'_>, has_key: bool) -> Result<(&str, Option<i32>)> {
+        let Self { topics, task, by, routes, text } = self;
+        let Route { topic, placing } = routes.get_or_make(change.schema, || by.route(change.schema, task, topics))?;
+        let partition = match placing {
+            // Rows with no key keep their order only by staying together.
+            Placing::Key => (!has_key).then_some(0),
+            Placing::Fixed(partition) => Some(*partition),
+            Placing::Columns { columns, partitions } => {
+                text.clear();
+                for value in columns.iter().filter_map(|&column| Some(change.keyed_row()?.get(column))) {
+                    match value {
+                        Value::Text(own) | Value::Enum(_, own) => text.push_str(own),
+                        _ => write!(text, "{value}").expect("a String takes any text"),
+                    }
+                    text.push('\u{1}');
+                }
+                text.pop();
+                Some(hash(text, *partitions))
+            }
         };
-        self.topics.get_or_make(schema, create).map(|topic| topic.as_str())
+        Ok((topic, partition))
+    }
+
+    /// Everywhere that a message about an event goes.
+    pub fn of_event(&mut self, schema: &Schema, message: &Message<'_>) -> Result<Vec<(String, i32)>> {
+        let Self { topics, task, by, .. } = self;
+        if !message.topic.is_empty() {
+            return topics.get(message.topic).map(|_| vec![(message.topic.to_owned(), 0)]);
+        }
+        let names = match (schema.table(), &task.topic) {
+            ("", None) => {
+                topics.known.iter().filter(|(_, topic)| topic.has_rows).map(|(name, _)| name.clone()).collect()
+            }
+            _ => vec![task.topic_of(schema)],
+        };
+        let mut places = Vec::new();
+        for topic in names {
+            let partitions = match by.fixed(schema, &topic, topics)? {
+                Some(partition) => partition..partition + 1,
+                None if message.is_broadcast => 0..topics.partition_count(&topic)?,
+                None => topics.get(&topic).map(|_| 0..1)?,
+            };
+            places.extend(partitions.map(|partition| (topic.clone(), partition)));
+        }
+        Ok(places)
     }
 }
 
-/// Other ASCII becomes `_`, as in Debezium. The rest is spelled out, or all Chinese names of one length would
-/// share a topic.
-fn legal_name(name: &str) -> String {
-    let mut legal = String::new();
-    for character in name.chars() {
-        match character {
-            _ if is_legal_in_name(character) => legal.push(character),
-            _ if character.is_ascii() => legal.push('_'),
-            _ => write!(legal, "_u{:04x}", u32::from(character)).expect("a String takes any text"),
+impl By {
+    fn route(&self, schema: &Schema, task: &TaskInfo, topics: &mut Topics<'_>) -> Result<Route> {
+        let topic = task.topic_of(schema);
+        topics.get(&topic)?.has_rows = true;
+        let placing = match (self, self.fixed(schema, &topic, topics)?) {
+            (_, Some(partition)) => Placing::Fixed(partition),
+            (Self::Columns(names), _) => {
+                Placing::Columns { columns: key_columns(names, schema)?, partitions: topics.partition_count(&topic)? }
+            }
+            _ => Placing::Key,
+        };
+        Ok(Route { topic, placing })
+    }
+
+    /// The partition of all of a table's rows, if they have one.
+    fn fixed(&self, schema: &Schema, topic: &str, topics: &mut Topics<'_>) -> Result<Option<i32>> {
+        match *self {
+            Self::Table if !schema.table().is_empty() => {
+                Ok(Some(hash(&schema.to_string(), topics.partition_count(topic)?)))
+            }
+            Self::Single(partition) if partition >= topics.partition_count(topic)? => Err(Error::stop(
+                format!("the topic {topic} has no partition {partition}"),
+                "Lower partition.number, or add partitions",
+            )),
+            Self::Single(partition) => Ok(Some(partition)),
+            _ => Ok(None),
         }
     }
-    legal
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn names_that_kafka_forbids_are_made_legal() {
-        assert_eq!(super::legal_name("a-1.my db.订单$"), "a-1.my_db._u8ba2_u5355_");
+fn key_columns(names: &[String], schema: &Schema) -> Result<Vec<usize>> {
+    let position =
+        |name: &String| schema.columns().iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
+    let columns: Vec<_> = names.iter().filter_map(position).collect();
+    let remedy =
+        "List only key columns in partition.columns, and at least one of each table. Or use partition.by=table";
+    match columns.iter().find(|column| !schema.key().contains(column)) {
+        Some(&other) => {
+            let name = &schema.columns()[other].name;
+            Err(Error::stop(
+                format!("column {name} of {schema} is not in its key, so a row could move between partitions"),
+                remedy,
+            ))
+        }
+        None if columns.is_empty() => Err(Error::stop(format!("{schema} has none of partition.columns"), remedy)),
+        None => Ok(columns),
     }
+}
+
+/// As Kafka's own producer places a key.
+fn hash(text: &str, partitions: i32) -> i32 {
+    (murmur2::murmur2(text.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff) as i32 % partitions
 }

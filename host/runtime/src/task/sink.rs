@@ -7,6 +7,8 @@ use tidewire_sdk::{Batch, Decoder, Fault, Flush, Messages, Offsets, Partition, P
 
 use super::Task;
 use super::partitions::Partitions;
+use crate::connector::SKIPPED;
+use crate::events::drop_events;
 
 pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
     let Task { host, connector, info, .. } = task;
@@ -14,7 +16,8 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
     let mut pipeline = Pipeline {
         task,
         partitions: Partitions::new(task)?,
-        decoder: connector.format.decoder(&connector.format_config, info)?,
+        decoder: connector.formats.decoder(info)?,
+        skips_truncates: connector.config.get(&SKIPPED)? == "t",
         sink: plugin.build(&connector.config, info)?,
         messages: Messages::default(),
         batch: Batch::default(),
@@ -33,6 +36,7 @@ struct Pipeline<'a> {
     task: &'a Task,
     partitions: Partitions<'a>,
     decoder: Box<dyn Decoder>,
+    skips_truncates: bool,
     sink: Box<dyn Sink>,
     messages: Messages,
     batch: Batch,
@@ -66,7 +70,11 @@ impl Pipeline<'_> {
     async fn write(&mut self) -> Result<Option<Fault>> {
         let first = |rejects: Vec<Reject>| rejects.into_iter().min_by_key(|reject| reject.input);
         self.batch.clear();
-        let mut rejected = first(self.decoder.decode(&self.messages, &mut self.batch).await?);
+        let mut rejects = self.decoder.decode(&self.messages, &mut self.batch).await?;
+        let remedy =
+            "Do the same to the target, and move the offset past it. To pass over all such, set skipped.operations=t";
+        rejects.extend(drop_events(&mut self.batch, (!self.skips_truncates).then_some(remedy)));
+        let mut rejected = first(rejects);
         let mut upto = self.partitions.position.clone();
         loop {
             if let Some(Reject { input, .. }) = rejected {

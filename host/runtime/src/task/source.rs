@@ -46,7 +46,7 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     let mut pipeline = Pipeline {
         task,
         source: plugin.build(&connector.config, info)?,
-        encoder: connector.format.encoder(&connector.format_config, info)?,
+        encoder: connector.formats.encoder(info)?,
         batch: Batch::default(),
         messages: Messages::default(),
         router: Router::new(&host.cluster, &connector.config, info)?,
@@ -132,20 +132,28 @@ impl Pipeline<'_> {
         let timestamp = Some(Timestamp::now().0 / 1000);
         for message in self.messages.iter() {
             let change = self.batch.change(message.input);
-            let headers = (message.headers().len() > 0).then(|| {
-                let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value: Some(value) });
-                message.headers().fold(OwnedHeaders::new(), add)
-            });
-            let record = Record {
-                key: message.key,
-                payload: message.value,
-                // Rows with no key keep their order only by staying together.
-                partition: message.key.is_none().then_some(0),
-                timestamp,
-                headers,
-                ..Record::to(self.router.topic(change.schema)?)
+            let mut send = |topic: &str, partition| {
+                let headers = (message.headers().len() > 0).then(|| {
+                    let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value: Some(value) });
+                    message.headers().fold(OwnedHeaders::new(), add)
+                });
+                let record = Record {
+                    key: message.key,
+                    payload: message.value,
+                    partition,
+                    timestamp,
+                    headers,
+                    ..Record::to(topic)
+                };
+                self.writer.send(record).map_err(|error| error.about(|| change.describe()))
             };
-            self.writer.send(record).map_err(|error| error.about(|| change.describe()))?;
+            if change.event.is_none() {
+                let (topic, partition) = self.router.of_row(&change, message.key.is_some())?;
+                send(topic, partition)?;
+            } else {
+                let places = self.router.of_event(change.schema, &message)?;
+                places.iter().try_for_each(|(topic, partition)| send(topic, Some(*partition)))?;
+            }
         }
         self.uncommitted += self.messages.len();
         self.writer.check()

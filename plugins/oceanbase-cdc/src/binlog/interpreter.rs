@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mysql_async::binlog::events::Event as Raw;
 use tidewire_oceanbase_sql::{Flavor, TableName};
-use tidewire_sdk::{Batch, Change, Op, Origin, OriginRef, Position, Timestamp, Value};
+use tidewire_sdk::{Batch, Change, Ddl, Op, Origin, OriginRef, Position, Schema, Timestamp, Value};
 
 use super::cursor::Cursor;
 use super::doubts::{Doubts, Images};
@@ -107,10 +107,11 @@ impl Interpreter {
     /// An error leaves the batch and the offset as they were before the event.
     #[inline]
     pub fn read<'a>(&mut self, raw: &'a Raw, roster: &mut Roster, out: &mut Batch) -> Result<Step<'a>, Halt> {
-        let before = (out.len(), self.offset.open_gtid, self.offset.open_bytes, self.offset.open_crc);
+        let before =
+            (out.len(), self.offset.open_gtid, self.offset.open_bytes, self.offset.open_crc, self.offset.sequence);
         self.interpret(raw, roster, out).inspect_err(|_| {
             out.truncate(before.0);
-            (_, self.offset.open_gtid, self.offset.open_bytes, self.offset.open_crc) = before;
+            (_, self.offset.open_gtid, self.offset.open_bytes, self.offset.open_crc, self.offset.sequence) = before;
         })
     }
 
@@ -177,6 +178,33 @@ impl Interpreter {
 
     fn commit(&mut self) -> Result<(), Halt> {
         self.transaction.take().ok_or_else(outside_transaction)?.commit(&mut self.offset)
+    }
+
+    /// Adds a change for each of `tables`, unless an earlier run has got further into the statement's transaction.
+    pub fn announce(
+        &mut self,
+        statement: &str,
+        tables: &[Arc<Schema>],
+        raw: &Raw,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
+        let Stamp { gtid, micros, .. } = self.stamp()?;
+        for (schema, index) in tables.iter().zip(0..).filter(|_| self.offset.open_gtid.is_none()).collect::<Vec<_>>() {
+            let (gtid, server_id) = (&gtid.to_string(), raw.header().server_id());
+            let origin = Origin {
+                gtid,
+                time: Timestamp(micros),
+                server_id,
+                file: &self.file,
+                ..Server::origin(&self.options, self.flavor)
+            };
+            let change = out.add_event(schema, tidewire_sdk::Event::Ddl(Ddl::new(statement)));
+            let mut change = change.at(out.add_origin(origin), Position { event: start_of(raw).into(), row: 0 });
+            // Far from the offsets of any rows that follow it.
+            change.order = self.offset.next_order(micros, u64::from(u32::MAX) << 16 | index);
+            out.push(change);
+        }
+        Ok(())
     }
 
     pub fn end_statement(&mut self, statement: &Statement) -> Result<(), Halt> {
@@ -263,6 +291,7 @@ impl Interpreter {
             if images.0.is_empty() {
                 break;
             }
+            let start = self.offset.open_bytes - images.0.len() as u64;
             let mut image = |is_logged: bool, base| {
                 let row = is_logged.then(|| self.decoder.read(&mut images, layout, base, out));
                 row.transpose().map_err(|column| unreadable(&format!("the value of column {column} cannot be decoded")))
@@ -279,13 +308,14 @@ impl Interpreter {
                 let images = Images { before, after, is_after_needed: moves || rows.has_json_diffs };
                 self.doubts.examine(layout, images, transaction.stamp, out)?;
             }
-            let position = Position { event: start_of(raw).into(), row };
+            let mut change =
+                Change::new(rows.op, schema, before, after).at(origin, Position { event: start_of(raw).into(), row });
+            change.order = self.offset.next_order(micros, start);
             if moves {
                 // The two keys may be in different partitions, and each must hear of it there.
-                out.push(Change::new(Op::Delete, schema, before, None).at(origin, position));
-                out.push(Change::new(Op::Insert, schema, None, after).at(origin, position));
+                change.split().into_iter().for_each(|half| out.push(half));
             } else {
-                out.push(Change::new(rows.op, schema, before, after).at(origin, position));
+                out.push(change);
             }
         }
         Ok(())

@@ -146,16 +146,20 @@ impl Log {
                 lingering_until = Some(Instant::now() + LINGER);
             }
             let deadline = lingering_until.unwrap_or(until);
-            if out.is_full() || count % EVENTS_PER_LOOK == 0 && Instant::now() >= deadline {
-                break;
-            }
+            let is_over = out.is_full() || count % EVENTS_PER_LOOK == 0 && Instant::now() >= deadline;
             let raw = match self.held.take() {
                 Some(raw) => raw,
-                None => match self.dump.next(deadline).await? {
+                None => match self.dump.next(if is_over { Instant::now() } else { deadline }).await? {
                     Some(raw) => raw,
+                    None if is_over => break,
                     None => return Ok(Pause::Idle),
                 },
             };
+            // A commit that is at hand still joins the batch, so that its last row is known to be the last.
+            if is_over && !matches!(events::read(&raw), Ok(events::Event::Commit)) {
+                self.held = Some(raw);
+                break;
+            }
             match self.interpreter.read(&raw, roster, out) {
                 Ok(Step::Done) if self.interpreter.doubts.are_many() => {
                     self.interpreter.doubts.settle(out, server).await?
@@ -163,7 +167,7 @@ impl Log {
                 Ok(Step::Done) => {}
                 Ok(step) => {
                     let (is_repeated, place) = (matches!(step, Step::Prepare(_)), self.interpreter.place(&raw));
-                    let pause = self.take(step, out.is_empty(), roster, server).await.map_err(|halt| halt.at(place))?;
+                    let pause = self.take(step, &raw, out, roster, server).await.map_err(|halt| halt.at(place))?;
                     self.held = (is_repeated || pause.is_some()).then_some(raw);
                     if let Some(pause) = pause {
                         return Ok(pause);
@@ -183,11 +187,12 @@ impl Log {
     async fn take(
         &mut self,
         step: Step<'_>,
-        is_batch_empty: bool,
+        raw: &Raw,
+        out: &mut Batch,
         roster: &mut Roster,
         server: &mut Server,
     ) -> Result<Option<Pause>, Halt> {
-        let stamp = self.interpreter.stamp()?;
+        let (stamp, is_batch_empty) = (self.interpreter.stamp()?, out.is_empty());
         match step {
             Step::Done => {}
             Step::Wait => return Ok(Some(Pause::Waiting)),
@@ -205,7 +210,10 @@ impl Log {
                         }
                         let logged = Logged { stamp, read: self.frontier().gtids, collation: query.server_collation };
                         roster.forget_before(stamp.micros);
-                        roster.follow(steps, &logged, server).await?;
+                        let tables = roster.follow(steps, &logged, server).await?;
+                        if server.options.sends_ddl && is_wanted && !tables.is_empty() {
+                            self.interpreter.announce(&server.text_of(&query).await?, &tables, raw, out)?;
+                        }
                     }
                     Statement::Dml(_) | Statement::Rollback { .. } if !is_batch_empty => return Ok(Some(Pause::Busy)),
                     Statement::Dml(names) if is_wanted => roster.ensure_untouched(names, stamp)?,

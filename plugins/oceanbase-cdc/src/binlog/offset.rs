@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tidewire_oceanbase_sql::{Flavor, Session, server_code};
-use tidewire_sdk::{Error, Result};
+use tidewire_sdk::{Error, Order, Result};
 use tokio::time::sleep;
 
 use super::gtid::{Gtid, GtidSet};
@@ -31,8 +31,26 @@ pub struct LogOffset {
     pub open_gtid: Option<Gtid>,
     pub open_bytes: u64,
     pub open_crc: u32,
+    /// That of the last change, or 0 in an offset from before changes had one.
+    #[serde(default)]
+    pub sequence: u64,
     #[serde(flatten)]
     pub skip: Skip,
+}
+
+impl LogOffset {
+    /// The order of the next change, which begins `offset` bytes into its transaction's row images.
+    ///
+    /// Numbers run ahead of the commit time only by a microsecond for each 50 rows, so they are the same from
+    /// whatever transaction a replay begins, unless the one before it has the same time.
+    #[inline]
+    pub fn next_order(&mut self, micros: i64, offset: u64) -> Order {
+        // An update may become two changes.
+        self.sequence = (self.sequence + 2).max(micros.unsigned_abs().saturating_mul(100));
+        let mut order = Order::default();
+        (order.sequence, order.offset) = (self.sequence, offset);
+        order
+    }
 }
 
 pub async fn ensure_readable(session: &mut Session) -> Result<()> {

@@ -54,7 +54,7 @@ const IDLE: &[Definition] = &[
     idle("debezium.poll.interval.ms", STREAMED),
     idle("debezium.snapshot.locking.mode", "No effect: a snapshot takes no lock."),
     idle("debezium.connect.*", "No effect: see `connect.timeout` and `heartbeat.interval`."),
-    idle("debezium.heartbeat.interval.ms", "No effect: see `heartbeat.interval`."),
+    idle("debezium.heartbeat.interval.ms", "No effect: see `heartbeat.interval` and `heartbeat.interval.ms`."),
     idle("debezium.database.history.*", OWN_HISTORY),
     idle("debezium.schema.history.*", OWN_HISTORY),
     Opt::<Secret>::new("jdbc.properties.*", "No effect: there is no JDBC driver. For TLS, see `database.ssl.mode`.")

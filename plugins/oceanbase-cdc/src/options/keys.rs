@@ -52,6 +52,15 @@ pub const BINARY_MODE: Opt<&str> = Opt::choice(
     &["bytes", "base64", "base64-url-safe", "hex"],
     "Turns binary columns into text columns in this spelling.",
 );
+pub const SCHEMA_CHANGES: Opt<bool> =
+    Opt::new("include.schema.changes", "Sends a message for the DDL of each captured table.").default("false");
+pub const HEARTBEAT_MESSAGES: Opt<Duration> =
+    Opt::new("heartbeat.interval.ms", "How often to send a heartbeat message. 0 sends none.").default("0");
+pub const TRANSACTIONS: Opt<bool> = Opt::new(
+    "provide.transaction.metadata",
+    "Numbers the changes of each transaction, and sends a message at its beginning and its end.",
+)
+.default("false");
 pub const TENANT_NAME: Opt<String> =
     Opt::new("tenant-name", "The tenant that messages name. By default, the one in `username`.");
 pub const SERVER_ID: Opt<ServerId> = Opt::new(
@@ -140,6 +149,9 @@ pub fn spec() -> Spec {
         .option(&METADATA_COLUMNS)
         .option(&APPEND_ONLY)
         .option(&BINARY_MODE)
+        .option(&SCHEMA_CHANGES)
+        .option(&HEARTBEAT_MESSAGES)
+        .option(&TRANSACTIONS)
         .option(&TENANT_NAME)
         .option(&SERVER_ID)
         .option(&STARTUP_MODE)

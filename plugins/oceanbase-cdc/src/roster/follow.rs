@@ -1,10 +1,15 @@
 //! What the log's DDL does to the roster.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use tidewire_oceanbase_sql::{Flavor, Table, TableName, is_same_name};
+use tidewire_sdk::Schema;
 
 use super::introduce::{database_charsets, hidden_changes};
 use super::{Definition, Entry, Roster, Rows, ensure_no_hidden_changes, new_snapshot};
 use crate::binlog::{GtidSet, Stamp};
+use crate::captured::outline;
 use crate::halt::Halt;
 use crate::server::Server;
 use crate::snapshot::{Gate, Progress};
@@ -39,12 +44,23 @@ impl Roster {
         self.active().any(|(name, entry)| matches!(entry.progress.gate(stamp), Ok(Gate::Wait)) && is_named(name))
     }
 
-    pub async fn follow(&mut self, steps: &[Ddl], logged: &Logged, server: &mut Server) -> Result<(), Halt> {
+    /// Returns the captured tables that it concerns, as they are after it. One that is gone has no columns.
+    pub async fn follow(
+        &mut self,
+        steps: &[Ddl],
+        logged: &Logged,
+        server: &mut Server,
+    ) -> Result<Vec<Arc<Schema>>, Halt> {
         let mut follower = Follower { roster: self, logged, server };
+        let names: BTreeSet<_> = steps.iter().flat_map(|step| follower.concerned(step)).collect();
         for step in steps {
             follower.follow(step).await?;
         }
-        Ok(())
+        let describe = |name: TableName| match self.entries.get(&name).filter(|entry| entry.exists()) {
+            Some(entry) => outline(&entry.definition.table, &self.options),
+            None => Arc::new(Schema::new(name.database, name.table, Vec::new(), Vec::new())),
+        };
+        Ok(names.into_iter().map(describe).collect())
     }
 }
 
@@ -89,6 +105,25 @@ impl Follower<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Before a step is followed. A table's snapshot may show its effect already.
+    fn concerned(&self, step: &Ddl) -> Vec<TableName> {
+        let selects = |name: &TableName| self.roster.options.selects(name);
+        let names = match step {
+            Ddl::Rename(pairs) => {
+                pairs.iter().map(|(from, to)| if selects(&self.spelling(to)) { to } else { from }).collect()
+            }
+            Ddl::DropDatabase(name) => {
+                self.roster.entries.keys().filter(|own| self.is_same(&own.database, name)).collect()
+            }
+            _ => step.tables(),
+        };
+        names
+            .into_iter()
+            .map(|name| self.spelling(name))
+            .filter(|name| selects(name) && !self.is_covered(name))
+            .collect()
     }
 
     fn is_same(&self, a: &str, b: &str) -> bool {

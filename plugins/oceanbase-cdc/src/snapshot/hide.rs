@@ -19,7 +19,8 @@ pub async fn hide(out: &mut Batch, roster: &Roster, server: &mut Server) -> Resu
         return Ok(());
     }
     let mut by_schema: HashMap<u64, Vec<usize>> = HashMap::new();
-    out.changes().enumerate().for_each(|(index, change)| by_schema.entry(change.schema.id()).or_default().push(index));
+    let rows = out.changes().enumerate().filter(|(_, change)| change.event.is_none());
+    rows.for_each(|(index, change)| by_schema.entry(change.schema.id()).or_default().push(index));
 
     let mut is_hidden = vec![false; out.len()];
     for indexes in by_schema.into_values() {

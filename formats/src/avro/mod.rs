@@ -1,0 +1,69 @@
+//! Debezium's schemas and values in Avro, framed as Confluent's converter frames them: a zero byte, the id under
+//! which a registry keeps the schema, and one datum.
+
+mod cursor;
+mod decode;
+mod encode;
+mod registry;
+mod schema;
+mod shape;
+
+use tidewire_sdk::{Config, Decoder, Encoder, Finding, Format, Opt, Result, Spec, TaskInfo};
+
+use self::registry::Registry;
+use self::schema::Names;
+use crate::debezium::modes::{self, FLATTEN, Modes, TOMBSTONES};
+use crate::flat::Flat;
+use crate::options::{TIME_ZONE, findings};
+
+const NAMES: Opt<&str> = Opt::choice(
+    "field.name.adjustment.mode",
+    &["auto", "avro", "avro_unicode"],
+    "For names that Avro forbids. `auto` writes `_` for other ASCII and `_uXXXX` beyond it. The others are Debezium's; \
+     give a reader of Debezium's topics `avro_unicode` if it had that.",
+);
+
+/// What Debezium writes for a large value that an update left as it was, and that the log lacks.
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+
+pub struct Avro;
+
+impl Format for Avro {
+    fn spec(&self) -> Spec {
+        let spec =
+            Spec::new("avro", "Debezium's envelope, or a flat row, in Avro with a Confluent-compatible registry.");
+        modes::declare(registry::declare(spec).option(&NAMES)).option(&TIME_ZONE)
+    }
+
+    fn check(&self, config: &Config) -> Vec<Finding> {
+        findings(Registry::new(config))
+    }
+
+    fn is_binary(&self) -> bool {
+        true
+    }
+
+    fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
+        let flat = config.get(&FLATTEN)?.then(|| Flat::read(config, task)).transpose()?;
+        let framing = match &flat {
+            Some(flat) => flat.framing(task),
+            None => modes::envelope_framing(config.get(&TOMBSTONES)?, task),
+        };
+        let records = encode::Records::new(Modes::read(config, true)?, flat, names(config)?, task);
+        Ok(Box::new(encode::Registering { registry: Registry::new(config)?, framing, records }))
+    }
+
+    fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
+        let mut conventions = Modes::read(config, false)?.conventions();
+        conventions.zone = config.optional(&TIME_ZONE)?;
+        Ok(Box::new(decode::Reader::new(Registry::new(config)?, conventions, names(config)?)))
+    }
+}
+
+fn names(config: &Config) -> Result<Names> {
+    Ok(match config.get(&NAMES)? {
+        "avro" => Names::Underscores,
+        "avro_unicode" => Names::Unicode,
+        _ => Names::Mixed,
+    })
+}

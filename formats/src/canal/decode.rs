@@ -1,0 +1,196 @@
+//! Canal's messages to changes.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tidewire_sdk::{
+    Batch, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Message, Messages, Op, Origin, Reject, Result, Type, Zone,
+    async_trait,
+};
+
+use super::{Dialect, ZONE_HEADER};
+use crate::changes::{Place, decode_each, header, millis, table_of};
+use crate::json::read::{Member, bad_member, content, names, number, parse, read_object, text};
+use crate::rows::{Declared, Envelope, Images, RowReader};
+use crate::sql_type;
+use crate::typing::Typing;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Flat<'a> {
+    #[serde(borrow)]
+    data: Member<'a>,
+    old: Member<'a>,
+    r#type: Member<'a>,
+    database: Member<'a>,
+    table: Member<'a>,
+    pk_names: Member<'a>,
+    mysql_type: Member<'a>,
+    is_ddl: Member<'a>,
+    sql: Member<'a>,
+    es: Member<'a>,
+    gtid: Member<'a>,
+    id: Member<'a>,
+    #[serde(rename = "_tidb")]
+    tidb: Option<Tidb>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object as the field _tidb")]
+struct Tidb {
+    only_handle_key: Option<bool>,
+    claim_check_location: Option<String>,
+}
+
+pub struct Reader {
+    rows: RowReader,
+    dialect: Option<Dialect>,
+    oms: Conventions,
+    /// The last that a header named.
+    zone: (String, Option<Zone>),
+}
+
+/// The rows of `data` and `old`. The room is reused over one batch of messages.
+#[derive(Default)]
+struct Room<'a> {
+    images: Images<'a>,
+    data: Vec<Member<'a>>,
+    old: Vec<Member<'a>>,
+}
+
+#[async_trait]
+impl Decoder for Reader {
+    async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
+        let mut room = Room::default();
+        Ok(decode_each(input, out, |index, message, out| {
+            let Some(value) = content(&message) else { return Ok(()) };
+            self.read(&parse("canal-json", value)?, &message, index, &mut room, out)
+        }))
+    }
+}
+
+impl Reader {
+    pub fn new(rows: RowReader, dialect: Option<Dialect>, oms: Conventions) -> Self {
+        Self { rows, dialect, oms, zone: (String::new(), None) }
+    }
+
+    fn read<'a>(
+        &mut self,
+        flat: &Flat<'a>,
+        message: &Message<'_>,
+        input: usize,
+        Room { images, data, old }: &mut Room<'a>,
+        out: &mut Batch,
+    ) -> Result<(), Fault> {
+        let (database, table) = (text("database", flat.database)?, text("table", flat.table)?);
+        let (database, table) = if flat.table.is_none() { table_of(message) } else { (&*database, &*table) };
+        let origin = Origin { gtid: &text("gtid", flat.gtid)?, time: millis(number(flat.es)), ..Origin::default() };
+        let place = Place { input, database, table, origin, ..Place::default() };
+        let kind = text("type", flat.r#type)?;
+        let is = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(&kind));
+        let op = match () {
+            () if number(flat.is_ddl) => return place.push_event(ddl(flat, &kind)?, out),
+            () if is(&["INSERT"]) => Op::Insert,
+            () if is(&["UPDATE"]) => Op::Update,
+            () if is(&["DELETE"]) => Op::Delete,
+            () if is(&["INIT", "ROW"]) => Op::Read,
+            () if is(&["TIDB_WATERMARK", "MHEARTBEAT", "HEARTBEAT"]) => return place.push_event(Event::Heartbeat, out),
+            () if is(&["GTID", "XACOMMIT", "XAROLLBACK"]) => return Ok(()),
+            () if is(&["DDL", "CREATE", "ALTER", "ERASE", "TRUNCATE", "RENAME", "CINDEX", "DINDEX", "QUERY"]) => {
+                return place.push_event(ddl(flat, &kind)?, out);
+            }
+            () => return Err(bad_member("type", format_args!("'{kind}' is none of Canal's"))),
+        };
+        let is_cut = |tidb: &Tidb| {
+            tidb.only_handle_key == Some(true) || tidb.claim_check_location.as_ref().is_some_and(|at| !at.is_empty())
+        };
+        if op != Op::Delete && flat.tidb.as_ref().is_some_and(is_cut) {
+            return Err(Fault::new(
+                "field _tidb: TiCDC has cut the row to its key",
+                "Turn off TiCDC's large-message-handle, and raise its max-message-bytes",
+            ));
+        }
+
+        read_rows("data", flat.data, data)?;
+        read_rows("old", flat.old, old)?;
+        // Early versions of DTS.
+        if op == Op::Delete && data.is_empty() {
+            std::mem::swap(data, old);
+        }
+        if data.is_empty() {
+            return Err(bad_member("data", "it has no row"));
+        } else if op == Op::Update && !old.is_empty() && old.len() != data.len() {
+            return Err(bad_member("old", "it has not as many rows as data"));
+        }
+        let envelope = Envelope {
+            declarations: [flat.mysql_type, flat.pk_names].map(|raw| raw.map_or("", RawValue::get)),
+            has_only_old_values: op == Op::Update && !old.is_empty(),
+            ..Envelope::new(op, place, self.conventions(flat, message))
+        };
+        for (index, &row) in data.iter().enumerate() {
+            let before = if op == Op::Delete { ("data", row) } else { ("old", old.get(index).copied().flatten()) };
+            images.read(op, before, ("data", row))?;
+            self.rows.push(&envelope, images, || declare(flat, envelope.conventions), out)?;
+        }
+        Ok(())
+    }
+
+    fn conventions(&mut self, flat: &Flat<'_>, message: &Message<'_>) -> Conventions {
+        let mut conventions = self.oms;
+        match self.dialect.or(flat.id.map(|_| Dialect::Canal)) {
+            Some(Dialect::Canal) => (conventions.raw, conventions.null_lobs_are_unchanged) = (true, false),
+            Some(Dialect::Oms) => {}
+            None => conventions.may_be_raw = true,
+        }
+        if let Some(name) = header(message, ZONE_HEADER) {
+            if self.zone.0 != name {
+                self.zone = (name.to_owned(), Zone::parse(name));
+            }
+            conventions.zone = self.zone.1;
+        }
+        conventions
+    }
+}
+
+fn ddl(flat: &Flat<'_>, kind: &str) -> Result<Event, Fault> {
+    let mut ddl = Ddl::new(text("sql", flat.sql)?);
+    match &*kind.to_ascii_uppercase() {
+        "TRUNCATE" => ddl.kind = DdlKind::Truncate,
+        "ERASE" => ddl.kind = DdlKind::Drop,
+        _ => {}
+    }
+    Ok(Event::Ddl(ddl))
+}
+
+/// An array of rows, or one row alone.
+fn read_rows<'a>(name: &str, member: Member<'a>, rows: &mut Vec<Member<'a>>) -> Result<(), Fault> {
+    rows.clear();
+    match member {
+        Some(raw) if raw.get().starts_with('{') => rows.push(member),
+        Some(raw) => *rows = Vec::deserialize(raw).map_err(|error| bad_member(name, error))?,
+        None => {}
+    }
+    Ok(())
+}
+
+fn declare(flat: &Flat<'_>, conventions: Conventions) -> Result<Declared, Fault> {
+    let mut types = Vec::new();
+    read_object("mysqlType", flat.mysql_type, &mut types)?;
+    // TiCDC and OMS give bare names.
+    let are_bare = !flat.mysql_type.is_some_and(|raw| raw.get().contains('('));
+    let mut declared = Declared { key: names(flat.pk_names), ..Declared::default() };
+    for (name, raw) in types {
+        let spelled = text("mysqlType", Some(raw))?;
+        let is_decimal = spelled.trim().eq_ignore_ascii_case("decimal");
+        let Some(mut ty) = sql_type::parse(&spelled, are_bare || is_decimal) else { continue };
+        // In no known zone it is only a wall clock.
+        if let (Type::Timestamp { precision }, None) = (&ty.ty, conventions.zone) {
+            if conventions.may_be_raw {
+                continue;
+            } else if conventions.raw {
+                ty.ty = Type::DateTime { precision: *precision };
+            }
+        }
+        declared.typings.insert(name.0.to_string(), Typing::of_sql_type(&name.0, ty, conventions));
+    }
+    Ok(declared)
+}

@@ -1,0 +1,193 @@
+//! `string` and `bytes`: a message that is one column's value, as it stands.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tidewire_sdk::{
+    Batch, ChangeView, Column, Config, Conventions, Decoder, Encoder, Fault, Format, Message, Messages, Op, Opt,
+    Origin, Reject, Result, Schema, SchemaCache, Spec, TaskInfo, Type, Value, async_trait,
+};
+
+use crate::changes::{Place, decode_each, table_of};
+use crate::framing::{Deletes, Framing, Writer};
+use crate::json::write::{Members, unquoted};
+use crate::spelling::plain_row;
+use crate::sql_type::is_same_name;
+
+const COLUMN: Opt<String> = Opt::new(
+    "column",
+    "The column that is the message's value. By default `value`, or for a writer the only one outside the key.",
+);
+const KEY_COLUMN: Opt<String> =
+    Opt::new("key.column", "For a reader: the column that takes the message's key. A tombstone needs it.");
+const TABLES_KEPT: usize = 4096;
+
+pub struct RawString;
+
+pub struct RawBytes;
+
+impl Format for RawString {
+    fn spec(&self) -> Spec {
+        Spec::new("string", "One column's value as UTF-8 text.").option(&COLUMN).option(&KEY_COLUMN)
+    }
+
+    fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
+        Values::encoder(Type::Text, config, task)
+    }
+
+    fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
+        Reader::decoder(Type::Text, config)
+    }
+}
+
+impl Format for RawBytes {
+    fn spec(&self) -> Spec {
+        Spec::new("bytes", "One column's value as its bytes.").option(&COLUMN).option(&KEY_COLUMN)
+    }
+
+    fn is_binary(&self) -> bool {
+        true
+    }
+
+    fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
+        Values::encoder(Type::Bytes, config, task)
+    }
+
+    fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
+        Reader::decoder(Type::Bytes, config)
+    }
+}
+
+struct Values {
+    is_binary: bool,
+    column: Option<String>,
+    places: SchemaCache<usize>,
+    keys: SchemaCache<Members>,
+}
+
+impl Values {
+    fn encoder(ty: Type, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
+        let (places, keys) = Default::default();
+        let values = Self { is_binary: ty == Type::Bytes, column: config.optional(&COLUMN)?, places, keys };
+        Ok(Framing::of_bare_rows(task, Deletes::Tombstone).around(values))
+    }
+
+    fn write(&self, change: &ChangeView<'_>, place: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let column = &change.schema.columns()[place];
+        match change.keyed_row().map_or(Value::Absent, |row| row.get(place)) {
+            Value::Text(text) | Value::Json(text) | Value::Enum(_, text) => out.extend_from_slice(text.as_bytes()),
+            Value::Bytes(bytes) if self.is_binary => out.extend_from_slice(bytes),
+            Value::Null | Value::Absent => {
+                let cause = format!("column {} has no value, and a message with none is a delete", column.name);
+                return Err(Fault::new(cause, "Make the column NOT NULL, or use the format json"));
+            }
+            value => unquoted(out, |out| plain_row(b'T', value, column, out))?,
+        }
+        Ok(())
+    }
+}
+
+impl Writer for Values {
+    /// Several columns make a JSON object.
+    fn key(&mut self, change: &ChangeView<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let schema = change.schema;
+        if let &[only] = schema.key() {
+            return self.write(change, only, out);
+        }
+        let key = self.keys.get_or_make(schema, || Ok::<_, Fault>(Members::key(schema)))?;
+        let spell = |value: Value<'_>, column: &Column, out: &mut Vec<u8>| plain_row(b'T', value, column, out);
+        key.write(schema, change.keyed_row(), out, spell)
+    }
+
+    fn value(&mut self, change: &ChangeView<'_>, _: &Origin<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let place = *self.places.get_or_make(change.schema, || place_of(self.column.as_deref(), change.schema))?;
+        self.write(change, place, out)
+    }
+}
+
+fn place_of(name: Option<&str>, schema: &Schema) -> Result<usize, Fault> {
+    let others: Vec<_> = (0..schema.columns().len()).filter(|place| !schema.key().contains(place)).collect();
+    match (name, &*others) {
+        (None, &[only]) => Ok(only),
+        (None, []) if schema.columns().len() == 1 => Ok(0),
+        (Some(name), _) => schema
+            .columns()
+            .iter()
+            .position(|column| is_same_name(&column.name, name))
+            .ok_or_else(|| Fault::new(format!("it has no column {name}"), "Correct value.converter.column")),
+        _ => {
+            Err(Fault::new("a message holds one column, and it has several", "Choose one with value.converter.column"))
+        }
+    }
+}
+
+struct Reader {
+    is_binary: bool,
+    /// The key's, if it has one, and then the value's.
+    columns: Vec<Column>,
+    /// By database and table.
+    schemas: HashMap<String, HashMap<String, Arc<Schema>>>,
+    count: usize,
+}
+
+#[async_trait]
+impl Decoder for Reader {
+    async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
+        Ok(decode_each(input, out, |index, message, out| self.read(&message, index, out)))
+    }
+}
+
+impl Reader {
+    fn decoder(ty: Type, config: &Config) -> Result<Box<dyn Decoder>> {
+        let names =
+            config.optional(&KEY_COLUMN)?.into_iter().chain([config.optional(&COLUMN)?.unwrap_or("value".into())]);
+        let columns = names.map(|name| Column::new(name, ty.clone(), true)).collect();
+        Ok(Box::new(Self { is_binary: ty == Type::Bytes, columns, schemas: HashMap::new(), count: 0 }))
+    }
+
+    fn read(&mut self, message: &Message<'_>, input: usize, out: &mut Batch) -> Result<(), Fault> {
+        let has_key = self.columns.len() == 2;
+        match (message.key, message.value) {
+            (None, None) => return Ok(()),
+            (_, None) if !has_key => {
+                return Err(Fault::new(
+                    "it is a tombstone, and no column takes its key",
+                    "Set the converter's key.column",
+                ));
+            }
+            _ => {}
+        }
+        let parts = [("key", message.key, Value::Null), ("value", message.value, Value::Absent)];
+        for (name, bytes, missing) in parts.into_iter().skip(usize::from(!has_key)) {
+            let not_text = |error| Fault::new(format!("its {name} is not UTF-8: {error}"), "Use the format bytes");
+            out.push_value(match bytes {
+                Some(bytes) if self.is_binary => Value::Bytes(bytes),
+                Some(bytes) => Value::Text(std::str::from_utf8(bytes).map_err(not_text)?),
+                None => missing,
+            });
+        }
+        let ((database, table), row) = (table_of(message), Some(out.finish_row()));
+        let (place, schema) = (Place { input, ..Place::default() }, self.schema(database, table));
+        match message.value {
+            Some(_) => place.push(Op::Insert, &schema, None, row, out),
+            None => place.push(Op::Delete, &schema, row, None, out),
+        }
+        Ok(())
+    }
+
+    fn schema(&mut self, database: &str, table: &str) -> Arc<Schema> {
+        if let Some(known) = self.schemas.get(database).and_then(|tables| tables.get(table)) {
+            return known.clone();
+        }
+        self.count += 1;
+        if self.count.is_multiple_of(TABLES_KEPT) {
+            self.schemas.clear();
+        }
+        let mut conventions = Conventions::default();
+        conventions.text_is_bytes = true;
+        let key = (0..self.columns.len() - 1).collect();
+        let schema = Arc::new(Schema::new(database, table, self.columns.clone(), key).with_conventions(conventions));
+        self.schemas.entry(database.to_owned()).or_default().insert(table.to_owned(), schema.clone());
+        schema
+    }
+}

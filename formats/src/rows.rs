@@ -1,0 +1,202 @@
+//! Reading JSON objects as rows. Every message with the same table, columns and types gets the same [`Schema`].
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use tidewire_sdk::{Batch, Column, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value};
+
+use crate::changes::Place;
+use crate::json::read::{MAX_COLUMNS, Member, Object, bad_member, read_object, unreadable, value};
+use crate::sql_type::{Columns, is_same_name};
+use crate::typing::Typing;
+
+const SIGNATURE_BYTES_KEPT: usize = 2 << 20;
+
+/// What a message says of its columns. It is worked out only for a message unlike those before it.
+#[derive(Default)]
+pub struct Declared {
+    pub typings: HashMap<String, Typing>,
+    pub key: Vec<String>,
+}
+
+/// One change, as a format's envelope has it.
+pub struct Envelope<'e> {
+    pub op: Op,
+    pub place: Place<'e>,
+    /// Those of the values that have no declared type.
+    pub conventions: Conventions,
+    /// The texts from which its [`Declared`] is made.
+    pub declarations: [&'e str; 2],
+    /// A column that the before image lacks has not changed.
+    pub has_only_old_values: bool,
+}
+
+impl<'e> Envelope<'e> {
+    pub fn new(op: Op, place: Place<'e>, conventions: Conventions) -> Self {
+        Self { op, place, conventions, declarations: [""; 2], has_only_old_values: false }
+    }
+}
+
+/// The members of two images. The room is reused over one batch of messages.
+#[derive(Default)]
+pub struct Images<'a> {
+    pub before: Object<'a>,
+    pub after: Object<'a>,
+}
+
+impl<'a> Images<'a> {
+    /// Each comes with the name of its field.
+    #[inline]
+    pub fn read(&mut self, op: Op, before: (&str, Member<'a>), after: (&str, Member<'a>)) -> Result<(), Fault> {
+        let is_removal = matches!(op, Op::Delete | Op::Tombstone);
+        read_object(before.0, before.1.filter(|_| is_removal || op == Op::Update), &mut self.before)?;
+        read_object(after.0, after.1.filter(|_| !is_removal), &mut self.after)?;
+        match if is_removal { (before.0, &self.before) } else { (after.0, &self.after) } {
+            (name, needed) if needed.is_empty() => Err(bad_member(name, "it lacks the row that the change is about")),
+            _ => Ok(()),
+        }
+    }
+}
+
+struct Plan {
+    schema: Arc<Schema>,
+    conventions: Conventions,
+    typings: Vec<Typing>,
+    by_name: HashMap<String, usize>,
+}
+
+#[derive(Default)]
+pub struct RowReader {
+    user: Columns,
+    plans: HashMap<Vec<u8>, Arc<Plan>>,
+    kept_bytes: usize,
+    signature: Vec<u8>,
+    latest: Option<(Vec<u8>, Arc<Plan>)>,
+    /// For each column, its place among an image's members.
+    places: Vec<Option<usize>>,
+    scratch: Scratch,
+    unescaped: String,
+}
+
+impl RowReader {
+    pub fn new(user: Columns) -> Self {
+        Self { user, ..Self::default() }
+    }
+
+    pub fn push(
+        &mut self,
+        envelope: &Envelope<'_>,
+        images: &Images<'_>,
+        declare: impl FnOnce() -> Result<Declared, Fault>,
+        out: &mut Batch,
+    ) -> Result<(), Fault> {
+        let plan = self.plan(envelope, images, declare)?;
+        let after = (!images.after.is_empty()).then(|| self.push_row(&images.after, &plan, out)).transpose()?;
+        let unchanged = after.filter(|_| envelope.has_only_old_values);
+        let has_before = !images.before.is_empty() || unchanged.is_some();
+        let before = has_before.then(|| self.push_row(&images.before, &plan, out)).transpose()?;
+        if let Some((before, after)) = before.zip(unchanged) {
+            for column in 0..plan.typings.len() {
+                if out.row(before).get(column) == Value::Absent {
+                    out.copy_value(after, before, column);
+                }
+            }
+        }
+        if before.or(after).is_none() {
+            return Err(unreadable("a row", "it has no column"));
+        }
+        envelope.place.push(envelope.op, &plan.schema, before, after, out);
+        Ok(())
+    }
+
+    fn plan(
+        &mut self,
+        envelope: &Envelope<'_>,
+        Images { before, after }: &Images<'_>,
+        declare: impl FnOnce() -> Result<Declared, Fault>,
+    ) -> Result<Arc<Plan>, Fault> {
+        // Producers keep one order, so the old columns are as a rule some of the new ones in turn.
+        let mut rest = after.iter();
+        let adds_none = before.iter().all(|old| rest.any(|new| new.0 == old.0));
+        let names =
+            || after.iter().chain(&before[..if adds_none { 0 } else { before.len() }]).map(|(name, _)| &*name.0);
+        self.signature.clear();
+        for text in
+            [envelope.place.database, envelope.place.table].into_iter().chain(envelope.declarations).chain(names())
+        {
+            self.signature.extend_from_slice(text.as_bytes());
+            // No UTF-8 has this byte.
+            self.signature.push(0xff);
+        }
+        let fits = |plan: &&Arc<Plan>| plan.conventions == envelope.conventions;
+        let latest = self.latest.as_ref().filter(|(signature, _)| *signature == self.signature);
+        if let Some(plan) = latest.map(|(_, plan)| plan).filter(fits) {
+            return Ok(plan.clone());
+        }
+        let plan = match self.plans.get(&self.signature).filter(fits) {
+            Some(plan) => plan.clone(),
+            None => {
+                let plan = Arc::new(Plan::new(envelope, names(), declare()?, &self.user)?);
+                if self.kept_bytes > SIGNATURE_BYTES_KEPT {
+                    (self.plans, self.kept_bytes) = Default::default();
+                }
+                self.kept_bytes += self.signature.len() + 32 * plan.typings.len();
+                self.plans.insert(self.signature.clone(), plan.clone());
+                plan
+            }
+        };
+        let spare = self.latest.take().map(|(signature, _)| signature).unwrap_or_default();
+        self.latest = Some((std::mem::replace(&mut self.signature, spare), plan.clone()));
+        Ok(plan)
+    }
+
+    fn push_row(&mut self, object: &Object<'_>, plan: &Plan, out: &mut Batch) -> Result<RowRef, Fault> {
+        self.places.clear();
+        self.places.resize(plan.typings.len(), None);
+        for (place, (name, _)) in object.iter().enumerate() {
+            let is_in_turn = plan.typings.get(place).is_some_and(|typing| typing.column.name == name.0);
+            let column = if is_in_turn { place } else { plan.by_name[&*name.0] };
+            if self.places[column].replace(place).is_some() {
+                return Err(bad_member(&name.0, "the row has it twice"));
+            }
+        }
+        for (typing, place) in plan.typings.iter().zip(&self.places) {
+            let value = place.map_or(Ok(Value::Absent), |place| value(object[place].1, &mut self.unescaped));
+            typing.push(value.map_err(|why| bad_member(&typing.column.name, why))?, &mut self.scratch, out)?;
+        }
+        Ok(out.finish_row())
+    }
+}
+
+impl Plan {
+    fn new<'n>(
+        envelope: &Envelope<'_>,
+        names: impl Iterator<Item = &'n str>,
+        mut declared: Declared,
+        user: &Columns,
+    ) -> Result<Self, Fault> {
+        let (conventions, mut seen) = (envelope.conventions, HashSet::new());
+        let typing = |name: &str| match (user.get(name), declared.typings.remove(name)) {
+            (None, Some(typing)) => typing,
+            // Only the message knows the unit of its counts, and the scale of its base64.
+            (_, Some(typing)) if typing.conventions != conventions => typing,
+            (Some(column), _) => Typing::of_user(name, column, conventions),
+            (None, None) => Typing::new(Column::new(name, Type::Unknown, true), conventions),
+        };
+        let typings: Vec<_> = names.filter(|name| seen.insert(*name)).map(typing).collect();
+        if typings.len() > MAX_COLUMNS {
+            return Err(unreadable("a row", format_args!("it has more than {MAX_COLUMNS} columns")));
+        }
+        let by_name = typings.iter().zip(0..).map(|(typing, index)| (typing.column.name.clone(), index)).collect();
+        let key = if user.key.is_empty() { &declared.key } else { &user.key };
+        Ok(Self { schema: schema_of(&envelope.place, &typings, key, conventions), conventions, typings, by_name })
+    }
+}
+
+/// It has no key unless it has all of the key's columns.
+pub fn schema_of(place: &Place<'_>, typings: &[Typing], key: &[String], conventions: Conventions) -> Arc<Schema> {
+    let columns: Vec<_> = typings.iter().map(|typing| typing.column.clone()).collect();
+    let position = |name: &String| columns.iter().position(|column| is_same_name(&column.name, name));
+    let key = (key.len() <= 64).then(|| key.iter().map(position).collect::<Option<_>>()).flatten().unwrap_or_default();
+    Arc::new(Schema::new(place.database, place.table, columns, key).with_conventions(conventions))
+}

@@ -1,0 +1,229 @@
+//! Column types as MySQL's DDL spells them.
+
+use tidewire_sdk::{Column, Definition, Kind, OptionValue, Type};
+
+use crate::json::read::MAX_COLUMNS;
+
+pub struct SqlType {
+    pub ty: Type,
+    /// See [`Column::declared`].
+    pub declared: String,
+}
+
+/// Reads a type and passes over what follows it. If parameters `may_be_left_out`, their defaults are not assumed.
+pub fn parse(text: &str, may_be_left_out: bool) -> Option<SqlType> {
+    let text = text.trim();
+    let (name, rest) = text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()));
+    let name = name.to_ascii_lowercase();
+    let (inside, rest) = match rest.trim_start().strip_prefix('(') {
+        Some(open) => split_outside(open, ')').map(|(inside, rest)| (list(inside), rest))?,
+        None => (Vec::new(), rest),
+    };
+    let number = |index: usize| inside.get(index).map(|digits| digits.parse::<u8>().ok());
+    let int = |bytes| Type::Int { bytes, unsigned: has_words(rest, "unsigned") || has_words(rest, "zerofill") };
+    let precision = || number(0).unwrap_or(Some(if may_be_left_out { 6 } else { 0 })).filter(|&digits| digits <= 6);
+    let labels = || inside.iter().map(|label| unquote(label, '\'')).collect::<Option<Vec<_>>>();
+    let ty = match &*name {
+        "tinyint" | "bool" | "boolean" => int(1),
+        "smallint" => int(2),
+        "mediumint" => int(3),
+        "int" | "integer" => int(4),
+        "bigint" | "int64" => int(8),
+        "serial" => Type::Int { bytes: 8, unsigned: true },
+        "float" if inside.len() != 1 || number(0)? <= Some(24) => Type::Float,
+        "float" | "double" | "real" => Type::Double,
+        "decimal" | "numeric" | "fixed" | "dec" if inside.is_empty() && may_be_left_out => return None,
+        "decimal" | "numeric" | "fixed" | "dec" => {
+            let (precision, scale) = (number(0).unwrap_or(Some(10))?, number(1).unwrap_or(Some(0))?);
+            (scale <= precision).then_some(Type::Decimal { precision, scale })?
+        }
+        "bit" => {
+            let width = number(0).unwrap_or(Some(if may_be_left_out { 64 } else { 1 }));
+            Type::Bit { width: width.filter(|width| (1..=64).contains(width))? }
+        }
+        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "string" | "var_string" => Type::Text,
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "bytes" => Type::Bytes,
+        "json" => Type::Json,
+        "point" => Type::Geometry { point: true },
+        "geometry" | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
+        | "geometrycollection" | "geomcollection" => Type::Geometry { point: false },
+        "enum" if !inside.is_empty() => Type::Enum { labels: labels()? },
+        "set" if (1..=64).contains(&inside.len()) => Type::Set { labels: labels()? },
+        "year" => Type::Year,
+        "date" => Type::Date,
+        "time" => Type::Time { precision: precision()? },
+        "datetime" => Type::DateTime { precision: precision()? },
+        "timestamp" => Type::Timestamp { precision: precision()? },
+        _ => return None,
+    };
+    let declared = match (&ty, inside.first().and_then(|length| length.parse::<u32>().ok())) {
+        _ if matches!(&*name, "string" | "var_string" | "bytes") => String::new(),
+        (Type::Text | Type::Bytes, Some(length)) => format!("{name}({length})"),
+        (Type::Text | Type::Bytes | Type::Geometry { .. }, _) => name,
+        _ => String::new(),
+    };
+    Some(SqlType { ty, declared })
+}
+
+/// As MySQL's catalogue prints it, less any display width.
+pub fn spell(column: &Column) -> Option<String> {
+    let quoted = |labels: &[String]| {
+        let quote = |label: &String| format!("'{}'", label.replace('\\', "\\\\").replace('\'', "''"));
+        labels.iter().map(quote).collect::<Vec<_>>().join(",")
+    };
+    Some(match &column.ty {
+        Type::Unknown => return None,
+        _ if !column.declared.is_empty() => column.declared.clone(),
+        Type::Bool => "tinyint(1)".into(),
+        Type::Bytes => "blob".into(),
+        Type::Geometry { point: true } => "point".into(),
+        &Type::Decimal { precision, scale } => format!("decimal({},{scale})", precision.min(65).max(scale)),
+        Type::Enum { labels } => format!("enum({})", quoted(labels)),
+        Type::Set { labels } => format!("set({})", quoted(labels)),
+        ty => ty.to_string().to_lowercase().replace("(0)", ""),
+    })
+}
+
+/// The first word of [`spell`].
+pub fn name(column: &Column) -> Option<String> {
+    spell(column)?.split(['(', ' ']).next().map(str::to_owned)
+}
+
+/// Its number in `java.sql.Types`, as Canal gives it.
+pub fn jdbc_number(column: &Column) -> i32 {
+    match column.ty {
+        Type::Bool | Type::Int { bytes: 1, .. } => -6,
+        Type::Int { bytes: 2, .. } => 5,
+        Type::Int { bytes: 8, .. } => -5,
+        Type::Int { .. } | Type::Enum { .. } => 4,
+        Type::Float => 7,
+        Type::Double => 8,
+        Type::Decimal { .. } => 3,
+        Type::Bit { .. } | Type::Set { .. } => -7,
+        Type::Text if column.declared.starts_with("char") => 1,
+        Type::Text if !column.declared.starts_with("varchar") => 2005,
+        Type::Bytes | Type::Geometry { .. } => 2004,
+        Type::Date => 91,
+        Type::Time { .. } => 92,
+        Type::DateTime { .. } | Type::Timestamp { .. } => 93,
+        _ => 12,
+    }
+}
+
+/// The value of the option `columns`.
+#[derive(Default)]
+pub struct Columns {
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+}
+
+impl OptionValue for Columns {
+    const KIND: Kind = Kind::Text;
+
+    fn parse(_: &Definition, text: &str) -> Result<Self, String> {
+        let mut parsed = Self::default();
+        for (place, item) in (1..).zip(list(text)).filter(|(_, item)| !item.is_empty()) {
+            let understood = (place <= MAX_COLUMNS).then(|| parsed.add(item)).flatten();
+            understood.ok_or_else(|| {
+                format!(
+                    "item {place} is not a new column's name and MySQL type, as in: id BIGINT, amount DECIMAL(12,2)"
+                )
+            })?;
+        }
+        Ok(parsed)
+    }
+}
+
+impl Columns {
+    pub fn get(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| is_same_name(&column.name, name))
+    }
+
+    fn add(&mut self, item: &str) -> Option<()> {
+        let bare = |name: &str| unquote(name, '`').unwrap_or_else(|| name.to_owned());
+        let (name, rest) = split_outside(item, ' ')?;
+        if name.eq_ignore_ascii_case("primary") {
+            let (names, _) = split_outside(rest.split_once('(')?.1, ')')?;
+            self.key = list(names).into_iter().map(bare).collect();
+            return Some(());
+        }
+        let SqlType { ty, declared } = parse(rest, false).filter(|_| self.get(&bare(name)).is_none())?;
+        let is_key = has_words(rest, "primary key");
+        let mut column = Column::new(bare(name), ty, !is_key && !has_words(rest, "not null"));
+        column.declared = declared;
+        self.key.extend(is_key.then(|| column.name.clone()));
+        self.columns.push(column);
+        Some(())
+    }
+}
+
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+fn has_words(text: &str, words: &str) -> bool {
+    let outside_quotes = text.split('\'').step_by(2).flat_map(str::split_whitespace);
+    format!(" {} ", outside_quotes.collect::<Vec<_>>().join(" ").to_ascii_lowercase()).contains(&format!(" {words} "))
+}
+
+/// Splits at the first `separator` that is in no quotes or parentheses. A space stands for any white space.
+fn split_outside(text: &str, separator: char) -> Option<(&str, &str)> {
+    let (mut quote, mut depth, mut characters) = (None, 0_usize, text.char_indices());
+    while let Some((at, character)) = characters.next() {
+        match (quote, character) {
+            (Some('\''), '\\') => drop(characters.next()),
+            (Some(open), _) => quote = quote.filter(|_| character != open),
+            _ if depth == 0 && (character == separator || separator == ' ' && character.is_whitespace()) => {
+                return Some((&text[..at], &text[at + character.len_utf8()..]));
+            }
+            (None, '\'' | '`') => quote = Some(character),
+            (None, '(') => depth += 1,
+            (None, ')') => depth = depth.checked_sub(1)?,
+            _ => {}
+        }
+    }
+    None
+}
+
+fn list(mut text: &str) -> Vec<&str> {
+    let mut items = Vec::new();
+    while let Some((item, rest)) = split_outside(text, ',') {
+        items.push(item.trim());
+        text = rest;
+    }
+    items.push(text.trim());
+    items
+}
+
+fn unquote(text: &str, quote: char) -> Option<String> {
+    let mut characters = text.strip_prefix(quote)?.strip_suffix(quote)?.chars();
+    let mut plain = String::new();
+    while let Some(character) = characters.next() {
+        let is_escape = character == quote || character == '\\' && quote == '\'';
+        plain.push(if is_escape { characters.next()? } else { character });
+    }
+    Some(plain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn columns(text: &str) -> Result<Columns, String> {
+        Columns::parse(&crate::options::COLUMNS.definition, text)
+    }
+
+    #[test]
+    fn columns_are_read_as_in_a_create_table() {
+        let parsed = columns(
+            "`a b`\tbigint(20)  UNSIGNED not null,\r\n 状态 Enum('x,y', 'it''s)') , PRIMARY KEY (`a b`, 状态),",
+        )
+        .unwrap();
+        let spelled: Vec<_> = parsed.columns.iter().map(|c| (&*c.name, spell(c).unwrap(), c.nullable)).collect();
+        assert_eq!(spelled, [("a b", "bigint unsigned".into(), false), ("状态", "enum('x,y','it''s)')".into(), true)]);
+        assert_eq!(parsed.key, ["a b", "状态"]);
+        for text in ["id", "id INTEGR", "id INT, ID INT", "d DECIMAL(2,3)", "t TIME(7)", "e ENUM('a"] {
+            assert!(columns(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Giving a loose value the type that its message, or the user, has declared.
+
+use tidewire_sdk::{Batch, Column, Conventions, Decimal, Fault, Geometry, Scratch, Temporal, Type, Value};
+
+use crate::sql_type::SqlType;
+
+/// One column of a message.
+#[derive(Clone)]
+pub struct Typing {
+    pub column: Column,
+    pub conventions: Conventions,
+    /// It is a decimal whose every value has a scale of its own.
+    pub has_variable_scale: bool,
+}
+
+impl Typing {
+    pub fn new(column: Column, conventions: Conventions) -> Self {
+        Self { column, conventions, has_variable_scale: false }
+    }
+
+    pub fn of_sql_type(name: &str, SqlType { ty, declared }: SqlType, conventions: Conventions) -> Self {
+        let mut column = Column::new(name, ty, true);
+        column.declared = declared;
+        Self::new(column, conventions)
+    }
+
+    /// One that the user has declared, which settles what the source's type would.
+    pub fn of_user(name: &str, declared: &Column, mut conventions: Conventions) -> Self {
+        (conventions.precisions_match, conventions.wraps_unsigned) = (true, true);
+        let mut column = declared.clone();
+        name.clone_into(&mut column.name);
+        Self::new(column, conventions)
+    }
+
+    #[inline]
+    pub fn push(&self, value: Value<'_>, scratch: &mut Scratch, out: &mut Batch) -> Result<(), Fault> {
+        let outcome = match (&self.column.ty, value) {
+            (_, Value::Json(object)) if self.has_variable_scale => push_variable_scale(object, out),
+            (Type::Unknown, _) | (_, Value::Null | Value::Absent) | (Type::Text, Value::Text(_)) => {
+                out.push_value(value);
+                Ok(())
+            }
+            (ty, _) => self.push_as(ty, value, scratch, out).or_else(|fault| {
+                let is_pushed =
+                    wider(ty, self.conventions).iter().any(|ty| self.push_as(ty, value, scratch, out).is_ok());
+                if is_pushed { Ok(()) } else { Err(fault) }
+            }),
+        };
+        outcome.map_err(|fault| fault.at(format_args!("column {}", self.column.name)))
+    }
+
+    #[inline]
+    fn push_as(&self, ty: &Type, value: Value<'_>, scratch: &mut Scratch, out: &mut Batch) -> Result<(), Fault> {
+        let invalid_label = if self.conventions.raw { "0" } else { "" };
+        if matches!((ty, value), (Type::Enum { labels }, Value::Text(text) | Value::Number(text))
+            if text == invalid_label && !labels.iter().any(String::is_empty))
+        {
+            out.push_value(Value::Enum(0, ""));
+            return Ok(());
+        }
+        match (ty, self.conventions.read(value, ty, scratch)?) {
+            (Type::Enum { .. } | Type::Set { .. }, Value::Text(text)) => {
+                out.push_value(Value::Enum(number_of(ty, text), text));
+            }
+            (Type::Geometry { .. }, Value::Bytes(bytes)) if Geometry::from_bytes(bytes).is_none() => {
+                return Err(Fault::new("it is not a geometry", "Correct the value"));
+            }
+            // The binlog drops the zeros that pad a BINARY.
+            (_, Value::Bytes(bytes)) if bytes.len() < self.fixed_length() => {
+                out.push_value(Value::Bytes(&[bytes, &[0; 255][bytes.len()..self.fixed_length()]].concat()));
+            }
+            (_, value) => out.push_value(value),
+        }
+        Ok(())
+    }
+
+    fn fixed_length(&self) -> usize {
+        let length = self.column.declared.strip_prefix("binary(").and_then(|rest| rest.strip_suffix(')'));
+        length.and_then(|length| length.parse::<u8>().ok()).unwrap_or(0).into()
+    }
+}
+
+/// Producers leave out signs and precisions, so a value that is of its type's kind is kept even if it does not fit.
+fn wider(ty: &Type, conventions: Conventions) -> &'static [Type] {
+    match ty {
+        Type::Int { .. } | Type::Year => {
+            &[Type::Int { bytes: 8, unsigned: false }, Type::Int { bytes: 8, unsigned: true }]
+        }
+        Type::Float => &[Type::Double],
+        Type::Time { .. } => &[Type::Time { precision: 6 }],
+        Type::DateTime { .. } if conventions.temporal == Temporal::Text => &[Type::DateTime { precision: 6 }],
+        Type::Timestamp { .. } => &[Type::Timestamp { precision: 6 }],
+        _ => &[],
+    }
+}
+
+/// An ENUM's index or a SET's mask.
+fn number_of(ty: &Type, text: &str) -> u64 {
+    match ty {
+        Type::Set { labels } => {
+            let members = labels.iter().zip(0..64).filter(|(label, _)| text.split(',').any(|member| member == *label));
+            members.map(|(_, bit)| 1 << bit).sum()
+        }
+        Type::Enum { labels } => labels.iter().zip(1..).find(|(label, _)| *label == text).map_or(0, |(_, index)| index),
+        _ => 0,
+    }
+}
+
+fn push_variable_scale(object: &str, out: &mut Batch) -> Result<(), Fault> {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    #[derive(serde::Deserialize)]
+    struct Scaled {
+        scale: u8,
+        value: String,
+    }
+    let mut digits = String::new();
+    let read = serde_json::from_str(object).ok().and_then(|Scaled { scale, value }| {
+        let number = Decimal::from_unscaled(&BASE64_STANDARD.decode(value).ok()?, scale)?;
+        Decimal::parse(&number)?.write(u8::MAX, scale, &mut digits)
+    });
+    read.ok_or_else(|| Fault::new("it is not a decimal of up to 255 digits", "Correct the value"))?;
+    out.push_value(Value::Decimal(&digits));
+    Ok(())
+}

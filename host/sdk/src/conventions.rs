@@ -1,0 +1,112 @@
+//! How a format spells the types that JSON lacks, and what to tell a user whose value does not read that way.
+
+use crate::{Fault, Type, Value, Zone};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BinaryText {
+    #[default]
+    Base64,
+    Base64Url,
+    Hex,
+}
+
+/// In all but the first, a DATE's number counts days, and a TIMESTAMP is ISO 8601 with an offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Temporal {
+    /// Dates and times are text. A TIMESTAMP is seconds since 1970, or ISO 8601 with an offset.
+    #[default]
+    Text,
+    /// A TIME counts microseconds. A DATETIME counts milliseconds up to precision 3, and microseconds beyond.
+    Adaptive,
+    /// A TIME and a DATETIME both count in this unit, here and in the next two.
+    Millis,
+    Micros,
+    Nanos,
+    /// A TIME counts microseconds, and a DATETIME milliseconds, of an instant if there is a zone to show it in.
+    MicrosAndMillis,
+    /// Text with a `Z` at its end that means nothing, except in a TIMESTAMP.
+    Zulu,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Conventions {
+    pub binary: BinaryText,
+    pub temporal: Temporal,
+    /// That of a TIMESTAMP that is written as a wall clock.
+    pub zone: Option<Zone>,
+    /// A DECIMAL's string is the base64 of its unscaled bytes, not its digits.
+    pub unscaled_decimals: bool,
+    /// So is the string of an integer.
+    pub unscaled_integers: bool,
+    /// Nobody has said that a DECIMAL's string is not that, so one that could be is refused.
+    pub may_be_unscaled: bool,
+    /// A DATETIME column's precision is the producer's too, so it settles the unit of an [adaptive](Temporal) count.
+    pub precisions_match: bool,
+    /// A BIT's base64 has its low byte first.
+    pub little_endian_bits: bool,
+    /// A BIT is in hex instead.
+    pub hex_bits: bool,
+    /// A negative number in a BIGINT UNSIGNED stands for itself plus 2^64.
+    pub wraps_unsigned: bool,
+    /// As in the binlog: binary has a character for each byte, and BIT, ENUM and SET are numbers.
+    pub raw: bool,
+    /// Nobody has said whether values are `raw`, so one that reads differently either way is refused.
+    pub may_be_raw: bool,
+    /// Text in a binary column stands for its own UTF-8.
+    pub text_is_bytes: bool,
+    /// A JSON column holds its document, not the text of it.
+    pub embedded_json: bool,
+    /// A large value that is NULL in both images of an update may just have been left as it was.
+    pub null_lobs_are_unchanged: bool,
+}
+
+impl Conventions {
+    /// Those that still hold for a value that has been read as its source's type.
+    pub(crate) fn once_typed(self) -> Self {
+        let Self { binary, temporal, zone, precisions_match, wraps_unsigned, null_lobs_are_unchanged, .. } = self;
+        let text_is_bytes = self.text_is_bytes || self.raw || self.may_be_raw;
+        Self {
+            binary,
+            temporal,
+            zone,
+            precisions_match,
+            wraps_unsigned,
+            null_lobs_are_unchanged,
+            text_is_bytes,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn refusal(self, value: Value<'_>, ty: &Type) -> Fault {
+        let is_text = matches!(value, Value::Text(_));
+        let is_clock = crate::loose::wall_clock(value).is_some();
+        let remedy = match ty {
+            Type::Timestamp { .. } if is_clock && self.zone.is_none() => {
+                "It names no zone: set value.converter.time.zone to the producer's"
+            }
+            Type::Timestamp { .. } if is_clock => {
+                "Give the column enough precision. If clocks read this twice in value.converter.time.zone, or never, \
+                 have the producer write UTC"
+            }
+            Type::Decimal { .. } if is_text && self.temporal != Temporal::Text && !self.unscaled_decimals => {
+                "Give the column a type that holds the value. If that is base64, give it the source's scale, and set \
+                 value.converter.decimal.handling.mode=precise"
+            }
+            Type::Int { bytes: 8, unsigned: true } if self.temporal != Temporal::Text => {
+                "Give the column a type that holds the value. For Debezium's negative numbers, set \
+                 value.converter.bigint.unsigned.wraps=true; for its base64, bigint.unsigned.handling.mode=precise"
+            }
+            Type::Date | Type::Time { .. } | Type::DateTime { .. } if self.temporal != Temporal::Text => {
+                "Give the column a type that holds the value, or set value.converter.time.precision.mode as its \
+                 producer's was set"
+            }
+            Type::Bytes | Type::Bit { .. } | Type::Enum { .. } | Type::Set { .. } if self.raw => {
+                "Give the column a type that holds the value, or set value.converter.dialect to the producer's"
+            }
+            _ => "Give the column a type that holds the value, or set the converter as its producer was set",
+        };
+        Fault::new(format!("{:.80} cannot be read as {ty} without changing it", value.to_string()), remedy)
+    }
+}
