@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use tidewire_sdk::{
     Batch, ChangeView, Column, Config, Conventions, Decoder, Encoder, Fault, Format, Message, Messages, Op, Opt,
-    Origin, Reject, Result, Schema, SchemaCache, Spec, TaskInfo, Type, Value, async_trait,
+    Origin, Part, Reject, Result, Schema, SchemaCache, Spec, TaskInfo, Type, Value, async_trait,
 };
 
-use crate::changes::{Place, decode_each, table_of};
+use crate::changes::{Place, decode_each};
+use crate::columns::is_same_name;
 use crate::framing::{Deletes, Framing, Writer};
 use crate::json::write::{Members, unquoted};
 use crate::spelling::plain_row;
-use crate::sql_type::is_same_name;
 
 const COLUMN: Opt<String> = Opt::new(
     "column",
@@ -35,8 +35,8 @@ impl Format for RawString {
         Values::encoder(Type::Text, config, task)
     }
 
-    fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
-        Reader::decoder(Type::Text, config)
+    fn decoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Decoder>> {
+        Reader::decoder(Type::Text, config, task)
     }
 }
 
@@ -53,8 +53,8 @@ impl Format for RawBytes {
         Values::encoder(Type::Bytes, config, task)
     }
 
-    fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
-        Reader::decoder(Type::Bytes, config)
+    fn decoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Decoder>> {
+        Reader::decoder(Type::Bytes, config, task)
     }
 }
 
@@ -77,6 +77,12 @@ impl Values {
         match change.keyed_row().map_or(Value::Absent, |row| row.get(place)) {
             Value::Text(text) | Value::Json(text) | Value::Enum(_, text) => out.extend_from_slice(text.as_bytes()),
             Value::Bytes(bytes) if self.is_binary => out.extend_from_slice(bytes),
+            Value::Bytes(_) => {
+                return Err(Fault::new(format!("column {} is binary", column.name), "Use the format bytes"));
+            }
+            Value::UInt(_) if matches!(column.ty, Type::Bit { .. }) => {
+                return Err(Fault::new(format!("column {} is a BIT", column.name), "Use the format json"));
+            }
             Value::Null | Value::Absent => {
                 let cause = format!("column {} has no value, and a message with none is a delete", column.name);
                 return Err(Fault::new(cause, "Make the column NOT NULL, or use the format json"));
@@ -123,7 +129,8 @@ fn place_of(name: Option<&str>, schema: &Schema) -> Result<usize, Fault> {
 
 struct Reader {
     is_binary: bool,
-    /// The key's, if it has one, and then the value's.
+    has_key: bool,
+    /// The key's, if it has one, and then the value's, unless it reads only keys.
     columns: Vec<Column>,
     /// By database and table.
     schemas: HashMap<String, HashMap<String, Arc<Schema>>>,
@@ -138,15 +145,15 @@ impl Decoder for Reader {
 }
 
 impl Reader {
-    fn decoder(ty: Type, config: &Config) -> Result<Box<dyn Decoder>> {
-        let names =
-            config.optional(&KEY_COLUMN)?.into_iter().chain([config.optional(&COLUMN)?.unwrap_or("value".into())]);
-        let columns = names.map(|name| Column::new(name, ty.clone(), true)).collect();
-        Ok(Box::new(Self { is_binary: ty == Type::Bytes, columns, schemas: HashMap::new(), count: 0 }))
+    fn decoder(ty: Type, config: &Config, task: &TaskInfo) -> Result<Box<dyn Decoder>> {
+        let (key, value) = (config.optional(&KEY_COLUMN)?, config.optional(&COLUMN)?.unwrap_or("value".into()));
+        let names = key.iter().chain((task.part != Part::Key).then_some(&value));
+        let (columns, has_key) = (names.map(|name| Column::new(name, ty.clone(), true)).collect(), key.is_some());
+        Ok(Box::new(Self { is_binary: ty == Type::Bytes, has_key, columns, schemas: HashMap::new(), count: 0 }))
     }
 
     fn read(&mut self, message: &Message<'_>, input: usize, out: &mut Batch) -> Result<(), Fault> {
-        let has_key = self.columns.len() == 2;
+        let has_key = self.has_key;
         match (message.key, message.value) {
             (None, None) => return Ok(()),
             (_, None) if !has_key => {
@@ -158,7 +165,7 @@ impl Reader {
             _ => {}
         }
         let parts = [("key", message.key, Value::Null), ("value", message.value, Value::Absent)];
-        for (name, bytes, missing) in parts.into_iter().skip(usize::from(!has_key)) {
+        for (name, bytes, missing) in parts.into_iter().skip(usize::from(!has_key)).take(self.columns.len()) {
             let not_text = |error| Fault::new(format!("its {name} is not UTF-8: {error}"), "Use the format bytes");
             out.push_value(match bytes {
                 Some(bytes) if self.is_binary => Value::Bytes(bytes),
@@ -166,7 +173,7 @@ impl Reader {
                 None => missing,
             });
         }
-        let ((database, table), row) = (table_of(message), Some(out.finish_row()));
+        let ((database, table), row) = (message.table(), Some(out.finish_row()));
         let (place, schema) = (Place { input, ..Place::default() }, self.schema(database, table));
         match message.value {
             Some(_) => place.push(Op::Insert, &schema, None, row, out),
@@ -185,7 +192,7 @@ impl Reader {
         }
         let mut conventions = Conventions::default();
         conventions.text_is_bytes = true;
-        let key = (0..self.columns.len() - 1).collect();
+        let key = (0..usize::from(self.has_key)).collect();
         let schema = Arc::new(Schema::new(database, table, self.columns.clone(), key).with_conventions(conventions));
         self.schemas.entry(database.to_owned()).or_default().insert(table.to_owned(), schema.clone());
         schema

@@ -41,9 +41,15 @@ const MEANINGS: [(&str, Meaning); 8] = [
     ("__deleted", Meaning::Deleted),
 ];
 
-/// `None` for a column, whose name may begin with `__` too.
+/// Whether a row with a member of this name was flattened by Debezium or the like.
 #[inline]
-pub fn meaning(name: &str) -> Option<Meaning> {
+pub fn is_telling(name: &str) -> bool {
+    meaning(name, false).is_some()
+}
+
+/// `None` for a column, whose name may begin with `__` too unless its row `has_remarks` that are [telling](is_telling).
+#[inline]
+pub fn meaning(name: &str, has_remarks: bool) -> Option<Meaning> {
     const OTHERS: [&str; 18] = [
         "connector",
         "file",
@@ -66,7 +72,11 @@ pub fn meaning(name: &str) -> Option<Meaning> {
     ];
     let bare = name.strip_prefix("__")?;
     let is_other = OTHERS.contains(&bare) || bare.starts_with("source_") || bare.starts_with("transaction_");
-    MEANINGS.iter().find(|known| known.0 == name).map(|known| known.1).or(is_other.then_some(Meaning::Other))
+    MEANINGS
+        .iter()
+        .find(|known| known.0 == name)
+        .map(|known| known.1)
+        .or((has_remarks && is_other).then_some(Meaning::Other))
 }
 
 #[derive(Default)]
@@ -117,15 +127,18 @@ impl Flat {
 
     /// What follows the columns in each of this table's rows.
     pub fn extras(&self, schema: &Schema) -> Result<Vec<(&'static str, Meaning)>, Fault> {
-        if let Some(column) = schema.columns().iter().find(|column| meaning(&column.name).is_some()) {
-            let cause = format!("column {} would be taken for a remark on its flat row", column.name);
-            return Err(Fault::new(cause, "Use a format with an envelope, or leave the column out"));
-        }
         let rewrites = match self.deletes {
             Deletes::Either => !has_key(schema, self.part),
             deletes => matches!(deletes, Deletes::Value | Deletes::ValueAndTombstone),
         };
-        Ok(self.extras.0.iter().copied().chain(rewrites.then_some(("__deleted", Meaning::Deleted))).collect())
+        let extras: Vec<_> =
+            rewrites.then_some(("__deleted", Meaning::Deleted)).into_iter().chain(self.extras.0.iter().copied()).collect();
+        if let Some(column) = schema.columns().iter().find(|column| meaning(&column.name, !extras.is_empty()).is_some())
+        {
+            let cause = format!("column {} would be taken for a remark on its flat row", column.name);
+            return Err(Fault::new(cause, "Use a format with an envelope, or leave the column out"));
+        }
+        Ok(extras)
     }
 }
 

@@ -86,6 +86,16 @@ impl Framing {
             }
             return Ok(());
         }
+        // With no key, a bare row could not say which one it replaces.
+        if self.deletes == Deletes::Either
+            && change.op == Op::Update
+            && change.schema.key().is_empty()
+            && change.before.is_some()
+        {
+            let [mut old, mut new] = [*change; 2];
+            (old.op, old.after, new.op, new.before) = (Op::Delete, None, Op::Insert, None);
+            return [old, new].iter().try_for_each(|half| self.write(writer, index, half, origin, out));
+        }
         let has_key = has_key(change.schema, part);
         let (has_value, has_tombstone) = match self.deletes {
             _ if part == Part::Key => (false, has_key),

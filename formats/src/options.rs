@@ -2,7 +2,7 @@
 
 use tidewire_sdk::{Config, Error, Fault, Finding, Opt, Result, Zone};
 
-use crate::sql_type::Columns;
+use crate::columns::Columns;
 
 pub const COLUMNS: Opt<Columns> = Opt::new(
     "columns",

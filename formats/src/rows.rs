@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tidewire_sdk::{Batch, Column, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value};
 
-use crate::changes::Place;
+use crate::changes::{Place, is_moved};
+use crate::columns::{Columns, is_same_name};
 use crate::json::read::{MAX_COLUMNS, Member, Object, bad_member, read_object, unreadable, value};
-use crate::sql_type::{Columns, is_same_name};
-use crate::typing::Typing;
+use crate::typing::{Form, Typing};
 
 const SIGNATURE_BYTES_KEPT: usize = 2 << 20;
 
@@ -102,6 +102,9 @@ impl RowReader {
                 }
             }
         }
+        if let Some((before, after)) = before.zip(after).filter(|_| envelope.conventions.null_lobs_are_unchanged) {
+            plan.forget_null_lobs(before, after, out)?;
+        }
         if before.or(after).is_none() {
             return Err(unreadable("a row", "it has no column"));
         }
@@ -169,6 +172,23 @@ impl RowReader {
 }
 
 impl Plan {
+    /// For the columns that are known to be large. A sink knows of the others by its target.
+    fn forget_null_lobs(&self, before: RowRef, after: RowRef, out: &mut Batch) -> Result<(), Fault> {
+        for (column, typing) in self.typings.iter().enumerate().filter(|(_, typing)| typing.is_large()) {
+            if [before, after].iter().all(|&row| out.row(row).get(column) == Value::Null) {
+                if is_moved(&self.schema, before, after, out) {
+                    let cause = format!(
+                        "it changes the row's key, and may not have the value of column {}",
+                        typing.column.name
+                    );
+                    return Err(Fault::new(cause, "If that is truly null, set value.converter.null.lobs=null"));
+                }
+                [before, after].into_iter().for_each(|row| out.set_value(row, column, Value::Absent));
+            }
+        }
+        Ok(())
+    }
+
     fn new<'n>(
         envelope: &Envelope<'_>,
         names: impl Iterator<Item = &'n str>,
@@ -179,7 +199,7 @@ impl Plan {
         let typing = |name: &str| match (user.get(name), declared.typings.remove(name)) {
             (None, Some(typing)) => typing,
             // Only the message knows the unit of its counts, and the scale of its base64.
-            (_, Some(typing)) if typing.conventions != conventions => typing,
+            (_, Some(typing)) if typing.conventions != conventions || typing.form == Form::VariableScale => typing,
             (Some(column), _) => Typing::of_user(name, column, conventions),
             (None, None) => Typing::new(Column::new(name, Type::Unknown, true), conventions),
         };

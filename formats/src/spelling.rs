@@ -23,6 +23,18 @@ pub fn clock_in(zone: Zone, instant: Timestamp) -> Result<DateTime, Fault> {
     })
 }
 
+/// Refuses a TIMESTAMP that was read as a wall clock in no known zone.
+#[inline]
+pub fn ensure_instant(value: Value<'_>, column: &Column) -> Result<(), Fault> {
+    match (value, &column.ty) {
+        (Value::DateTime(clock), Type::Timestamp { .. }) if clock != DateTime::default() => Err(Fault::new(
+            format!("the TIMESTAMP {value} names no zone"),
+            "Give the reader the producer's in its option time.zone",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// A value that a format has only a stand-in for is written if `is_allowed`.
 pub fn lossy(is_allowed: bool, what: &str, instead: &str) -> Result<(), Fault> {
     let remedy = || format!("{instead}, or accept the loss with value.converter.lossy.values=write");
@@ -69,7 +81,10 @@ pub fn oms(value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), F
         (Value::UInt(bits), &Type::Bit { width }) => base64(&bits.to_be_bytes()[8 - bit_bytes(width)..], out),
         (Value::Bool(flag), _) => integer(u8::from(flag), out),
         (Value::Time(time), _) => quoted(out, |out| time.write(time.precision(), out)),
-        (Value::DateTime(clock), _) => quoted(out, |out| clock.write(b' ', clock.time.precision(), out)),
+        (Value::DateTime(clock), _) => {
+            ensure_instant(value, column)?;
+            quoted(out, |out| clock.write(b' ', clock.time.precision(), out));
+        }
         (Value::Timestamp(instant), _) => quoted(out, |out| instant.write_seconds(Time(instant.0).precision(), out)),
         _ => common(value, column, b' ', out)?,
     }
@@ -87,7 +102,9 @@ pub fn canal(zone: Zone, value: Value<'_>, column: &Column, out: &mut Vec<u8>) -
         Value::Bool(flag) => quoted(out, |out| integer(u8::from(flag), out)),
         Value::Int(0) if column.ty == Type::Year => out.extend_from_slice(b"\"0000\""),
         Value::Int(number) => quoted(out, |out| integer(number, out)),
-        Value::UInt(number) | Value::Enum(number, _) => quoted(out, |out| integer(number, out)),
+        Value::UInt(number) | Value::Enum(number, _) | Value::Ordinal(number) => {
+            quoted(out, |out| integer(number, out))
+        }
         Value::F32(number) if number.is_finite() => quoted(out, |out| java_number(number, out)),
         Value::F64(number) if number.is_finite() => quoted(out, |out| java_number(number, out)),
         Value::Decimal(digits) | Value::Number(digits) => quoted(out, |out| out.extend_from_slice(digits.as_bytes())),
@@ -109,6 +126,7 @@ impl Maxwell {
     #[inline]
     pub fn spell(self, value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
         const INSTEAD: &str = "Use another format";
+        ensure_instant(value, column)?;
         match (value, &column.ty) {
             (Value::Enum(_, labels), Type::Set { .. }) => {
                 let members: Vec<_> = labels.split(',').filter(|label| !label.is_empty()).collect();

@@ -1,8 +1,6 @@
 //! Column types as MySQL's DDL spells them.
 
-use tidewire_sdk::{Column, Definition, Kind, OptionValue, Type};
-
-use crate::json::read::MAX_COLUMNS;
+use tidewire_sdk::{Column, Type};
 
 pub struct SqlType {
     pub ty: Type,
@@ -110,64 +108,13 @@ pub fn jdbc_number(column: &Column) -> i32 {
     }
 }
 
-/// The value of the option `columns`.
-#[derive(Default)]
-pub struct Columns {
-    pub columns: Vec<Column>,
-    pub key: Vec<String>,
-}
-
-impl OptionValue for Columns {
-    const KIND: Kind = Kind::Text;
-
-    fn parse(_: &Definition, text: &str) -> Result<Self, String> {
-        let mut parsed = Self::default();
-        for (place, item) in (1..).zip(list(text)).filter(|(_, item)| !item.is_empty()) {
-            let understood = (place <= MAX_COLUMNS).then(|| parsed.add(item)).flatten();
-            understood.ok_or_else(|| {
-                format!(
-                    "item {place} is not a new column's name and MySQL type, as in: id BIGINT, amount DECIMAL(12,2)"
-                )
-            })?;
-        }
-        Ok(parsed)
-    }
-}
-
-impl Columns {
-    pub fn get(&self, name: &str) -> Option<&Column> {
-        self.columns.iter().find(|column| is_same_name(&column.name, name))
-    }
-
-    fn add(&mut self, item: &str) -> Option<()> {
-        let bare = |name: &str| unquote(name, '`').unwrap_or_else(|| name.to_owned());
-        let (name, rest) = split_outside(item, ' ')?;
-        if name.eq_ignore_ascii_case("primary") {
-            let (names, _) = split_outside(rest.split_once('(')?.1, ')')?;
-            self.key = list(names).into_iter().map(bare).collect();
-            return Some(());
-        }
-        let SqlType { ty, declared } = parse(rest, false).filter(|_| self.get(&bare(name)).is_none())?;
-        let is_key = has_words(rest, "primary key");
-        let mut column = Column::new(bare(name), ty, !is_key && !has_words(rest, "not null"));
-        column.declared = declared;
-        self.key.extend(is_key.then(|| column.name.clone()));
-        self.columns.push(column);
-        Some(())
-    }
-}
-
-pub fn is_same_name(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
-}
-
-fn has_words(text: &str, words: &str) -> bool {
+pub fn has_words(text: &str, words: &str) -> bool {
     let outside_quotes = text.split('\'').step_by(2).flat_map(str::split_whitespace);
     format!(" {} ", outside_quotes.collect::<Vec<_>>().join(" ").to_ascii_lowercase()).contains(&format!(" {words} "))
 }
 
 /// Splits at the first `separator` that is in no quotes or parentheses. A space stands for any white space.
-fn split_outside(text: &str, separator: char) -> Option<(&str, &str)> {
+pub fn split_outside(text: &str, separator: char) -> Option<(&str, &str)> {
     let (mut quote, mut depth, mut characters) = (None, 0_usize, text.char_indices());
     while let Some((at, character)) = characters.next() {
         match (quote, character) {
@@ -185,7 +132,7 @@ fn split_outside(text: &str, separator: char) -> Option<(&str, &str)> {
     None
 }
 
-fn list(mut text: &str) -> Vec<&str> {
+pub fn list(mut text: &str) -> Vec<&str> {
     let mut items = Vec::new();
     while let Some((item, rest)) = split_outside(text, ',') {
         items.push(item.trim());
@@ -195,7 +142,7 @@ fn list(mut text: &str) -> Vec<&str> {
     items
 }
 
-fn unquote(text: &str, quote: char) -> Option<String> {
+pub fn unquote(text: &str, quote: char) -> Option<String> {
     let mut characters = text.strip_prefix(quote)?.strip_suffix(quote)?.chars();
     let mut plain = String::new();
     while let Some(character) = characters.next() {
@@ -203,27 +150,4 @@ fn unquote(text: &str, quote: char) -> Option<String> {
         plain.push(if is_escape { characters.next()? } else { character });
     }
     Some(plain)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn columns(text: &str) -> Result<Columns, String> {
-        Columns::parse(&crate::options::COLUMNS.definition, text)
-    }
-
-    #[test]
-    fn columns_are_read_as_in_a_create_table() {
-        let parsed = columns(
-            "`a b`\tbigint(20)  UNSIGNED not null,\r\n 状态 Enum('x,y', 'it''s)') , PRIMARY KEY (`a b`, 状态),",
-        )
-        .unwrap();
-        let spelled: Vec<_> = parsed.columns.iter().map(|c| (&*c.name, spell(c).unwrap(), c.nullable)).collect();
-        assert_eq!(spelled, [("a b", "bigint unsigned".into(), false), ("状态", "enum('x,y','it''s)')".into(), true)]);
-        assert_eq!(parsed.key, ["a b", "状态"]);
-        for text in ["id", "id INTEGR", "id INT, ID INT", "d DECIMAL(2,3)", "t TIME(7)", "e ENUM('a"] {
-            assert!(columns(text).is_err(), "{text}");
-        }
-    }
 }

@@ -9,13 +9,22 @@ use crate::sql_type::SqlType;
 pub struct Typing {
     pub column: Column,
     pub conventions: Conventions,
-    /// It is a decimal whose every value has a scale of its own.
-    pub has_variable_scale: bool,
+    pub form: Form,
+}
+
+/// What the column's type cannot say.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Plain,
+    /// A decimal whose every value has a scale of its own.
+    VariableScale,
+    /// An ENUM or a SET whose labels are not known.
+    Ordinal,
 }
 
 impl Typing {
     pub fn new(column: Column, conventions: Conventions) -> Self {
-        Self { column, conventions, has_variable_scale: false }
+        Self { column, conventions, form: Form::Plain }
     }
 
     pub fn of_sql_type(name: &str, SqlType { ty, declared }: SqlType, conventions: Conventions) -> Self {
@@ -35,7 +44,13 @@ impl Typing {
     #[inline]
     pub fn push(&self, value: Value<'_>, scratch: &mut Scratch, out: &mut Batch) -> Result<(), Fault> {
         let outcome = match (&self.column.ty, value) {
-            (_, Value::Json(object)) if self.has_variable_scale => push_variable_scale(object, out),
+            (_, Value::Json(object)) if self.form == Form::VariableScale => push_variable_scale(object, out),
+            (_, Value::Text(digits) | Value::Number(digits)) if self.form == Form::Ordinal => {
+                let number = digits.parse().map_err(|_| {
+                    Fault::new(format!("'{digits:.80}' is no number of a label"), "Set value.converter.dialect=oms")
+                });
+                number.map(|number| out.push_value(Value::Ordinal(number)))
+            }
             (Type::Unknown, _) | (_, Value::Null | Value::Absent) | (Type::Text, Value::Text(_)) => {
                 out.push_value(value);
                 Ok(())
@@ -74,6 +89,11 @@ impl Typing {
         Ok(())
     }
 
+    pub fn is_large(&self) -> bool {
+        matches!(self.column.ty, Type::Json | Type::Geometry { .. })
+            || ["text", "blob"].iter().any(|end| self.column.declared.ends_with(end))
+    }
+
     fn fixed_length(&self) -> usize {
         let length = self.column.declared.strip_prefix("binary(").and_then(|rest| rest.strip_suffix(')'));
         length.and_then(|length| length.parse::<u8>().ok()).unwrap_or(0).into()
@@ -89,6 +109,10 @@ fn wider(ty: &Type, conventions: Conventions) -> &'static [Type] {
         Type::Float => &[Type::Double],
         Type::Time { .. } => &[Type::Time { precision: 6 }],
         Type::DateTime { .. } if conventions.temporal == Temporal::Text => &[Type::DateTime { precision: 6 }],
+        // In no known zone it stays a wall clock, which only some targets can take.
+        Type::Timestamp { .. } if conventions.zone.is_none() && (conventions.raw || conventions.may_be_raw) => {
+            &[Type::Timestamp { precision: 6 }, Type::DateTime { precision: 6 }]
+        }
         Type::Timestamp { .. } => &[Type::Timestamp { precision: 6 }],
         _ => &[],
     }

@@ -9,7 +9,7 @@ use crate::support::*;
 use crate::types::{CHANGES, column_of, insert, query, table};
 
 /// Where two JSON values differ, as `path: ours, theirs`.
-fn differences(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<String>) {
+pub fn differences(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<String>) {
     match (ours, theirs) {
         (Value::Object(left), Value::Object(right)) => {
             for key in left.keys().chain(right.keys().filter(|key| !left.contains_key(*key))) {

@@ -3,6 +3,7 @@
 
 mod capture;
 mod command_line;
+mod formats;
 mod guarantees;
 mod judges;
 mod kills;

@@ -4,7 +4,7 @@ use tidewire_testbed::Sql;
 
 use crate::support::*;
 
-type Message = (String, String);
+pub type Message = (String, String);
 
 fn change(op: &str, before: Value, after: Value) -> Message {
     (
@@ -28,7 +28,13 @@ fn contents(sql: &mut Sql) -> Result<Vec<String>> {
 }
 
 /// Offers `messages` as one batch. With `stop`, the sink must fail at that offset, in those words.
-fn apply(table: &str, options: Value, messages: &[Message], rows: &[&str], stop: Option<(i64, &[&str])>) -> Result<()> {
+pub fn apply(
+    table: &str,
+    options: Value,
+    messages: &[Message],
+    rows: &[&str],
+    stop: Option<(i64, &[&str])>,
+) -> Result<()> {
     let mut scene = Scene::new(table)?;
     let topic = scene.topic("t");
     scene.kafka.create_topic(&topic, 1)?;

@@ -130,6 +130,107 @@ fn oms_json() -> Result<()> {
     copy_through(json!({"value.converter": "oms-json"}))
 }
 
+/// `query` leaves out what the format loses, and `except` the columns that it refuses.
+fn copy_directly(format: impl Fn(&Scene) -> Value, except: &[&str], query: impl Fn(String) -> String) -> Result<()> {
+    let mut scene = Scene::new(&table())?;
+    scene.source.run(&insert(1))?;
+    let (worker, format) = (scene.worker()?, format(&scene));
+    let except: Vec<_> = except.iter().map(|ty| column_of(ty)).collect();
+    let excluded: Vec<_> = except.iter().map(|column| format!("{}.t.{column}", scene.name)).collect();
+    let query = query(self::query(&except.iter().map(String::as_str).collect::<Vec<_>>()));
+    worker.rest.create(
+        "source",
+        &scene.source_config(with(format.clone(), json!({"column.exclude.list": excluded.join(",")}))),
+    )?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(format))?;
+    assert_eq!(scene.converge(&worker, &query)?, 6);
+    scene.source.run(&format!("{}; {CHANGES}", insert(11)))?;
+    assert_eq!(scene.converge(&worker, &query)?, 11);
+    Ok(())
+}
+
+fn precise(format: Value) -> Value {
+    with(format, json!({"value.converter.bigint.unsigned.handling.mode": "precise"}))
+}
+
+macro_rules! lossless {
+    ($($test:ident: $format:expr,)*) => {
+        $(#[test] fn $test() -> Result<()> { copy_directly($format, &[], |query| query) })*
+    };
+}
+
+lossless! {
+    oms_json_with_column_types: |_| json!({"value.converter": "oms-json", "value.converter.dialect": "DefaultExtendColumnType"}),
+    canal_json: |_| json!({"value.converter": "canal-json"}),
+    canal_json_in_omss_dialect: |_| json!({"value.converter": "canal-json", "value.converter.dialect": "oms"}),
+    plain_json: |_| json!({"value.converter": "json"}),
+    flattened_debezium_json: |_| precise(json!({"value.converter.flatten": true, "value.converter.schemas.enable": true})),
+    debezium_json_in_structured_time: |_| json!({"value.converter.time.precision.mode": "structured"}),
+    debezium_json_in_microseconds: |_| json!({"value.converter.time.precision.mode": "microseconds"}),
+    avro: |scene| precise(scene.avro()),
+    flat_avro_in_other_modes: |scene| with(precise(scene.avro()), json!({
+        "value.converter.flatten": true,
+        "value.converter.add.fields": "op,table,source.ts_ms",
+        "value.converter.delete.tombstone.handling.mode": "rewrite",
+        "value.converter.decimal.handling.mode": "string",
+        "value.converter.binary.handling.mode": "hex",
+        "value.converter.time.precision.mode": "structured",
+    })),
+}
+
+#[test]
+fn maxwell_json_loses_only_a_json_null() -> Result<()> {
+    let json = column_of("JSON");
+    let shown = format!(" IF(JSON_TYPE({json}) = 'NULL', NULL, CAST({json} AS CHAR)),");
+    copy_directly(
+        |_| json!({"value.converter": "maxwell-json"}),
+        &[],
+        |query| query.replace(&format!(" {json},"), &shown),
+    )
+}
+
+#[test]
+fn debezium_json_in_omss_dialect_holds_all_but_microseconds() -> Result<()> {
+    copy_directly(|_| json!({"value.converter.dialect": "oms"}), &["DATETIME(6)"], |query| query)
+}
+
+#[test]
+fn zero_dates_are_kept_by_the_other_formats_and_by_structured_time() -> Result<()> {
+    let structured = json!({"value.converter.time.precision.mode": "structured"});
+    let named = |name| json!({"value.converter": name});
+    for index in 0..5 {
+        let mut scene = Scene::new(
+            "SET sql_mode = ''; CREATE TABLE t (k DATE PRIMARY KEY, dt DATETIME(3) NOT NULL, ts TIMESTAMP NOT NULL DEFAULT 0)",
+        )?;
+        scene.source.run(
+            "INSERT INTO t VALUES (0, '2026-05-00 01:02:03.4', 0), ('2026-00-00', 0, 0); CREATE TABLE copy LIKE t",
+        )?;
+        let formats = [
+            named("canal-json"),
+            named("maxwell-json"),
+            named("json"),
+            structured.clone(),
+            with(scene.avro(), structured.clone()),
+        ];
+        let worker = scene.capture(with(formats[index].clone(), json!({"table-name": "t"})))?;
+        worker.rest.create(
+            &scene.sink_name(),
+            &scene.sink_config_for(&scene.servers.mysql, with(formats[index].clone(), json!({"table-name": "copy"}))),
+        )?;
+        wait_for("the copy", || {
+            scene.source.rows("SELECT * FROM copy").and_then(|copied| {
+                ensure!(
+                    copied == scene.source.rows("SELECT * FROM t")?,
+                    "it is {copied:?}, {}",
+                    worker.rest.get("/connectors?expand=status")?
+                );
+                Ok(())
+            })
+        })?;
+    }
+    Ok(())
+}
+
 #[test]
 fn a_snapshot_of_oceanbases_engine_goes_into_mysql() -> Result<()> {
     let mut scene = Scene::new(&table())?;
@@ -221,11 +322,24 @@ fn zero_dates_are_kept_by_oms_json_and_are_null_or_the_epoch_in_debezium_json() 
 }
 
 #[test]
-fn a_value_that_the_schema_cannot_hold_names_the_mode_that_can() -> Result<()> {
-    let scene =
-        Scene::new("CREATE TABLE t (id INT PRIMARY KEY, u BIGINT UNSIGNED); INSERT INTO t VALUES (4, 1 << 63)")?;
-    let message = Tail::start(&scene.source_config(json!({"value.converter.schemas.enable": true})))?.failure()?;
-    assert_mentions(&message, &["id=4", "column u", "bigint.unsigned.handling.mode=precise"]);
+fn a_value_that_a_mode_cannot_hold_names_the_mode_that_can() -> Result<()> {
+    for (ty, value, option, remedy) in [
+        ("BIGINT UNSIGNED", "1 << 63", "schemas.enable=true", "bigint.unsigned.handling.mode=precise"),
+        ("DECIMAL(20,2)", "123456789012345678.91", "decimal.handling.mode=double", "precise or string"),
+        ("DATETIME(6)", "'2026-01-02 03:04:05.678901'", "time.precision.mode=connect", "mode=microseconds"),
+        ("DATETIME(6)", "'2026-01-02 03:04:05.678901'", "dialect=oms", "dialect=debezium"),
+        ("DATETIME", "'9999-01-01'", "time.precision.mode=nanoseconds", "mode=microseconds"),
+        ("TIME", "'-00:00:01'", "time.precision.mode=isostring", "mode=microseconds"),
+        ("TIME", "'24:00:00'", "time.precision.mode=connect", "mode=microseconds"),
+        ("DATE", "0", "lossy.values=fail", "mode=structured"),
+    ] {
+        let table = format!(
+            "SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, u {ty}); INSERT INTO t VALUES (4, {value})"
+        );
+        let (scene, (key, setting)) = (Scene::of_source(Route::Direct, &table)?, option.split_once('=').unwrap());
+        let message = scene.tail(json!({format!("value.converter.{key}"): setting}))?.failure()?;
+        assert_mentions(&message, &["id=4", "column u", remedy]);
+    }
     Ok(())
 }
 

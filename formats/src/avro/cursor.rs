@@ -8,6 +8,9 @@ use super::schema::fields;
 use crate::json::read::MAX_DEPTH;
 use crate::json::write::{base64, close, plain, string};
 
+/// Each is copied wherever it is used.
+const MAX_NAME_BYTES: usize = 1024;
+
 pub type Why = &'static str;
 
 /// Other nodes are named by their places in the [`Tree`].
@@ -64,6 +67,10 @@ impl<'s> Builder<'s> {
         self.definitions.push(schema);
         let name =
             qualified(schema["name"].as_str().unwrap_or_default(), schema["namespace"].as_str().unwrap_or(namespace));
+        let symbols = schema["symbols"].as_array().into_iter().flatten().chain([&schema["connect.name"]]);
+        if symbols.filter_map(Json::as_str).chain([&*name]).any(|name| name.len() > MAX_NAME_BYTES) {
+            return Err("a name or a symbol has more than 1024 bytes");
+        }
         if matches!(kind, "record" | "error" | "enum" | "fixed") {
             self.named.insert(name.clone(), place);
         }
@@ -244,5 +251,69 @@ impl<'a> Cursor<'a> {
             _ => return Err("a union holds a union"),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use apache_avro::types::Value as Avro;
+    use apache_avro::writer::datum::GenericDatumWriter;
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(schema: &Json, datum: &[u8]) -> Result<Json, Why> {
+        let mut builder = Builder::default();
+        let tree = Tree { root: builder.add(schema, "")?, nodes: builder.nodes };
+        let (mut cursor, mut json) = (Cursor::new(&tree, datum), Vec::new());
+        cursor.value(tree.root, &mut json)?;
+        cursor.finish().map(|()| serde_json::from_slice(&json).unwrap())
+    }
+
+    fn link(random: &mut fastrand::Rng, depth: usize) -> Avro {
+        let text = |random: &mut fastrand::Rng| (0..random.usize(..70)).map(|_| random.char(..)).collect::<String>();
+        let next =
+            if depth == 0 { Avro::Union(1, Avro::Null.into()) } else { Avro::Union(0, link(random, depth - 1).into()) };
+        let numbers = (0..random.usize(..4)).map(|_| Avro::Long(random.i64(..) >> random.u32(..64))).collect();
+        let fields = [
+            ("flag", Avro::Boolean(random.bool())),
+            ("ratio", Avro::Double(f64::from(random.i16(..)) / 4.0)),
+            ("lists", Avro::Map([(text(random), Avro::Array(numbers))].into())),
+            ("kind", Avro::Enum(1, "b".into())),
+            ("text", Avro::String(text(random))),
+            ("next", next),
+        ];
+        Avro::Record(fields.map(|(name, value)| (name.to_owned(), value)).into())
+    }
+
+    #[test]
+    fn it_reads_what_the_library_writes_and_survives_damage_to_it() {
+        let schema = json!({"type": "record", "name": "Link", "namespace": "a.b", "fields": [
+            {"name": "flag", "type": "boolean"},
+            {"name": "ratio", "type": {"type": "double"}},
+            {"name": "lists", "type": {"type": "map", "values": {"type": "array", "items": "long"}}},
+            {"name": "kind", "type": {"type": "enum", "name": "Kind", "symbols": ["a", "b"]}},
+            {"name": "text", "type": "string"},
+            {"name": "next", "type": ["Link", "null"]},
+        ]});
+        let parsed = apache_avro::Schema::parse_str(&schema.to_string()).unwrap();
+        let (writer, mut random) = (GenericDatumWriter::builder(&parsed).build().unwrap(), fastrand::Rng::with_seed(3));
+        for round in 0..500 {
+            let value = link(&mut random, round % 4);
+            let mut datum = writer.write_value_to_vec(value.clone()).unwrap();
+            assert_eq!(read(&schema, &datum), Ok(value.try_into().unwrap()));
+            assert!(read(&schema, &datum[..random.usize(..datum.len())]).is_err());
+            let at = random.usize(..datum.len());
+            datum[at] = random.u8(..);
+            let _ = read(&schema, &datum);
+        }
+    }
+
+    #[test]
+    fn a_few_bytes_cannot_stand_for_endless_work() {
+        let nulls = json!({"type": "array", "items": "null"});
+        assert_eq!(read(&nulls, &[3, 0, 0]), Ok(json!([null, null])), "a block with its size");
+        assert!(read(&nulls, &[0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f, 0]).is_err());
+        assert!(read(&json!({"type": "record", "name": "R", "fields": [{"name": "r", "type": "R"}]}), &[]).is_err());
     }
 }

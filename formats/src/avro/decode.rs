@@ -1,11 +1,12 @@
 //! Avro's messages to changes.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidewire_sdk::{
     Batch, Conventions, Decimal, Decoder, Fault, Json, Message, Messages, Op, Origin, Position, Reject, Result, RowRef,
-    Schema, Scratch, Type, Value, async_trait,
+    Schema, Scratch, Tombstones, Type, Value, async_trait,
 };
 
 use super::cursor::{Cursor, Node, Why};
@@ -13,7 +14,7 @@ use super::encode::is_unavailable;
 use super::registry::{Registry, SchemaId};
 use super::schema::Names;
 use super::shape::{Kind, Shape};
-use crate::changes::{Latest, Place, decode_each, millis, table_of};
+use crate::changes::{Place, decode_each, foreign_key, millis};
 use crate::debezium::{events, flat_operation, operation};
 use crate::flat::Meaning;
 use crate::json::read::{bad_member, unreadable};
@@ -28,7 +29,7 @@ pub struct Reader {
     names: Names,
     /// A fault is kept only for the batch that met it.
     known: HashMap<SchemaId, Result<Known, Fault>>,
-    latest: Latest,
+    tombstones: Tombstones,
     /// Until then a tombstone may be all there is of a delete, as among flat rows.
     has_seen_envelopes: bool,
     room: Room,
@@ -36,9 +37,10 @@ pub struct Reader {
 
 struct Known {
     shape: Shape,
-    /// The columns of the key that it first came with.
-    key: Option<Vec<String>>,
-    tables: Vec<Arc<Schema>>,
+    /// A key that came with it only looked like Avro, so the registry is asked about no more of them.
+    has_foreign_keys: bool,
+    /// With the schema of the key that each came with.
+    tables: RefCell<Vec<(Option<SchemaId>, Arc<Schema>)>>,
 }
 
 #[derive(Default)]
@@ -52,21 +54,16 @@ impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
         let is_full = self.known.len() > SCHEMAS_KEPT;
         self.known.retain(|_, known| known.is_ok() && !is_full);
-        let mut previous = None;
+        let mut previous = [None; 2];
         for message in input.iter() {
-            let Some((id, _)) = framed(&message, has_value(&message)).filter(|(id, _)| previous != Some(*id)) else {
-                continue;
-            };
-            previous = Some(id);
-            if self.fetch(id).await?.is_some_and(|known| known.key.is_none()) {
-                let key = match framed(&message, false) {
-                    Some((id, _)) => self
-                        .fetch(id)
-                        .await?
-                        .map(|key| key.shape.typings.iter().map(|typing| typing.column.name.clone()).collect()),
-                    None => None,
-                };
-                self.fetch(id).await?.into_iter().for_each(|known| known.key = Some(key.clone().unwrap_or_default()));
+            let ids = [has_value(&message), false].map(|is_value| framed(&message, is_value).map(|(id, _)| id));
+            let [Some(id), key] = ids else { continue };
+            if std::mem::replace(&mut previous, ids) != ids
+                && self.fetch(id).await?.is_some_and(|known| !known.has_foreign_keys)
+                && let Some(key) = key
+                && self.fetch(key).await?.is_none()
+            {
+                self.fetch(id).await?.into_iter().for_each(|known| known.has_foreign_keys = true);
             }
         }
         Ok(decode_each(input, out, |index, message, out| self.read(&message, index, out)))
@@ -93,32 +90,31 @@ fn framed<'a>(message: &Message<'a>, is_value: bool) -> Option<(SchemaId, &'a [u
 
 impl Reader {
     pub fn new(registry: Registry, conventions: Conventions, names: Names) -> Self {
-        let (known, latest, room) = Default::default();
-        Self { registry, conventions, names, known, latest, has_seen_envelopes: false, room }
+        let (known, tombstones, room) = Default::default();
+        Self { registry, conventions, names, known, tombstones, has_seen_envelopes: false, room }
     }
 
     async fn fetch(&mut self, id: SchemaId) -> Result<Option<&mut Known>> {
         if !self.known.contains_key(&id) {
             let shape =
                 self.registry.schema_of(id).await?.and_then(|text| Shape::new(&text, self.conventions, self.names));
-            self.known.insert(id, shape.map(|shape| Known { shape, key: None, tables: Vec::new() }));
+            self.known
+                .insert(id, shape.map(|shape| Known { shape, has_foreign_keys: false, tables: RefCell::default() }));
         }
         Ok(self.known.get_mut(&id).and_then(|known| known.as_mut().ok()))
     }
 
     fn read(&mut self, message: &Message<'_>, input: usize, out: &mut Batch) -> Result<(), Fault> {
         let is_value = has_value(message);
-        if !is_value && message.key.is_none_or(<[u8]>::is_empty) {
+        if !is_value && (message.key.is_none_or(<[u8]>::is_empty) || self.tombstones.is_echo(message)) {
             return Ok(());
         }
-        let found = framed(message, is_value).and_then(|(id, datum)| Some((self.known.get_mut(&id)?, datum)));
-        let found = found.ok_or_else(|| unreadable("avro", "it does not begin with a schema's id"));
-        let (Known { shape, key, tables }, datum) =
-            match found.and_then(|(known, datum)| Ok((known.as_mut().map_err(|fault| fault.clone())?, datum))) {
-                Ok(found) => found,
-                Err(fault) if is_value => return Err(fault),
-                Err(fault) => return self.latest.excuse(message, fault),
-            };
+        let (id, datum) = framed(message, is_value).unzip();
+        let (known, datum) = (
+            find(&self.known, id).map_err(|fault| if is_value { fault } else { foreign_key(fault) })?,
+            datum.unwrap_or_default(),
+        );
+        let shape = &known.shape;
         let mut reading = Reading {
             shape,
             cursor: Cursor::new(&shape.tree, datum),
@@ -126,7 +122,7 @@ impl Reader {
             out,
             found: Found::default(),
         };
-        let (database, table) = if is_value { table_of(message) } else { self.latest.table_of(message) };
+        let (database, table) = if is_value { message.table() } else { self.tombstones.table_of(message)? };
         let mut place = Place { input, database, table, ..Place::default() };
         let (op, before, after) = match shape.kind {
             Kind::Event if is_value => return reading.event(input),
@@ -134,9 +130,7 @@ impl Reader {
             Kind::Row => {
                 let row = reading.row(shape.tree.root, "the row")?;
                 match flat_operation(reading.found.deleted, reading.found.op)? {
-                    _ if !is_value && (self.has_seen_envelopes || self.latest.has_deleted(message)) => {
-                        (Op::Tombstone, row, None)
-                    }
+                    _ if !is_value && self.has_seen_envelopes => (Op::Tombstone, row, None),
                     op if !is_value || op == Op::Delete => (Op::Delete, row, None),
                     op => (op, None, row),
                 }
@@ -164,16 +158,39 @@ impl Reader {
             }
         }
 
-        // As a rule a schema is one table's.
-        let known = tables.iter().position(|table| table.table() == place.table && table.database() == place.database);
-        let index = known.unwrap_or_else(|| {
-            tables.truncate(SCHEMAS_KEPT);
-            tables.push(schema_of(&place, &shape.typings, key.as_deref().unwrap_or_default(), shape.conventions));
-            tables.len() - 1
-        });
-        place.push(op, &tables[index], before, after, out);
-        self.latest.note(message, out);
+        place.push(op, &known.table(&place, framed(message, false).map(|(id, _)| id), &self.known), before, after, out);
+        self.tombstones.note(message, &out.change(out.len() - 1));
         Ok(())
+    }
+}
+
+fn find(all: &HashMap<SchemaId, Result<Known, Fault>>, id: Option<SchemaId>) -> Result<&Known, Fault> {
+    let found =
+        id.and_then(|id| all.get(&id)).ok_or_else(|| unreadable("avro", "it does not begin with a schema's id"))?;
+    found.as_ref().map_err(Fault::clone)
+}
+
+impl Known {
+    /// As a rule it has only one.
+    fn table(
+        &self,
+        place: &Place<'_>,
+        key: Option<SchemaId>,
+        all: &HashMap<SchemaId, Result<Known, Fault>>,
+    ) -> Arc<Schema> {
+        let (key, tables) = (key.filter(|_| !self.has_foreign_keys), &mut *self.tables.borrow_mut());
+        let is_it = |(id, table): &&(_, Arc<Schema>)| {
+            *id == key && (table.database(), table.table()) == (place.database, place.table)
+        };
+        if let Some((_, table)) = tables.iter().find(is_it) {
+            return table.clone();
+        }
+        let columns = find(all, key).into_iter().flat_map(|key| &key.shape.typings);
+        let names: Vec<_> = columns.map(|typing| typing.column.name.clone()).collect();
+        let table = schema_of(place, &self.shape.typings, &names, self.shape.conventions);
+        tables.truncate(SCHEMAS_KEPT);
+        tables.push((key, table.clone()));
+        table
     }
 }
 
@@ -316,6 +333,13 @@ fn push(value: Value<'_>, typing: &Typing, scratch: &mut Scratch, out: &mut Batc
         ),
         (Value::Int(count), Type::Date | Type::Time { .. } | Type::DateTime { .. }) => {
             typing.push(Value::Number(itoa::Buffer::new().format(count)), scratch, out)
+        }
+        (Value::Int(count), Type::Timestamp { .. }) => {
+            let mut digits = itoa::Buffer::new();
+            let clock =
+                typing.conventions.read(Value::Number(digits.format(count)), &Type::DateTime { precision: 6 }, scratch);
+            let instant = if let Ok(Value::DateTime(clock)) = clock { clock.as_utc() } else { None };
+            typing.push(instant.map_or(value, Value::Timestamp), scratch, out)
         }
         _ => typing.push(value, scratch, out),
     }

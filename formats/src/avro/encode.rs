@@ -10,12 +10,11 @@ use tidewire_sdk::{
     SchemaCache, TaskInfo, Timestamp, Type, Value, async_trait,
 };
 
-use super::UNAVAILABLE;
 use super::registry::{Registry, Side};
 use super::schema::{Names, RECORD, fields, layout, published};
 use crate::debezium::envelope::{self, Neighbourhood, SOURCE_HEAD, neighbourhood};
 use crate::debezium::modes::Modes;
-use crate::debezium::values::{Datum, Field, datum, key_datum, optional};
+use crate::debezium::values::{Datum, Field, UNAVAILABLE, datum, key_datum, optional};
 use crate::debezium::{events, key_change_header, schema};
 use crate::flat::{Flat, Meaning};
 use crate::framing::{Framing, Writer, has_key};
@@ -153,7 +152,10 @@ async fn register(
     written: &Json,
     names: Names,
 ) -> Result<Result<Registered, Fault>> {
-    let id = registry.id_of(topic, side, &published(whole, names)).await?;
+    let id = match published(whole, names) {
+        Ok(schema) => registry.id_of(topic, side, &schema).await?,
+        Err(fault) => Err(fault),
+    };
     Ok(id.and_then(|id| Ok(Registered { id, layout: layout(written)? })))
 }
 

@@ -19,12 +19,9 @@ use crate::options::{TIME_ZONE, findings};
 const NAMES: Opt<&str> = Opt::choice(
     "field.name.adjustment.mode",
     &["auto", "avro", "avro_unicode"],
-    "For names that Avro forbids. `auto` writes `_` for other ASCII and `_uXXXX` beyond it. The others are Debezium's; \
+    "For names that Avro forbids. `auto` writes `_uXXXX` for each such character. The others are Debezium's; \
      give a reader of Debezium's topics `avro_unicode` if it had that.",
 );
-
-/// What Debezium writes for a large value that an update left as it was, and that the log lacks.
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 pub struct Avro;
 
@@ -64,6 +61,6 @@ fn names(config: &Config) -> Result<Names> {
     Ok(match config.get(&NAMES)? {
         "avro" => Names::Underscores,
         "avro_unicode" => Names::Unicode,
-        _ => Names::Mixed,
+        _ => Names::Codes,
     })
 }

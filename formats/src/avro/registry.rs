@@ -213,7 +213,8 @@ fn status_of(error: &SRCError) -> Option<u16> {
 
 fn describe(error: &SRCError) -> String {
     let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    let root = root.map(|cause| format!(" ({:.400})", cause.to_string()));
+    let root =
+        root.map(|cause| format!(" ({:.600})", cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ")));
     format!("{}{}", error.error, root.unwrap_or_default())
 }
 

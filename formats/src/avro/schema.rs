@@ -16,8 +16,10 @@ pub const RECORD: &str = "R";
 /// What becomes of characters that Avro forbids in a name.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Names {
-    Mixed,
+    /// Each becomes `_u` and its code, so no two names become one.
+    Codes,
     Underscores,
+    /// So does each `_`.
     Unicode,
 }
 
@@ -28,9 +30,9 @@ impl Names {
             let leads_with_digit = legal.is_empty() && character.is_ascii_digit();
             match self {
                 _ if character.is_ascii_alphanumeric() && !leads_with_digit => legal.push(character),
-                Self::Mixed | Self::Underscores if leads_with_digit => legal.extend(['_', character]),
+                Self::Underscores if leads_with_digit => legal.extend(['_', character]),
                 Self::Underscores => legal.push('_'),
-                Self::Mixed if character.is_ascii() => legal.push('_'),
+                Self::Codes if character == '_' => legal.push('_'),
                 _ => character
                     .encode_utf16(&mut [0; 2])
                     .iter()
@@ -59,14 +61,25 @@ impl Names {
     }
 }
 
+/// Of a record's name. One in ASCII is as Debezium adjusts it.
+fn adjust_part(part: &str) -> String {
+    if part.is_ascii() { Names::Underscores } else { Names::Codes }.adjust(part)
+}
+
 /// The schema that goes to the registry.
-pub fn published(connect: &Json, names: Names) -> Json {
-    Publisher { names, defined: HashSet::new() }.node(connect)
+pub fn published(connect: &Json, names: Names) -> Result<Json, Fault> {
+    let mut publisher = Publisher { names, defined: HashSet::new(), clash: None };
+    let schema = publisher.node(connect);
+    publisher.clash.map_or(Ok(schema), |name| {
+        let remedy = "Rename one, or set value.converter.field.name.adjustment.mode=avro_unicode";
+        Err(Fault::new(format!("two of its columns would be named {name} in Avro"), remedy))
+    })
 }
 
 struct Publisher {
     names: Names,
     defined: HashSet<String>,
+    clash: Option<String>,
 }
 
 impl Publisher {
@@ -78,8 +91,7 @@ impl Publisher {
         let mut name = node["name"].as_str().map(str::to_owned);
         let mut ty = match node["type"].as_str().unwrap_or_default() {
             "struct" => {
-                let parts: Vec<_> =
-                    name.take().unwrap_or_default().split('.').map(|part| Names::Mixed.adjust(part)).collect();
+                let parts: Vec<_> = name.take().unwrap_or_default().split('.').map(adjust_part).collect();
                 let full = name.insert(parts.join(".")).clone();
                 if !self.defined.insert(full.clone()) {
                     return full.into();
@@ -117,26 +129,16 @@ impl Publisher {
     }
 
     fn fields(&mut self, record: &Json) -> Vec<Json> {
-        let own = |field: &Json| field["field"].as_str().unwrap_or_default().to_owned();
-        // Debezium's own records keep their names, and a legal name is never taken by another column.
-        let names = if record["name"].as_str().is_some_and(|name| name.ends_with(".Value") || name.ends_with(".Key")) {
-            self.names
-        } else {
-            Names::Mixed
-        };
-        let mut taken: HashSet<_> = fields(record).map(own).filter(|name| names.adjust(name) == *name).collect();
+        let is_row = record["name"].as_str().is_some_and(|name| name.ends_with(".Value") || name.ends_with(".Key"));
+        let (names, mut taken) = (if is_row { self.names } else { Names::Codes }, HashSet::new());
         let describe = |field: &Json| {
-            let (own, mut described) = (own(field), json!({"name": null, "type": self.node(field)}));
-            let mut legal = names.adjust(&own);
+            let own = field["field"].as_str().unwrap_or_default();
+            let legal = names.adjust(own);
+            let mut described = json!({"name": legal, "type": self.node(field)});
             if legal != own {
-                let stem = legal.clone();
-                legal = std::iter::once(legal)
-                    .chain((2..).map(|count| format!("{stem}_{count}")))
-                    .find(|name| taken.insert(name.clone()))
-                    .unwrap_or_default();
                 described[COLUMN_NAME] = own.into();
             }
-            described["name"] = legal.into();
+            self.clash = taken.replace(legal).or(self.clash.take());
             if field["optional"] == true {
                 described["default"] = field["default"].clone();
             }

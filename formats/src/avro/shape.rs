@@ -1,17 +1,17 @@
 //! What a writer's schema says of its messages: where the rows are, and the types of their columns.
 
 use serde_json::json;
-use tidewire_sdk::{Column, Conventions, Fault, Json, Type, Zone};
+use tidewire_sdk::{Column, Conventions, Fault, Json, Type};
 
 use super::cursor::{Builder, Node, Tree};
 use super::schema::{COLUMN_NAME, Names, fields};
 use crate::debezium::schema::DECIMAL;
 use crate::debezium::types::typing;
-use crate::flat::{Meaning, meaning};
+use crate::flat::{Meaning, is_telling, meaning};
 use crate::json::read::{MAX_COLUMNS, unreadable};
 use crate::typing::Typing;
 
-const MAX_SCHEMA_BYTES: usize = 8 << 20;
+const MAX_SCHEMA_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -32,7 +32,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn new(text: &str, mut conventions: Conventions, names: Names) -> Result<Self, Fault> {
+    pub fn new(text: &str, conventions: Conventions, names: Names) -> Result<Self, Fault> {
         let odd = |why: &dyn std::fmt::Display| unreadable("a row in Avro", format_args!("in its schema, {why}"));
         if text.len() > MAX_SCHEMA_BYTES {
             return Err(odd(&format_args!("there are more than {MAX_SCHEMA_BYTES} bytes")));
@@ -59,17 +59,18 @@ impl Shape {
 
         let (mut typings, mut meanings) = (Vec::new(), Vec::new());
         if let (Node::Record(columns), Kind::Envelope | Kind::Row) = (&builder.nodes[row], kind) {
+            let has_remarks = columns.iter().any(|(name, _)| is_telling(name));
             for ((legal, node), field) in columns.iter().zip(fields(builder.definitions[row])) {
                 let name = field[COLUMN_NAME].as_str().map_or_else(|| names.restore(legal), str::to_owned);
-                meanings.push(meaning(&name).filter(|_| kind == Kind::Row));
+                meanings.push(meaning(&name, has_remarks).filter(|_| kind == Kind::Row));
                 if meanings.last() == Some(&None) {
                     let (connect, is_instant) = connect_schema(&builder, *node);
-                    // Avro's instants count from 1970 in UTC, and some producers put wall clocks there.
-                    conventions.zone = if is_instant { Some(Zone::utc()) } else { conventions.zone };
-                    typings.push(match connect {
-                        Some(connect) => typing(&name, &connect, conventions)?,
-                        None => Typing::new(Column::new(name, Type::Unknown, true), conventions),
-                    });
+                    let loose = || Ok(Typing::new(Column::new(&name, Type::Unknown, true), conventions));
+                    let mut typing = connect.map_or_else(loose, |connect| typing(&name, &connect, conventions))?;
+                    if let (&Type::DateTime { precision }, true) = (&typing.column.ty, is_instant) {
+                        typing.column.ty = Type::Timestamp { precision };
+                    }
+                    typings.push(typing);
                 }
             }
         }
@@ -102,7 +103,9 @@ fn connect_schema(builder: &Builder<'_>, field: usize) -> (Option<Json>, bool) {
         Node::Array(_) | Node::Map(_) | Node::Record(_) => "struct",
         Node::Null | Node::Union(_) => return (None, false),
     };
-    let mut connect = json!({"type": base, "optional": node != field, "name": avro["connect.name"], "parameters": avro["connect.parameters"]});
+    let mut connect = json!({"type": base, "optional": node != field, "name": avro["connect.name"].as_str()});
+    connect["parameters"] =
+        json!({"length": avro["connect.parameters"]["length"].as_str().filter(|digits| digits.len() < 4)});
     let logical = avro["logicalType"].as_str().unwrap_or_default();
     let name = match logical.trim_start_matches("local-") {
         "decimal" => {

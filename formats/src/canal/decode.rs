@@ -3,16 +3,20 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidewire_sdk::{
-    Batch, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Message, Messages, Op, Origin, Reject, Result, Type, Zone,
-    async_trait,
+    Batch, Column, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Message, Messages, Op, Origin, Reject, Result,
+    Type, Zone, async_trait,
 };
 
 use super::{Dialect, ZONE_HEADER};
-use crate::changes::{Place, decode_each, header, millis, table_of};
-use crate::json::read::{Member, bad_member, content, names, number, parse, read_object, text};
+use crate::changes::{Place, decode_each, millis};
+use crate::json::read::{Member, bad_member, content, names, number, parse, read_object, text, unknown_kind};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 use crate::sql_type;
-use crate::typing::Typing;
+use crate::typing::{Form, Typing};
+
+/// Labels make rows longer than their message, and each row is matched against the types' text.
+const MOST_GROWTH: usize = 256;
+const MOST_TYPE_BYTES: usize = 256 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,7 +86,7 @@ impl Reader {
         out: &mut Batch,
     ) -> Result<(), Fault> {
         let (database, table) = (text("database", flat.database)?, text("table", flat.table)?);
-        let (database, table) = if flat.table.is_none() { table_of(message) } else { (&*database, &*table) };
+        let (database, table) = if flat.table.is_none() { message.table() } else { (&*database, &*table) };
         let origin = Origin { gtid: &text("gtid", flat.gtid)?, time: millis(number(flat.es)), ..Origin::default() };
         let place = Place { input, database, table, origin, ..Place::default() };
         let kind = text("type", flat.r#type)?;
@@ -98,7 +102,7 @@ impl Reader {
             () if is(&["DDL", "CREATE", "ALTER", "ERASE", "TRUNCATE", "RENAME", "CINDEX", "DINDEX", "QUERY"]) => {
                 return place.push_event(ddl(flat, &kind)?, out);
             }
-            () => return Err(bad_member("type", format_args!("'{kind}' is none of Canal's"))),
+            () => return Err(unknown_kind("type", &kind)),
         };
         let is_cut = |tidb: &Tidb| {
             tidb.only_handle_key == Some(true) || tidb.claim_check_location.as_ref().is_some_and(|at| !at.is_empty())
@@ -126,11 +130,23 @@ impl Reader {
             has_only_old_values: op == Op::Update && !old.is_empty(),
             ..Envelope::new(op, place, self.conventions(flat, message))
         };
+        let (first, length) = (out.len(), message.value.map_or(0, <[u8]>::len));
+        let most_bytes = out.byte_len() + MOST_GROWTH * length + (1 << 20);
         for (index, &row) in data.iter().enumerate() {
+            if out.byte_len() > most_bytes
+                || index * envelope.declarations.map(str::len).iter().sum::<usize>() > MOST_TYPE_BYTES
+            {
+                return Err(Fault::new(
+                    "field data: it has too many rows for the size of its types",
+                    "Have the producer send fewer rows in a message",
+                ));
+            }
             let before = if op == Op::Delete { ("data", row) } else { ("old", old.get(index).copied().flatten()) };
             images.read(op, before, ("data", row))?;
             self.rows.push(&envelope, images, || declare(flat, envelope.conventions), out)?;
         }
+        // One statement can give a row the key that another gives up.
+        out.put_deletes_first(first);
         Ok(())
     }
 
@@ -141,7 +157,7 @@ impl Reader {
             Some(Dialect::Oms) => {}
             None => conventions.may_be_raw = true,
         }
-        if let Some(name) = header(message, ZONE_HEADER) {
+        if let Some(name) = message.header(ZONE_HEADER).and_then(|name| std::str::from_utf8(name).ok()) {
             if self.zone.0 != name {
                 self.zone = (name.to_owned(), Zone::parse(name));
             }
@@ -175,22 +191,28 @@ fn read_rows<'a>(name: &str, member: Member<'a>, rows: &mut Vec<Member<'a>>) -> 
 fn declare(flat: &Flat<'_>, conventions: Conventions) -> Result<Declared, Fault> {
     let mut types = Vec::new();
     read_object("mysqlType", flat.mysql_type, &mut types)?;
-    // TiCDC and OMS give bare names.
-    let are_bare = !flat.mysql_type.is_some_and(|raw| raw.get().contains('('));
+    let types = types
+        .iter()
+        .map(|(name, raw)| Ok((&*name.0, text("mysqlType", Some(raw))?)))
+        .collect::<Result<Vec<_>, Fault>>()?;
+    // TiCDC, OMS and DTS give bare names. MySQL never prints these so.
+    let is_bare = |spelled: &str| {
+        ["decimal", "varchar", "enum", "set", "bit"].iter().any(|name| spelled.trim().eq_ignore_ascii_case(name))
+    };
+    let may_be_bare =
+        !conventions.raw || number::<u64>(flat.id) == 0 || types.iter().any(|(_, spelled)| is_bare(spelled));
+    let are_bare = may_be_bare && !types.iter().any(|(_, spelled)| spelled.contains('('));
+
     let mut declared = Declared { key: names(flat.pk_names), ..Declared::default() };
-    for (name, raw) in types {
-        let spelled = text("mysqlType", Some(raw))?;
-        let is_decimal = spelled.trim().eq_ignore_ascii_case("decimal");
-        let Some(mut ty) = sql_type::parse(&spelled, are_bare || is_decimal) else { continue };
-        // In no known zone it is only a wall clock.
-        if let (Type::Timestamp { precision }, None) = (&ty.ty, conventions.zone) {
-            if conventions.may_be_raw {
-                continue;
-            } else if conventions.raw {
-                ty.ty = Type::DateTime { precision: *precision };
+    for (name, spelled) in types {
+        let typing = match sql_type::parse(&spelled, are_bare || is_bare(&spelled)) {
+            Some(ty) => Typing::of_sql_type(name, ty, conventions),
+            None if conventions.raw && ["enum", "set"].contains(&&*spelled.trim().to_ascii_lowercase()) => {
+                Typing { form: Form::Ordinal, ..Typing::new(Column::new(name, Type::Unknown, true), conventions) }
             }
-        }
-        declared.typings.insert(name.0.to_string(), Typing::of_sql_type(&name.0, ty, conventions));
+            None => continue,
+        };
+        declared.typings.insert(name.to_owned(), typing);
     }
     Ok(declared)
 }

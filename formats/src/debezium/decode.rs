@@ -4,14 +4,15 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidewire_sdk::{
     Batch, Config, Conventions, Ddl, Decoder, Event, Fault, Json, Message, Messages, Op, Origin, Position, Reject,
-    Result, Temporal, async_trait,
+    Result, Temporal, Tombstones, async_trait,
 };
 
 use super::modes::{DECIMAL_MODE, FLATTEN, Modes};
+use super::values::UNAVAILABLE;
 use super::{DIALECT, PRECISIONS_MATCH, events, types};
-use crate::changes::{Latest, Place, decode_each, millis, table_of};
-use crate::flat::{Meaning, meaning};
-use crate::json::read::{Member, Object, bad_member, content, number, parse, read_object, text, unreadable};
+use crate::changes::{Place, decode_each, foreign_key, millis};
+use crate::flat::{Meaning, is_telling, meaning};
+use crate::json::read::{Member, Object, bad_member, content, number, parse, parse_object, read_object, text};
 use crate::options::{NULL_LOBS, TIME_ZONE, columns};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 
@@ -47,7 +48,9 @@ struct Source<'a> {
 
 pub struct Reader {
     rows: RowReader,
-    latest: Latest,
+    tombstones: Tombstones,
+    /// The names of the last key's columns.
+    key_names: String,
     is_flat: bool,
     conventions: Conventions,
     /// For a message whose source names OMS, unless the user has named the dialect.
@@ -59,9 +62,9 @@ pub struct Reader {
 #[async_trait]
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
-        let mut images = Images::default();
+        let (mut images, mut key) = Default::default();
         Ok(decode_each(input, out, |input, message, out| {
-            let mut reading = Reading { reader: self, message, input, images: &mut images, out };
+            let mut reading = Reading { reader: self, message, input, images: &mut images, key: &mut key, out };
             match content(&message) {
                 Some(value) if reading.reader.is_flat => reading.flat(value),
                 Some(value) => reading.envelope(value),
@@ -79,7 +82,8 @@ impl Reader {
         (oms.zone, oms.null_lobs_are_unchanged) = (zone, config.get(&NULL_LOBS)? == "unchanged");
         Ok(Self {
             rows: RowReader::new(columns(config)?),
-            latest: Latest::default(),
+            tombstones: Tombstones::default(),
+            key_names: String::new(),
             is_flat: config.get(&FLATTEN)? || dialect == "oms-smt",
             conventions: if dialect.starts_with("oms") { oms } else { own },
             of_oms: (dialect == "auto").then_some(oms),
@@ -88,7 +92,15 @@ impl Reader {
     }
 
     pub fn of_plain_rows(rows: RowReader, conventions: Conventions) -> Self {
-        Self { rows, latest: Latest::default(), is_flat: true, conventions, of_oms: None, doubts_decimals: false }
+        Self {
+            rows,
+            tombstones: Tombstones::default(),
+            key_names: String::new(),
+            is_flat: true,
+            conventions,
+            of_oms: None,
+            doubts_decimals: false,
+        }
     }
 }
 
@@ -98,6 +110,7 @@ struct Reading<'a, 'r> {
     message: Message<'a>,
     input: usize,
     images: &'r mut Images<'a>,
+    key: &'r mut Object<'a>,
     out: &'r mut Batch,
 }
 
@@ -134,12 +147,15 @@ impl<'a> Reading<'a, '_> {
         // OMS's schemas do not describe its values.
         let schema = payload.schema.filter(|_| !is_oms);
         // Debezium's versions end in a word, and it writes base64 by default. Ours do not, and we write digits.
-        let is_ours = source.version.is_some_and(|version| !version.get().contains(char::is_alphabetic));
+        let is_ours = source
+            .version
+            .map(RawValue::get)
+            .is_some_and(|version| version.len() > 2 && !version.contains(char::is_alphabetic));
         conventions.may_be_unscaled = self.reader.doubts_decimals && schema.is_none() && !is_oms && !is_ours;
 
         let (db, table) = (text("db", source.db)?, text("table", source.table)?);
         let (database, table) =
-            if source.db.or(source.table).is_none() { table_of(&self.message) } else { (&*db, &*table) };
+            if source.db.or(source.table).is_none() { self.message.table() } else { (&*db, &*table) };
         let (tenant, database) = database.split_once('.').filter(|_| is_oms).unwrap_or(("", database));
         let origin = Origin {
             system: if is_oms { "oceanbase" } else { "mysql" },
@@ -150,12 +166,16 @@ impl<'a> Reading<'a, '_> {
             time: millis(number(source.ts_ms)),
         };
         let position = Position { event: number(source.pos), row: number(source.row) };
-        let place = Place { input: self.input, database, table, origin, position };
+        let place = Place { input: self.input, database, table, origin, position, ..Place::default() };
         let op = match operation(&text("op", payload.op)?, &place)? {
             Ok(op) => op,
             Err(event) => return event.map_or(Ok(()), |event| place.push_event(event, self.out)),
         };
         self.images.read(op, ("before", payload.before), ("after", payload.after))?;
+        if op == Op::Update && !is_ours {
+            self.images.after.retain(|(_, raw)| !is_unavailable(raw.get()));
+            self.images.before.retain(|(_, raw)| !is_unavailable(raw.get()));
+        }
         self.push(Envelope::new(op, place, conventions), schema, true)
     }
 
@@ -167,8 +187,7 @@ impl<'a> Reading<'a, '_> {
         if has(&["__deleted", "__op"]) {
             return self.flat_row(schema);
         }
-        let event =
-            has(&["ddl", "status", "ts_ms"]).then(|| serde_json::from_str::<Json>(payload.get()).ok()).flatten();
+        let event = has(&["ddl", "status", "ts_ms"]).then(|| serde_json::from_slice::<Json>(payload).ok()).flatten();
         let is_envelope = has(&["op", "before", "after"]);
         match event.and_then(|event| events::read(&event, self.input, self.out)) {
             Some(outcome) => outcome,
@@ -191,14 +210,15 @@ impl<'a> Reading<'a, '_> {
     /// The row is in the after image.
     fn flat_row(&mut self, schema: Member<'a>) -> Result<(), Fault> {
         let mut remarks: [Member<'a>; 7] = [None; 7];
+        let has_remarks = self.images.after.iter().any(|(name, _)| is_telling(&name.0));
         self.images.after.retain(|(name, raw)| {
-            meaning(&name.0)
+            meaning(&name.0, has_remarks)
                 .map(|meaning| remarks[meaning as usize] = Some(*raw).filter(|raw| raw.get() != "null"))
                 .is_none()
         });
         let remark = |name, meaning: Meaning| text(name, remarks[meaning as usize]);
         let (named_database, named_table) = (remark("__db", Meaning::Database)?, remark("__table", Meaning::Table)?);
-        let (database, table) = table_of(&self.message);
+        let (database, table) = self.message.table();
         let place = Place {
             input: self.input,
             database: if named_database.is_empty() { database } else { &named_database },
@@ -211,50 +231,51 @@ impl<'a> Reading<'a, '_> {
         if op == Op::Delete {
             std::mem::swap(&mut self.images.before, &mut self.images.after);
         }
-        self.push(Envelope::new(op, place, self.reader.conventions), schema, false)
+        let mut conventions = self.reader.conventions;
+        conventions.may_be_unscaled = self.reader.doubts_decimals && schema.is_none();
+        self.push(Envelope::new(op, place, conventions), schema, false)
     }
 
     /// Once a topic is compacted, or if its rows are flat, this is all there is of a delete.
     fn tombstone(&mut self) -> Result<(), Fault> {
-        let Some(key) = self.message.key.filter(|key| !key.is_empty()) else { return Ok(()) };
+        let key = self.message.key.filter(|key| !key.is_empty() && !self.reader.tombstones.is_echo(&self.message));
+        let Some(key) = key else { return Ok(()) };
         self.images.after.clear();
-        let schema = match unwrap(key, &mut self.images.before) {
-            Ok((schema, _)) => schema,
-            Err(fault) => return self.reader.latest.excuse(&self.message, fault),
-        };
-        let (database, table) = self.reader.latest.table_of(&self.message);
+        let schema = read_key(key, &mut self.images.before).map_err(foreign_key)?;
+        let (database, table) = self.reader.tombstones.table_of(&self.message)?;
         let (database, table) = (&database.to_owned(), &table.to_owned());
         let place = Place { input: self.input, database, table, ..Place::default() };
-        let op = if self.reader.is_flat && !self.reader.latest.has_deleted(&self.message) {
-            Op::Delete
-        } else {
-            Op::Tombstone
-        };
+        let op = if self.reader.is_flat { Op::Delete } else { Op::Tombstone };
         self.push(Envelope::new(op, place, self.reader.conventions), schema, false)
     }
 
     fn push(&mut self, envelope: Envelope<'_>, schema: Member<'_>, is_envelope: bool) -> Result<(), Fault> {
-        let (key, conventions) = (self.message.key, envelope.conventions);
-        let shape = match (is_envelope, key) {
-            (true, Some(_)) => "keyed envelope",
-            (true, None) => "envelope",
-            (false, Some(_)) => "keyed row",
-            (false, None) => "row",
-        };
-        let envelope = Envelope { declarations: [schema.map_or("", RawValue::get), shape], ..envelope };
+        let Reader { rows, tombstones, key_names, .. } = &mut *self.reader;
+        key_names.clear();
+        key_names.push(if is_envelope { 'e' } else { 'r' });
+        let has_key = self.message.key.is_some_and(|key| key.starts_with(b"{") && read_key(key, self.key).is_ok());
+        let key = || self.key.iter().filter(|_| has_key).map(|(name, _)| &*name.0);
+        key_names.extend(key().flat_map(|name| [name, "\0"]));
+
+        let envelope = Envelope { declarations: [schema.map_or("", RawValue::get), key_names], ..envelope };
         let declare = || {
-            let mut declared = Declared { key: key_names(key), ..Declared::default() };
+            let mut declared = Declared { key: key().map(str::to_owned).collect(), ..Declared::default() };
             if let Some(schema) = schema {
                 let schema = Json::deserialize(schema).map_err(|error| bad_member("schema", error))?;
-                let typings = types::columns(&schema, is_envelope, conventions)?.into_iter();
+                let typings = types::columns(&schema, is_envelope, envelope.conventions)?.into_iter();
                 declared.typings = typings.map(|typing| (typing.column.name.clone(), typing)).collect();
             }
             Ok(declared)
         };
-        self.reader.rows.push(&envelope, self.images, declare, self.out)?;
-        self.reader.latest.note(&self.message, self.out);
+        rows.push(&envelope, self.images, declare, self.out)?;
+        tombstones.note(&self.message, &self.out.change(self.out.len() - 1));
         Ok(())
     }
+}
+
+/// As a string, or as the base64 of one.
+fn is_unavailable(json: &str) -> bool {
+    [UNAVAILABLE, "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="].contains(&json.trim_matches('"'))
 }
 
 /// The operation of a row, or else the event that a message is, if any.
@@ -285,24 +306,28 @@ pub fn flat_operation(deleted: &str, op: &str) -> Result<Op, Fault> {
     })
 }
 
-/// Reads an object, or the one that is wrapped with its schema. Returns that schema, and the object unless it is null.
-fn unwrap<'a>(bytes: &'a [u8], members: &mut Object<'a>) -> Result<(Member<'a>, Member<'a>), Fault> {
-    let whole = parse("a JSON row", bytes)?;
-    read_object("the row", Some(whole), members).map_err(|fault| unreadable("a JSON row", fault.cause))?;
+/// Reads an object, or the one that is wrapped with its schema. Returns that schema, and the object's text unless it
+/// is null.
+fn unwrap<'a>(bytes: &'a [u8], members: &mut Object<'a>) -> Result<(Member<'a>, Option<&'a [u8]>), Fault> {
+    parse_object("a JSON row", bytes, members)?;
     let member = |name| members.iter().find(|member| member.0.0 == name).map(|member| member.1);
     let is_object_or_null = |raw: &&RawValue| raw.get().starts_with(['{', 'n']);
     match (members.len(), member("schema").filter(is_object_or_null), member("payload").filter(is_object_or_null)) {
         (2, Some(schema), Some(payload)) => {
             let [schema, payload] = [schema, payload].map(|raw| Some(raw).filter(|raw| raw.get() != "null"));
-            read_object("payload", payload, members).map(|()| (schema, payload))
+            read_object("payload", payload, members).map(|()| (schema, payload.map(|raw| raw.get().as_bytes())))
         }
-        _ => Ok((None, Some(whole))),
+        _ => Ok((None, Some(bytes))),
     }
 }
 
-fn key_names(key: Option<&[u8]>) -> Vec<String> {
-    let mut members = Vec::new();
-    let names =
-        key.and_then(|key| unwrap(key, &mut members).ok()).map(|_| members.iter().map(|(name, _)| name.0.to_string()));
-    names.into_iter().flatten().collect()
+/// A key may also be wrapped with no schema beside it. Returns its schema.
+fn read_key<'a>(key: &'a [u8], members: &mut Object<'a>) -> Result<Member<'a>, Fault> {
+    let (schema, _) = unwrap(key, members)?;
+    match members[..] {
+        [(ref name, raw)] if name.0 == "payload" && raw.get().starts_with('{') => {
+            read_object("payload", Some(raw), members).map(|()| schema)
+        }
+        _ => Ok(schema),
+    }
 }

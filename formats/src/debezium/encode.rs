@@ -51,7 +51,8 @@ impl Plan {
             key_opening = opening(&rows.key());
             value_opening = opening(&extras.as_ref().map_or_else(|| rows.envelope(), |extras| rows.flat(extras)));
         }
-        let (key, extras) = (Members::key_as(of, java_string), extras.unwrap_or_default());
+        let (key, extras) =
+            (Members::key_as(of, if modes.java_keys { java_string } else { string }), extras.unwrap_or_default());
         Ok(Self { columns: Members::all(of), key, extras, key_opening, value_opening })
     }
 }
@@ -123,7 +124,8 @@ impl Writer for Objects {
             change.keyed_row(),
             out,
             |value: Value<'_>, column: &Column, out: &mut Vec<u8>| {
-                write_as_java(&key_datum(modes, value, column, room)?, out)
+                let datum = key_datum(modes, value, column, room)?;
+                if modes.java_keys { write_as_java(&datum, out) } else { write(&datum, out) }
             },
         )?;
         out.extend(modes.schemas.then_some(b'}'));
@@ -198,7 +200,9 @@ impl Writer for Objects {
         let message = events::message(event, change, origin, &self.prefix, self.now).filter(|_| !self.modes.is_oms());
         let Some(events::EventMessage { topic, parts: [key, value] }) = message else { return Ok(false) };
         let wrap = |part: &events::Typed<'_>, out: &mut Vec<u8>| {
-            out.extend(self.modes.schemas.then(|| opening(part.schema)).unwrap_or_default().bytes());
+            if self.modes.schemas {
+                out.extend(opening(part.schema).bytes());
+            }
             write_as_java(&part.datum, out).map(|()| out.extend(self.modes.schemas.then_some(b'}')))
         };
         out.write_key(|out| wrap(&key, out))?;

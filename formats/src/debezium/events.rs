@@ -118,6 +118,7 @@ fn column(column: &Column, position: i32) -> Datum<'_> {
         | Type::Time { precision: digits }
         | Type::DateTime { precision: digits }
         | Type::Timestamp { precision: digits } => ((digits > 0).then_some(digits.into()), None),
+        Type::Enum { .. } => (Some(1), None),
         _ => (column.declared.split(['(', ')']).nth(1).and_then(|length| length.parse().ok()), None),
     };
     let (jdbc_type, labels) = match &column.ty {

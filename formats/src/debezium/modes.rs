@@ -84,6 +84,8 @@ pub struct Modes {
     pub decimals: Decimals,
     /// A precise decimal is a bare number.
     pub numeric_decimals: bool,
+    /// Keys are spelled to the byte as Java spells them.
+    pub java_keys: bool,
     pub precise_unsigned: bool,
     pub wraps_unsigned: bool,
     /// `None` for bytes.
@@ -102,6 +104,7 @@ impl Modes {
                 _ => Decimals::Text,
             },
             numeric_decimals: false,
+            java_keys: true,
             precise_unsigned: config.get(&UNSIGNED_MODE)? == "precise",
             wraps_unsigned: config.get(&UNSIGNED_WRAPS)?,
             binary: match config.get(&BINARY_MODE)? {
@@ -136,7 +139,7 @@ impl Modes {
     /// How to read what a producer with these modes writes.
     pub fn conventions(&self) -> Conventions {
         let mut conventions = Conventions::default();
-        conventions.binary = self.binary.unwrap_or_default();
+        (conventions.binary, conventions.may_be_hex) = (self.binary.unwrap_or_default(), self.binary.is_none());
         conventions.temporal = match self.times {
             Times::Adaptive | Times::Structured => Temporal::Adaptive,
             Times::Connect => Temporal::Millis,

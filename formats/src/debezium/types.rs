@@ -4,7 +4,7 @@ use tidewire_sdk::{BinaryText, Column, Conventions, Fault, Json, Temporal, Type}
 
 use super::schema::DECIMAL;
 use crate::json::read::unreadable;
-use crate::typing::Typing;
+use crate::typing::{Form, Typing};
 
 /// The columns in the schema of an envelope, a flat row or a key. `loose` is how their plain values are spelled.
 pub fn columns(schema: &Json, is_envelope: bool, loose: Conventions) -> Result<Vec<Typing>, Fault> {
@@ -38,7 +38,9 @@ pub fn typing(name: &str, node: &Json, loose: Conventions) -> Result<Typing, Fau
         conventions.precisions_match = true;
     }
     let mut typing = Typing::new(Column::new(name, ty, node["optional"] != false), conventions);
-    typing.has_variable_scale = logical == "io.debezium.data.VariableScaleDecimal";
+    if logical == "io.debezium.data.VariableScaleDecimal" {
+        typing.form = Form::VariableScale;
+    }
     Ok(typing)
 }
 

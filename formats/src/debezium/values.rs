@@ -7,7 +7,10 @@ use tidewire_sdk::{
 
 use super::modes::{Decimals, Modes, Times};
 use crate::json::write::append_base64;
-use crate::spelling::{bit_bytes, clock_in, lossy, precision};
+use crate::spelling::{bit_bytes, clock_in, ensure_instant, lossy, precision};
+
+/// What Debezium writes for a large value that an update left as it was, and that the log lacks.
+pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
@@ -200,6 +203,7 @@ fn geometry(bytes: &[u8], is_point: bool) -> Result<Datum<'_>, Fault> {
 
 #[inline]
 fn temporal<'a>(modes: &Modes, value: Value<'a>, column: &Column, room: &'a mut Vec<u8>) -> Result<Datum<'a>, Fault> {
+    ensure_instant(value, column)?;
     let cannot = |mode: &str| {
         let remedy = format!("Set value.converter.time.precision.mode={mode}");
         Fault::new(

@@ -23,12 +23,24 @@ pub type Member<'a> = Option<&'a RawValue>;
 pub type Object<'a> = Vec<(Text<'a>, &'a RawValue)>;
 
 pub fn unreadable(format: &str, why: impl fmt::Display) -> Fault {
-    Fault::new(format!("it is not {format}: {:.200}", why.to_string()), "Set value.converter to the topic's format")
+    Fault::new(
+        format!("it is not {format}: {:.200}", why.to_string()),
+        "Correct the message, or set value.converter to its format",
+    )
 }
 
 pub fn bad_member(name: &str, why: impl fmt::Display) -> Fault {
-    let remedy = "Correct the producer, or set value.converter to the topic's format";
+    let remedy = "Correct the message, or set value.converter to its format";
     Fault::new(format!("field {name}: {:.200}", why.to_string()), remedy)
+}
+
+/// For a member that says what a message is.
+pub fn unknown_kind(name: &str, kind: &str) -> Fault {
+    if kind.is_empty() {
+        bad_member(name, "it is missing")
+    } else {
+        bad_member(name, format_args!("'{kind}' is not known"))
+    }
 }
 
 /// A message's value, unless that is null, blank or JSON's null.
@@ -109,6 +121,14 @@ fn is_too_deep(json: &str) -> bool {
 pub fn read_object<'a>(name: &str, raw: Member<'a>, into: &mut Object<'a>) -> Result<(), Fault> {
     into.clear();
     raw.map_or(Ok(()), |raw| raw.deserialize_map(Collect(into))).map_err(|error| bad_member(name, error))
+}
+
+/// The members of a whole key or value.
+pub fn parse_object<'a>(format: &str, bytes: &'a [u8], into: &mut Object<'a>) -> Result<(), Fault> {
+    into.clear();
+    let mut json =
+        serde_json::Deserializer::from_str(std::str::from_utf8(bytes).map_err(|error| unreadable(format, error))?);
+    json.deserialize_map(Collect(into)).and_then(|()| json.end()).map_err(|error| unreadable(format, error))
 }
 
 /// Removes the member of that name, and returns it.

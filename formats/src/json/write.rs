@@ -96,6 +96,12 @@ pub fn plain(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
         Value::F64(number) if number.is_finite() => out.extend(ryu::Buffer::new().format_finite(number).bytes()),
         Value::Number(digits) => out.extend_from_slice(digits.as_bytes()),
         Value::Text(text) | Value::Json(text) | Value::Enum(_, text) => string(text, out),
+        Value::Ordinal(_) => {
+            return Err(Fault::new(
+                format!("{value} has no label"),
+                "Give the reader the labels in its option columns",
+            ));
+        }
         _ => return Err(Fault::new(format!("JSON cannot hold {:.80}", value.to_string()), "Correct the value")),
     }
     Ok(())

@@ -3,11 +3,12 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidewire_sdk::{
-    Batch, Conventions, Ddl, Decoder, Event, Fault, Json, Message, Messages, Op, Origin, Reject, Result, async_trait,
+    Batch, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Json, Message, Messages, Op, Origin, Reject, Result,
+    async_trait,
 };
 
-use crate::changes::{Place, decode_each, millis, table_of};
-use crate::json::read::{Member, bad_member, content, names, number, parse, text};
+use crate::changes::{Place, decode_each, millis};
+use crate::json::read::{Member, content, names, number, parse, text, unknown_kind};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 
 #[derive(Deserialize)]
@@ -52,7 +53,7 @@ impl Reader {
     ) -> Result<(), Fault> {
         let (database, table) = (text("database", row.database)?, text("table", row.table)?);
         let (database, table) =
-            if row.database.or(row.table).is_none() { table_of(message) } else { (&*database, &*table) };
+            if row.database.or(row.table).is_none() { message.table() } else { (&*database, &*table) };
         let kind = text("type", row.r#type)?;
         let is_ddl = kind.starts_with("table-") || kind.starts_with("database-");
         let time = millis(number::<i64>(row.ts).saturating_mul(if is_ddl { 1 } else { 1000 }));
@@ -65,8 +66,12 @@ impl Reader {
             "bootstrap-insert" => Op::Read,
             "bootstrap-start" | "bootstrap-complete" => return Ok(()),
             "heartbeat" => return place.push_event(Event::Heartbeat, out),
-            _ if is_ddl => return place.push_event(Event::Ddl(Ddl::new(text("sql", row.sql)?)), out),
-            other => return Err(bad_member("type", format_args!("'{other}' is none of Maxwell's"))),
+            _ if is_ddl => {
+                let mut ddl = Ddl::new(text("sql", row.sql)?);
+                ddl.kind = if kind.ends_with("-drop") { DdlKind::Drop } else { ddl.kind };
+                return place.push_event(Event::Ddl(ddl), out);
+            }
+            other => return Err(unknown_kind("type", other)),
         };
         images.read(op, if op == Op::Delete { ("data", row.data) } else { ("old", row.old) }, ("data", row.data))?;
 
@@ -76,12 +81,13 @@ impl Reader {
             conventions.null_lobs_are_unchanged = false;
         }
         let listed = row.primary_key_columns;
+        let of_key = if listed.is_some() { Vec::new() } else { key_names(message.key.unwrap_or_default()) };
         let envelope = Envelope {
-            declarations: [listed.map_or("", RawValue::get), if message.key.is_some() { "keyed" } else { "" }],
+            declarations: [listed.map_or("", RawValue::get), &of_key.join("\0")],
             has_only_old_values: op == Op::Update && row.old.is_some(),
             ..Envelope::new(op, place, conventions)
         };
-        let key = || if listed.is_some() { names(listed) } else { key_names(message.key.unwrap_or_default()) };
+        let key = || if listed.is_some() { names(listed) } else { of_key };
         self.rows.push(&envelope, images, || Ok(Declared { key: key(), ..Declared::default() }), out)
     }
 }

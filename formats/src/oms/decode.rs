@@ -10,7 +10,7 @@ use tidewire_sdk::{
 
 use super::TYPES_MEMBER;
 use crate::changes::{Place, decode_each};
-use crate::json::read::{Member, bad_member, content, number, parse, read_object, take, text};
+use crate::json::read::{Member, content, number, parse, read_object, take, text, unknown_kind};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 use crate::sql_type;
 use crate::typing::Typing;
@@ -86,7 +86,7 @@ impl Reader {
                 read_object("postStruct", record.post_struct, &mut images.after)?;
                 return place.push_event(Event::Ddl(Ddl::new(text("ddl", take(&mut images.after, "ddl"))?)), out);
             }
-            other => return Err(bad_member("recordType", format_args!("'{other}' is none of OMS's"))),
+            other => return Err(unknown_kind("recordType", other)),
         };
         images.read(op, ("prevStruct", record.prev_struct), ("postStruct", record.post_struct))?;
         let types = [&mut images.after, &mut images.before].map(|image| take(image, TYPES_MEMBER));
@@ -97,7 +97,7 @@ impl Reader {
         conventions.null_lobs_are_unchanged &= !origin.gtid.contains(':');
         let declarations = [types, key].map(|raw| raw.map_or("", RawValue::get));
         let envelope = Envelope { declarations, ..Envelope::new(op, place, conventions) };
-        self.rows.push(&envelope, images, || declare(types, key, envelope.conventions), out)
+        self.rows.push(&envelope, images, || declare(types, key, conventions), out)
     }
 }
 

@@ -8,7 +8,7 @@ use tidewire_sdk::{
 };
 
 use crate::events::drop_events;
-use crate::formats::{Chosen, Sorting};
+use crate::formats::Chosen;
 use crate::lines::{Lines, deliver};
 use crate::plugins::Plugins;
 
@@ -64,7 +64,7 @@ pub async fn convert(plugins: &Plugins, conversion: &Conversion, input: impl Rea
         input: BufReader::with_capacity(BATCH_BYTES, input),
         topic: from.topic.as_deref().unwrap_or_default(),
         lines: [from.lines(&reader), to.lines(&writer)],
-        decoder: Sorting::new(None, reader.decoder(&task, Part::Both)?),
+        decoder: reader.decoder(&task, Part::Both)?,
         encoder: writer.encoder(&task, if to.key_separator.is_some() { Part::Both } else { Part::ValueAlone })?,
         events: *events,
         warns_of_loose_values: reader.format.spec().name != writer.format.spec().name,
@@ -88,7 +88,7 @@ struct Pipeline<'a, R> {
     topic: &'a str,
     /// In and out.
     lines: [Lines<'a>; 2],
-    decoder: Sorting,
+    decoder: Box<dyn Decoder>,
     encoder: Box<dyn Encoder>,
     events: Events,
     warns_of_loose_values: bool,
@@ -112,7 +112,7 @@ impl<R: Read> Pipeline<'_, R> {
                 as u64
             {
                 0 => return Ok(false),
-                ..=MAX_LINE_BYTES => {}
+                1..=MAX_LINE_BYTES => {}
                 _ => {
                     return Err(at_line(Fault::new(
                         format!("it has more than {MAX_LINE_BYTES} bytes"),

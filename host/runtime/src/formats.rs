@@ -1,11 +1,10 @@
 //! The formats of a connector's values and keys, as one encoder or one decoder.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidewire_sdk::{
-    Batch, Config, Decoder, Encoder, Finding, Format, Message, Messages, Op, Part, Reject, Result, Schema, Settings,
-    TaskInfo, async_trait,
+    Batch, Config, Decoder, Encoder, Finding, Format, Message, Messages, Part, Reject, Result, Settings, TaskInfo,
+    Tombstones, async_trait,
 };
 
 use crate::connector::{prefixed, unknown};
@@ -63,7 +62,8 @@ impl Formats {
 
     pub fn decoder(&self, task: &TaskInfo) -> Result<Box<dyn Decoder>> {
         let Some(key) = &self.key else { return self.value.decoder(task, Part::Both) };
-        Ok(Box::new(Sorting::new(Some(key.decoder(task, Part::Key)?), self.value.decoder(task, Part::Value)?)))
+        let (keys, values) = (key.decoder(task, Part::Key)?, self.value.decoder(task, Part::Value)?);
+        Ok(Box::new(Sorting { keys, values, run: Messages::default(), tombstones: Tombstones::default() }))
     }
 }
 
@@ -95,24 +95,12 @@ impl Encoder for Rekeying {
     }
 }
 
-/// Passes over the tombstone of a delete that has been read, and has other tombstones read by the keys' decoder.
-pub struct Sorting {
-    keys: Option<Box<dyn Decoder>>,
+/// Has tombstones read by the keys' decoder.
+struct Sorting {
+    keys: Box<dyn Decoder>,
     values: Box<dyn Decoder>,
     run: Messages,
-    /// By topic and partition, the table of the last change, and its message's key if it was a delete.
-    latest: HashMap<(String, i32), Latest>,
-}
-
-struct Latest {
-    schema: Arc<Schema>,
-    deleted: Option<Vec<u8>>,
-}
-
-impl Sorting {
-    pub fn new(keys: Option<Box<dyn Decoder>>, values: Box<dyn Decoder>) -> Self {
-        Self { keys, values, run: Messages::default(), latest: HashMap::new() }
-    }
+    tombstones: Tombstones,
 }
 
 #[async_trait]
@@ -120,38 +108,36 @@ impl Decoder for Sorting {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
         let (mut rejects, mut next) = (Vec::new(), 0);
         while next < input.len() {
-            // A run is one tombstone, or values of one partition.
+            // A run is one tombstone, or all the values up to the next.
             let (start, first) = (next, input.get(next));
-            let goes_on = |message: Message<'_>| {
-                message.value.is_some() && (message.topic, message.partition) == (first.topic, first.partition)
-            };
-            next += (start..input.len()).take_while(|&index| goes_on(input.get(index))).count().max(1);
-            let place = (first.topic.to_owned(), first.partition);
-            let latest = self.latest.get(&place).filter(|_| first.value.is_none());
-            if latest.is_some_and(|latest| latest.deleted.as_deref() == first.key) {
+            next += (start..input.len()).take_while(|&index| input.get(index).value.is_some()).count().max(1);
+            let keys = Some(&mut self.keys).filter(|_| first.value.is_none());
+            if first.value.is_none() && self.tombstones.is_echo(&first) {
                 continue;
             }
             self.run.clear();
+            if keys.is_some() {
+                let (database, table) = match self.tombstones.table_of(&first) {
+                    Ok(names) => names,
+                    Err(fault) => {
+                        rejects.push(Reject { input: start, fault });
+                        continue;
+                    }
+                };
+                self.run.add_header(Message::DATABASE_HEADER, database.as_bytes());
+                self.run.add_header(Message::TABLE_HEADER, table.as_bytes());
+            }
             for message in (start..next).map(|index| input.get(index)) {
                 self.run.write_copy(message);
-                if let Some(Latest { schema, .. }) = latest.filter(|_| message.header(Message::TABLE_HEADER).is_none())
-                {
-                    self.run.add_header(Message::DATABASE_HEADER, schema.database().as_bytes());
-                    self.run.add_header(Message::TABLE_HEADER, schema.table().as_bytes());
-                }
                 self.run.finish_consumed(message.topic, message.partition, message.offset);
             }
 
-            let (len, decoder) =
-                (out.len(), self.keys.as_mut().filter(|_| first.value.is_none()).unwrap_or(&mut self.values));
-            let of_run = decoder.decode(&self.run, out).await?.into_iter();
+            let len = out.len();
+            let of_run = keys.unwrap_or(&mut self.values).decode(&self.run, out).await?.into_iter();
             rejects.extend(of_run.map(|reject| Reject { input: start + reject.input, ..reject }));
             out.shift_inputs(len, start);
-            if let Some(last) =
-                (len..out.len()).rev().map(|index| out.change(index)).find(|change| change.event.is_none())
-            {
-                let deleted = input.get(last.input).key.filter(|_| last.op == Op::Delete).map(<[u8]>::to_vec);
-                self.latest.insert(place, Latest { schema: last.schema.clone(), deleted });
+            for change in (len..out.len()).map(|index| out.change(index)).filter(|change| change.event.is_none()) {
+                self.tombstones.note(&input.get(change.input), &change);
             }
         }
         Ok(rejects)

@@ -38,7 +38,7 @@ impl Lines<'_> {
         if !key.is_empty() {
             out.write_key(|out| part(key, out))?;
         }
-        if !value.trim_ascii().is_empty() {
+        if !value.is_empty() {
             out.write_value(|out| part(value, out))?;
         }
         Ok(())

@@ -191,6 +191,7 @@ enum Cell {
     Json(Span),
     Bytes(Span),
     Enum(u64, Span),
+    Ordinal(u64),
     Date(Date),
     Time(Time),
     DateTime(DateTime),
@@ -246,8 +247,13 @@ impl Batch {
     /// Whether a source should hand it over at its next resume point. More can always be added.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.changes.len() >= Self::FULL_CHANGES
-            || self.text.len() + self.bytes.len() + self.cells.len() * size_of::<Cell>() >= Self::FULL_BYTES
+        self.changes.len() >= Self::FULL_CHANGES || self.byte_len() >= Self::FULL_BYTES
+    }
+
+    /// About the memory that its rows take.
+    #[inline]
+    pub fn byte_len(&self) -> usize {
+        self.text.len() + self.bytes.len() + self.cells.len() * size_of::<Cell>()
     }
 
     /// Keeps the buffers, except what one outsize row made them grow by.
@@ -335,6 +341,7 @@ impl Batch {
             Value::Json(text) => Cell::Json(Span::of_text(&mut self.text, text)),
             Value::Bytes(bytes) => Cell::Bytes(Span::of_bytes(&mut self.bytes, bytes)),
             Value::Enum(number, text) => Cell::Enum(number, Span::of_text(&mut self.text, text)),
+            Value::Ordinal(number) => Cell::Ordinal(number),
             Value::Date(value) => Cell::Date(value),
             Value::Time(value) => Cell::Time(value),
             Value::DateTime(value) => Cell::DateTime(value),
@@ -363,6 +370,11 @@ impl Batch {
     pub fn insert(&mut self, index: usize, change: Change) {
         self.push(change);
         self.changes[index..].rotate_right(1);
+    }
+
+    /// From `first` on, moves the deletes before the other changes.
+    pub fn put_deletes_first(&mut self, first: usize) {
+        self.changes[first..].sort_by_key(|change| change.op != Op::Delete);
     }
 
     pub fn order_mut(&mut self, index: usize) -> &mut Order {
@@ -415,6 +427,7 @@ impl Batch {
             Cell::Json(span) => Value::Json(&self.text[span.range()]),
             Cell::Bytes(span) => Value::Bytes(&self.bytes[span.range()]),
             Cell::Enum(number, span) => Value::Enum(number, &self.text[span.range()]),
+            Cell::Ordinal(number) => Value::Ordinal(number),
             Cell::Date(value) => Value::Date(value),
             Cell::Time(value) => Value::Time(value),
             Cell::DateTime(value) => Value::DateTime(value),

@@ -54,12 +54,16 @@ pub struct Conventions {
     pub raw: bool,
     /// Nobody has said whether values are `raw`, so one that reads differently either way is refused.
     pub may_be_raw: bool,
-    /// Text in a binary column stands for its own UTF-8.
+    /// Nobody has said how a string in a message's schema spells binary, so one that could be hex too is refused.
+    pub may_be_hex: bool,
+    /// Text stands for its own UTF-8 in a binary column, and so does binary in any other.
     pub text_is_bytes: bool,
     /// A JSON column holds its document, not the text of it.
     pub embedded_json: bool,
     /// A large value that is NULL in both images of an update may just have been left as it was.
     pub null_lobs_are_unchanged: bool,
+    /// The value's type is its source's, so text is text.
+    pub(crate) is_typed: bool,
 }
 
 impl Conventions {
@@ -75,6 +79,8 @@ impl Conventions {
             wraps_unsigned,
             null_lobs_are_unchanged,
             text_is_bytes,
+            may_be_hex: self.may_be_hex,
+            is_typed: true,
             ..Self::default()
         }
     }
@@ -83,6 +89,13 @@ impl Conventions {
         let is_text = matches!(value, Value::Text(_));
         let is_clock = crate::loose::wall_clock(value).is_some();
         let remedy = match ty {
+            Type::Enum { .. } if matches!(value, Value::Text("") | Value::Enum(_, "") | Value::Ordinal(0)) => {
+                "It is MySQL's mark for an invalid ENUM value. Add the label '' to the column, or correct the source"
+            }
+            _ if matches!(value, Value::Ordinal(_)) => "Give its labels in value.converter.columns",
+            Type::DateTime { .. } if matches!(value, Value::Timestamp(_)) && self.zone.is_none() => {
+                "It is an instant: make the column a TIMESTAMP, or set value.converter.time.zone"
+            }
             Type::Timestamp { .. } if is_clock && self.zone.is_none() => {
                 "It names no zone: set value.converter.time.zone to the producer's"
             }
@@ -98,7 +111,9 @@ impl Conventions {
                 "Give the column a type that holds the value. For Debezium's negative numbers, set \
                  value.converter.bigint.unsigned.wraps=true; for its base64, bigint.unsigned.handling.mode=precise"
             }
-            Type::Date | Type::Time { .. } | Type::DateTime { .. } if self.temporal != Temporal::Text => {
+            Type::Date | Type::Time { .. } | Type::DateTime { .. }
+                if self.temporal != Temporal::Text && !self.is_typed =>
+            {
                 "Give the column a type that holds the value, or set value.converter.time.precision.mode as its \
                  producer's was set"
             }

@@ -1,11 +1,14 @@
 //! A geometry value, which is stored as MySQL stores it: a little-endian SRID, and then well-known binary.
 
+use std::sync::LazyLock;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use geozero::{CoordDimensions, ToWkb, ToWkt};
+use regex::Regex;
 use serde::Deserialize;
 
-/// The libraries recurse into each collection.
+/// The libraries recurse into each collection, and drop a third coordinate.
 const MAX_COLLECTIONS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,8 +32,7 @@ impl<'a> Geometry<'a> {
 
     /// Well-known text, which has no SRID.
     pub fn to_wkt(&self) -> Option<String> {
-        let is_collection = |header: &&[u8]| matches!(header, [1, 7, 0, 0, _] | [0, _, 0, 0, 7]);
-        (self.wkb.windows(5).filter(is_collection).count() <= MAX_COLLECTIONS).then_some(())?;
+        after_shape(self.wkb, 0).filter(|rest| rest.is_empty())?;
         geozero::wkb::Wkb(self.wkb).to_wkt().ok()
     }
 
@@ -46,11 +48,56 @@ impl<'a> Geometry<'a> {
         if let Some(Object { wkb: Some(wkb), .. }) = &object {
             return STANDARD.decode_vec(wkb, bytes).ok();
         }
-        (text.to_ascii_uppercase().matches("COLLECTION").count() <= MAX_COLLECTIONS).then_some(())?;
+        static HAS_THIRD: LazyLock<Regex> = LazyLock::new(|| {
+            let number = r"[-+.\d][-+.\deE]*";
+            Regex::new(&format!(r"{number}\s+{number}\s+{number}|\[\s*{number}\s*,\s*{number}\s*,"))
+                .expect("it is well formed")
+        });
+        let upper = text.trim_end().to_ascii_uppercase();
+        let is_whole = upper.ends_with([')', '}']) || upper.ends_with("EMPTY");
+        (is_whole && upper.matches("COLLECTION").count() <= MAX_COLLECTIONS && !HAS_THIRD.is_match(text))
+            .then_some(())?;
         let wkb = match object {
             Some(_) => geozero::geojson::GeoJson(text).to_wkb(CoordDimensions::xy()),
             None => geozero::wkt::Wkt(text).to_wkb(CoordDimensions::xy()),
         };
         wkb.ok().map(|wkb| bytes.extend(wkb))
+    }
+}
+
+/// What follows one shape as MySQL stores them: little-endian, in two dimensions.
+fn after_shape(wkb: &[u8], depth: usize) -> Option<&[u8]> {
+    fn counted<'a>(bytes: &'a [u8], after_one: impl Fn(&'a [u8]) -> Option<&'a [u8]>) -> Option<&'a [u8]> {
+        let (count, rest) = bytes.split_first_chunk()?;
+        (0..u32::from_le_bytes(*count)).try_fold(rest, |rest, _| after_one(rest))
+    }
+    fn after_points(bytes: &[u8]) -> Option<&[u8]> {
+        counted(bytes, |point| point.get(16..))
+    }
+    match wkb.split_first_chunk()? {
+        ([1, 1, 0, 0, 0], rest) => rest.get(16..),
+        ([1, 2, 0, 0, 0], rest) => after_points(rest),
+        ([1, 3, 0, 0, 0], rest) => counted(rest, after_points),
+        ([1, 4..=7, 0, 0, 0], rest) if depth <= MAX_COLLECTIONS => counted(rest, |part| after_shape(part, depth + 1)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_made_and_read_only_where_nothing_is_dropped() {
+        let text = "GEOMETRYCOLLECTION(POINT(0.1 -2),MULTIPOLYGON(((0 0,1 0,1 1,0 0))),LINESTRING(1 1,2 2))";
+        let mut bytes = Vec::new();
+        Geometry::read_text(text, &mut bytes).unwrap();
+        assert_eq!(Geometry::from_bytes(&bytes).unwrap().to_wkt().unwrap(), text);
+        for text in ["POINT Z (1 2 3)", "POINT(1 2) x", r#"{"type": "Point", "coordinates": [1, 2, 3]}"#] {
+            assert_eq!(Geometry::read_text(text, &mut bytes), None, "{text}");
+        }
+        for collection in [[1, 7, 0, 0, 0, 1, 0, 0, 0], [1, 0xef, 3, 0, 0, 1, 0, 0, 0]] {
+            assert_eq!(Geometry { srid: 0, wkb: &collection.repeat(100_000) }.to_wkt(), None);
+        }
     }
 }

@@ -20,6 +20,7 @@ mod plugin;
 mod schema;
 mod span;
 mod time;
+mod tombstones;
 mod value;
 mod zone;
 
@@ -39,5 +40,6 @@ pub use plugin::{
 };
 pub use schema::{Column, Schema, SchemaCache, Type};
 pub use time::{Date, DateTime, Time, Timestamp};
+pub use tombstones::Tombstones;
 pub use value::{Decimal, Value};
 pub use zone::Zone;

@@ -6,6 +6,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use serde::de::IgnoredAny;
 
 use crate::{
     BinaryText, Conventions, Date, DateTime, Decimal, Fault, Geometry, Temporal, Time, Timestamp, Type, Value, Zone,
@@ -56,6 +57,18 @@ impl Conventions {
                     "Set value.converter.decimal.handling.mode to the producer's: string or precise",
                 ))
             }
+            (Type::Bytes, Value::Text(text))
+                if self.may_be_hex
+                    && self.is_typed
+                    && !text.is_empty()
+                    && text.len() % 4 == 0
+                    && hex::decode(text).is_ok() =>
+            {
+                Err(Fault::new(
+                    format!("{:.80} could be base64 or hex, and its schema calls it a string", value.to_string()),
+                    "Set value.converter.binary.handling.mode to the producer's",
+                ))
+            }
             _ => Ok(()),
         }
     }
@@ -80,6 +93,23 @@ impl Conventions {
     fn convert<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Option<Value<'a>> {
         Some(match (ty, value) {
             (Type::Unknown, _) | (_, Value::Null | Value::Absent) => value,
+            (Type::Bytes | Type::Geometry { .. }, Value::Bytes(_)) => value,
+            (_, Value::Bytes(bytes)) if self.text_is_bytes => {
+                self.convert(Value::Text(std::str::from_utf8(bytes).ok()?), ty, scratch)?
+            }
+            (Type::Enum { labels }, Value::Ordinal(0)) => {
+                Value::Text(labels.iter().any(String::is_empty).then_some("")?)
+            }
+            (Type::Enum { labels }, Value::Ordinal(index)) => {
+                scratch.text.clone_from(labels.get(usize::try_from(index - 1).ok()?)?);
+                Value::Text(&scratch.text)
+            }
+            (Type::Set { labels }, Value::Ordinal(mask)) => {
+                unsigned(mask.into(), labels.len().min(64) as u8)?;
+                let members = labels.iter().zip(0..64).filter(|(_, bit)| mask >> bit & 1 == 1);
+                scratch.text = members.map(|(label, _)| label.as_str()).collect::<Vec<_>>().join(",");
+                Value::Text(&scratch.text)
+            }
             (Type::Bool, _) => Value::Bool(integer(value, scratch).filter(|number| matches!(number, 0 | 1))? == 1),
             (Type::Int { bytes, unsigned: true }, _) => match self.exact(value, scratch)? {
                 number @ ..0 if self.wraps_unsigned && *bytes == 8 => Value::UInt(i64::try_from(number).ok()? as u64),
@@ -113,19 +143,14 @@ impl Conventions {
                 scratch.text = serde_json::to_string(text).ok()?;
                 Value::Json(&scratch.text)
             }
-            (Type::Json, Value::Text(text) | Value::Json(text)) => Value::Json(text),
+            (Type::Json, Value::Json(_)) => value,
+            (Type::Json, Value::Text(text)) => {
+                serde_json::from_str::<IgnoredAny>(text).map(|_| Value::Json(text)).ok()?
+            }
             (Type::Json, Value::Bool(flag)) => Value::Json(if flag { "true" } else { "false" }),
             (Type::Json, _) => Value::Json(digits(value, &mut scratch.text)?),
-            (Type::Enum { labels }, Value::Text(_) | Value::Number(_)) if self.raw => {
-                let index = usize::try_from(integer(value, scratch)?).ok()?.checked_sub(1)?;
-                scratch.text.clone_from(labels.get(index)?);
-                Value::Text(&scratch.text)
-            }
-            (Type::Set { labels }, Value::Text(_) | Value::Number(_)) if self.raw => {
-                let mask = unsigned(integer(value, scratch)?, labels.len().min(64) as u8)?;
-                let members = labels.iter().zip(0..64).filter(|(_, bit)| mask >> bit & 1 == 1);
-                scratch.text = members.map(|(label, _)| label.as_str()).collect::<Vec<_>>().join(",");
-                Value::Text(&scratch.text)
+            (Type::Enum { .. } | Type::Set { .. }, Value::Text(digits) | Value::Number(digits)) if self.raw => {
+                self.convert(Value::Ordinal(digits.parse().ok()?), ty, scratch)?
             }
             (Type::Set { labels }, Value::Json(array)) => {
                 let members: Vec<String> = serde_json::from_str(array).ok()?;
@@ -145,9 +170,8 @@ impl Conventions {
             }
             (Type::Text, Value::Json(text)) => Value::Text(text),
             // It may be a date.
-            (Type::Text, _) if self.count(value).is_some() => return None,
+            (Type::Text, Value::Number(_)) if self.count(value).is_some() => return None,
             (Type::Text, _) => Value::Text(digits(value, &mut scratch.text)?),
-            (Type::Bytes | Type::Geometry { .. }, Value::Bytes(_)) => value,
             (Type::Bytes, Value::Text(text)) if self.text_is_bytes => Value::Bytes(text.as_bytes()),
             (Type::Bytes | Type::Geometry { .. }, Value::Text(text)) if self.raw => {
                 text.chars()
@@ -201,7 +225,10 @@ impl Conventions {
     /// A count of some unit of time, where the format has such.
     fn count(self, value: Value<'_>) -> Option<i64> {
         match value {
-            Value::Number(digits) if !matches!(self.temporal, Temporal::Text | Temporal::Zulu) => digits.parse().ok(),
+            _ if matches!(self.temporal, Temporal::Text | Temporal::Zulu) => None,
+            Value::Number(digits) => digits.parse().ok(),
+            // Fourteen could be YYYYMMDDhhmmss.
+            Value::Text(digits) if !self.is_typed && digits.len() != 14 => digits.parse().ok(),
             _ => None,
         }
     }
@@ -231,7 +258,7 @@ impl Conventions {
     fn time(self, value: Value<'_>) -> Option<Time> {
         match self.without_zulu(value) {
             Value::Time(time) => Some(time),
-            Value::Text(text) => Time::parse(text),
+            Value::Text(text) if text.contains(':') => Time::parse(text),
             _ => self.micros(self.count(value)?, false).map(Time),
         }
     }
@@ -242,7 +269,10 @@ impl Conventions {
                 self.zone.unwrap_or_else(Zone::utc).clock(Timestamp(self.micros(count, true)?))
             }
             Some(count) => Timestamp(self.micros(count, precision <= 3)?).to_utc(),
-            None => wall_clock(self.without_zulu(value)).or_else(|| Some(zoned_clock(value)?.0)),
+            None => match value {
+                Value::Timestamp(instant) => self.zone?.clock(instant),
+                _ => wall_clock(self.without_zulu(value)).or_else(|| Some(zoned_clock(value)?.0)),
+            },
         }
     }
 

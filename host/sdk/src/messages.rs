@@ -57,6 +57,14 @@ impl<'a> Message<'a> {
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
         self.headers().find(|header| header.0 == name).map(|header| header.1)
     }
+
+    /// The database and table, if its value names none: by its headers, or else by the end of its topic.
+    pub fn table(&self) -> (&'a str, &'a str) {
+        let header = |name| std::str::from_utf8(self.header(name)?).ok();
+        let mut parts = self.topic.rsplit('.');
+        let (table, database) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        header(Self::DATABASE_HEADER).zip(header(Self::TABLE_HEADER)).unwrap_or((database, table))
+    }
 }
 
 impl Messages {
@@ -109,12 +117,12 @@ impl Messages {
         self.headers.push((Span::of_text(&mut self.text, name), Span::of_bytes(&mut self.bytes, value)));
     }
 
-    /// Sends the message to a topic other than its table's.
+    /// Sends an event's message to a topic other than its table's. The host alone places rows.
     pub fn set_topic(&mut self, topic: &str) {
         self.open.topic = Span::of_text(&mut self.text, topic);
     }
 
-    /// See [`Message::is_broadcast`]. One about no table is for all of the source's topics.
+    /// For an event's message: see [`Message::is_broadcast`]. One about no table is for all of the source's topics.
     pub fn broadcast(&mut self) {
         self.open.is_broadcast = true;
     }

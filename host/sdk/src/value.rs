@@ -26,6 +26,8 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
     /// An ENUM's index from 1 and its label, or a SET's bit mask and its labels joined by commas.
     Enum(u64, &'a str),
+    /// That index or mask, from a message that does not give the labels.
+    Ordinal(u64),
     Date(Date),
     Time(Time),
     /// Also the zero date of a TIMESTAMP column, which is no instant.
@@ -47,6 +49,7 @@ impl std::fmt::Display for Value<'_> {
             Self::F64(value) => return value.fmt(f),
             Self::Decimal(digits) | Self::Number(digits) => return f.write_str(digits),
             Self::Text(text) | Self::Json(text) | Self::Enum(_, text) => return write!(f, "'{text}'"),
+            Self::Ordinal(number) => return write!(f, "the ENUM or SET number {number}"),
             Self::Bytes(bytes) => return write!(f, "0x{}", hex::encode(bytes)),
             Self::Date(date) => date.write(&mut text),
             Self::Time(time) => time.write(time.precision(), &mut text),

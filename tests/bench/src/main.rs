@@ -1,6 +1,7 @@
 //! Races Tidewire against Debezium on Kafka Connect. `cargo xtask bench` starts the servers and runs this.
 
 mod contender;
+mod formats;
 mod measure;
 mod records;
 mod report;
@@ -15,6 +16,10 @@ use tidewire_testbed::{Endpoints, Sql, create_orders};
 use crate::contender::Contender;
 use crate::measure::{Run, measure};
 use crate::records::Expected;
+
+/// As in the program.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench --")]
@@ -33,6 +38,12 @@ struct Options {
     alone: bool,
 }
 
+impl Options {
+    fn includes(&self, job: Job) -> bool {
+        self.job.is_empty() || self.job.contains(&job)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Job {
     Snapshot,
@@ -43,6 +54,8 @@ pub enum Job {
     Large,
     /// The time to start on 2,000 tables.
     ManyTables,
+    /// The rate at which each format encodes and decodes.
+    Formats,
 }
 
 const COPY_ROW_BY_ROW: &str = "
@@ -61,25 +74,37 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let servers = Endpoints::find()?;
     let name = format!("bench{}", SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
-    let mut contenders = vec![Contender::tidewire(&servers, &name)?];
-    if !options.alone {
-        contenders.push(Contender::debezium(&servers, &name)?);
+    let mut missed = Vec::new();
+    if options.includes(Job::Formats) && !formats::rates(&servers, &format!("{name}_formats"))? {
+        missed.push(Job::Formats);
     }
-    let is_chosen = |job: &Job| options.job.is_empty() || options.job.contains(job);
+    if options.job != [Job::Formats] {
+        missed.extend(race_workers(&servers, &name, &options)?);
+    }
+    ensure!(missed.is_empty(), "{missed:?} missed the targets");
+    Ok(())
+}
+
+/// Returns the jobs that missed their targets.
+fn race_workers(servers: &Endpoints, name: &str, options: &Options) -> Result<Vec<Job>> {
+    let mut contenders = vec![Contender::tidewire(servers, name)?];
+    if !options.alone {
+        contenders.push(Contender::debezium(servers, name)?);
+    }
+    let is_chosen = |job: &Job| options.includes(*job);
     let races: Vec<_> = [Job::Snapshot, Job::Stream, Job::SingleRowStream].into_iter().filter(is_chosen).collect();
-    let mut missed = if races.is_empty() { Vec::new() } else { race(&servers, &contenders, &races, &name, &options)? };
-    if is_chosen(&Job::ManyTables) && !scale::many_tables(&servers, &contenders, &format!("{name}_many"))? {
+    let mut missed = if races.is_empty() { Vec::new() } else { race(servers, &contenders, &races, name, options)? };
+    if is_chosen(&Job::ManyTables) && !scale::many_tables(servers, &contenders, &format!("{name}_many"))? {
         missed.push(Job::ManyTables);
     }
-    if is_chosen(&Job::Large) && !scale::large(&servers, &contenders[0], &format!("{name}_large"))? {
+    if is_chosen(&Job::Large) && !scale::large(servers, &contenders[0], &format!("{name}_large"))? {
         missed.push(Job::Large);
     }
     for contender in &contenders {
         println!("{} was healthy {:.2?} after its launch.", contender.name, contender.worker.start_up);
     }
     println!("Every run's records matched the database.");
-    ensure!(missed.is_empty(), "{missed:?} missed the targets");
-    Ok(())
+    Ok(missed)
 }
 
 /// Returns the jobs that missed their targets.

@@ -70,6 +70,7 @@ fn the_checker_finds_duplicates_gaps_and_wrong_before_images() {
             partition: 0,
             key: Some("k".into()),
             value: json!({"before": image(old), "after": image(new)}),
+            ..Record::default()
         };
         replay(&changes.iter().map(record).collect::<Vec<_>>(), Rule::Exact).ok()
     };

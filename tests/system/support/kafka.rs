@@ -1,5 +1,6 @@
 //! The tests' own view of Kafka.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_executor::block_on;
@@ -7,6 +8,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceS
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
+use rdkafka::message::Headers;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
@@ -20,12 +22,15 @@ pub enum Isolation {
     Uncommitted,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Record {
     pub partition: i32,
     pub key: Option<String>,
-    /// Null for a tombstone.
+    /// Null for a tombstone, and a string if it is not JSON.
     pub value: Value,
+    pub key_bytes: Vec<u8>,
+    pub value_bytes: Vec<u8>,
+    pub headers: BTreeMap<String, String>,
 }
 
 pub struct Broker {
@@ -39,6 +44,10 @@ fn at(topic: &str, offset: Offset) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     list.add_partition_offset(topic, 0, offset).unwrap();
     list
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
 }
 
 fn reading(config: &ClientConfig, isolation: Isolation) -> ClientConfig {
@@ -124,11 +133,15 @@ impl Broker {
 
     /// Keys and values, of which an empty one is null.
     pub fn produce(&self, topic: &str, records: impl IntoIterator<Item = (String, String)>) -> Result<()> {
+        self.produce_bytes(topic, records.into_iter().map(|(key, value)| (key.into(), value.into())))
+    }
+
+    pub fn produce_bytes(&self, topic: &str, records: impl IntoIterator<Item = (Vec<u8>, Vec<u8>)>) -> Result<()> {
         let mut config = self.config.clone();
         config.set("enable.idempotence", "true").set("compression.type", "zstd").set("linger.ms", "200");
         let producer: BaseProducer = config.create()?;
         for (key, value) in records {
-            let [key, payload] = [&key, &value].map(|text| Some(text.as_bytes()).filter(|bytes| !bytes.is_empty()));
+            let [key, payload] = [&key, &value].map(|bytes| Some(bytes.as_slice()).filter(|bytes| !bytes.is_empty()));
             producer.send(BaseRecord { key, payload, ..BaseRecord::to(topic) }).map_err(|(error, _)| error)?;
         }
         Ok(producer.flush(TIMEOUT)?)
@@ -147,10 +160,18 @@ impl Broker {
                     Err(KafkaError::PartitionEOF(_)) => break,
                     message => message?,
                 };
+                let headers = message.headers().into_iter().flat_map(Headers::iter);
                 records.push(Record {
                     partition: partition.id(),
-                    key: message.key().map(|key| String::from_utf8_lossy(key).into_owned()),
-                    value: message.payload().map_or(Ok(Value::Null), serde_json::from_slice)?,
+                    key: message.key().map(text),
+                    value: message.payload().map_or(Value::Null, |bytes| {
+                        serde_json::from_slice(bytes).unwrap_or_else(|_| text(bytes).into())
+                    }),
+                    key_bytes: message.key().unwrap_or_default().to_vec(),
+                    value_bytes: message.payload().unwrap_or_default().to_vec(),
+                    headers: headers
+                        .map(|header| (header.key.to_owned(), text(header.value.unwrap_or_default())))
+                        .collect(),
                 });
             }
         }
@@ -159,8 +180,10 @@ impl Broker {
 
     /// The committed records, once there are `count` or more.
     pub fn wait_for_records(&self, topic: &str, count: usize) -> Result<Vec<Record>> {
-        self.wait_for_end(topic, Isolation::Committed, count as i64)?;
         wait_for(&format!("{count} records in {topic}"), || {
+            let partitions = self.probes[0].fetch_metadata(Some(topic), TIMEOUT)?.topics()[0].partitions().len();
+            // Reading is slow, so not while one partition's end shows that it is too soon.
+            ensure!(partitions > 1 || self.end(topic, Isolation::Committed)? >= count as i64, "it is too short");
             let records = self.read(topic, Isolation::Committed)?;
             ensure!(records.len() >= count, "it has {}", records.len());
             Ok(records)

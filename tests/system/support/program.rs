@@ -17,6 +17,15 @@ pub fn run_to_end(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<(i32, S
     Ok((code, process.log()))
 }
 
+/// Runs `tidewire convert` on `input`, and returns whether it succeeded, its output and its messages.
+pub fn convert(arguments: &[&str], input: &[u8]) -> Result<(bool, String, String)> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, input)?;
+    let output = Command::new(BINARY).arg("convert").args(arguments).stdin(file.reopen()?).output()?;
+    assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
+    Ok((output.status.success(), String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?))
+}
+
 fn start(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<(Process, TempDir)> {
     let directory = TempDir::new()?;
     for (name, contents) in files {

@@ -108,6 +108,11 @@ impl Scene {
         with(config, more)
     }
 
+    /// The options of Avro with the shared registry.
+    pub fn avro(&self) -> Value {
+        json!({"value.converter": "avro", "value.converter.schema.registry.url": self.servers.registry})
+    }
+
     /// A worker with a connector named `source`.
     pub fn capture(&self, more: Value) -> Result<Worker> {
         let worker = self.worker()?;

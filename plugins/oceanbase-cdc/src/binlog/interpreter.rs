@@ -189,7 +189,10 @@ impl Interpreter {
         out: &mut Batch,
     ) -> Result<(), Halt> {
         let Stamp { gtid, micros, .. } = self.stamp()?;
-        for (schema, index) in tables.iter().zip(0..).filter(|_| self.offset.open_gtid.is_none()).collect::<Vec<_>>() {
+        if self.offset.open_gtid.replace(gtid).is_some() {
+            return Ok(());
+        }
+        for (schema, index) in tables.iter().zip(0..) {
             let (gtid, server_id) = (&gtid.to_string(), raw.header().server_id());
             let origin = Origin {
                 gtid,

@@ -41,8 +41,8 @@ pub struct LogOffset {
 impl LogOffset {
     /// The order of the next change, which begins `offset` bytes into its transaction's row images.
     ///
-    /// Numbers run ahead of the commit time only by a microsecond for each 50 rows, so they are the same from
-    /// whatever transaction a replay begins, unless the one before it has the same time.
+    /// Numbers run ahead of the commit time only by a microsecond for each 50 rows. So they soon fall back on it,
+    /// and are from then on the same wherever reading began.
     #[inline]
     pub fn next_order(&mut self, micros: i64, offset: u64) -> Order {
         // An update may become two changes.

@@ -110,6 +110,9 @@ impl Follower<'_> {
     /// Before a step is followed. A table's snapshot may show its effect already.
     fn concerned(&self, step: &Ddl) -> Vec<TableName> {
         let selects = |name: &TableName| self.roster.options.selects(name);
+        let is_skipped = |name: &TableName| {
+            self.roster.entries.get(name).is_some_and(|entry| entry.definition.skips(self.logged.stamp))
+        };
         let names = match step {
             Ddl::Rename(pairs) => {
                 pairs.iter().map(|(from, to)| if selects(&self.spelling(to)) { to } else { from }).collect()
@@ -119,11 +122,7 @@ impl Follower<'_> {
             }
             _ => step.tables(),
         };
-        names
-            .into_iter()
-            .map(|name| self.spelling(name))
-            .filter(|name| selects(name) && !self.is_covered(name))
-            .collect()
+        names.into_iter().map(|name| self.spelling(name)).filter(|name| selects(name) && !is_skipped(name)).collect()
     }
 
     fn is_same(&self, a: &str, b: &str) -> bool {

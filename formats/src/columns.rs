@@ -1,0 +1,80 @@
+//! The option `columns`, by which a user types a topic that has no schema.
+
+use tidewire_sdk::{Column, Definition, Kind, OptionValue};
+
+use crate::json::read::MAX_COLUMNS;
+use crate::sql_type::{SqlType, has_words, list, parse, split_outside, unquote};
+
+#[derive(Default)]
+pub struct Columns {
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+}
+
+impl OptionValue for Columns {
+    const KIND: Kind = Kind::Text;
+
+    fn parse(_: &Definition, text: &str) -> Result<Self, String> {
+        let mut parsed = Self::default();
+        for (place, item) in (1..).zip(list(text)).filter(|(_, item)| !item.is_empty()) {
+            let understood = (place <= MAX_COLUMNS).then(|| parsed.add(item)).flatten();
+            understood.ok_or_else(|| {
+                format!(
+                    "item {place} is not a new column's name and MySQL type, as in: id BIGINT, amount DECIMAL(12,2)"
+                )
+            })?;
+        }
+        Ok(parsed)
+    }
+}
+
+impl Columns {
+    pub fn get(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| is_same_name(&column.name, name))
+    }
+
+    fn add(&mut self, item: &str) -> Option<()> {
+        let bare = |name: &str| unquote(name, '`').unwrap_or_else(|| name.to_owned());
+        let (name, rest) = split_outside(item, ' ')?;
+        if name.eq_ignore_ascii_case("primary") {
+            let (names, _) = split_outside(rest.split_once('(')?.1, ')')?;
+            self.key = list(names).into_iter().map(bare).collect();
+            return Some(());
+        }
+        let SqlType { ty, declared } = parse(rest, false).filter(|_| self.get(&bare(name)).is_none())?;
+        let is_key = has_words(rest, "primary key");
+        let mut column = Column::new(bare(name), ty, !is_key && !has_words(rest, "not null"));
+        column.declared = declared;
+        self.key.extend(is_key.then(|| column.name.clone()));
+        self.columns.push(column);
+        Some(())
+    }
+}
+
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sql_type::spell;
+
+    fn columns(text: &str) -> Result<Columns, String> {
+        Columns::parse(&crate::options::COLUMNS.definition, text)
+    }
+
+    #[test]
+    fn columns_are_read_as_in_a_create_table() {
+        let parsed = columns(
+            "`a b`\tbigint(20)  UNSIGNED not null,\r\n 状态 Enum('x,y', 'it''s)') , PRIMARY KEY (`a b`, 状态),",
+        )
+        .unwrap();
+        let spelled: Vec<_> = parsed.columns.iter().map(|c| (&*c.name, spell(c).unwrap(), c.nullable)).collect();
+        assert_eq!(spelled, [("a b", "bigint unsigned".into(), false), ("状态", "enum('x,y','it''s)')".into(), true)]);
+        assert_eq!(parsed.key, ["a b", "状态"]);
+        for text in ["id", "id INTEGR", "id INT, ID INT", "d DECIMAL(2,3)", "t TIME(7)", "e ENUM('a"] {
+            assert!(columns(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! DDL, heartbeat and transaction messages.
+
+use crate::support::*;
+
+const TABLES: &str = "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE other (id INT PRIMARY KEY)";
+
+#[test]
+fn ddl_is_sent_only_when_asked_for_where_each_format_has_it_and_sinks_pass_over_it() -> Result<()> {
+    let mut scene = Scene::new(TABLES)?;
+    let (worker, name) = (scene.worker()?, scene.name.clone());
+    let formats = ["oms-json", "canal-json", "maxwell-json", "debezium-json", "avro"];
+    let format = |format: &str| if format == "avro" { scene.avro() } else { json!({"value.converter": format}) };
+    let configs = formats.map(format);
+    for (format, config) in formats.iter().zip(&configs).chain([(&"plain", &configs[0])]) {
+        let options = json!({"table-name": "t|u", "topic.prefix": format!("{name}.{format}"), "topic.creation.default.partitions": 3, "include.schema.changes": *format != "plain"});
+        worker.rest.create(format, &scene.source_config(with(config.clone(), options)))?;
+    }
+    formats.iter().chain(&["plain"]).try_for_each(|format| wait_until_streaming(&worker, format))?;
+    let alter = "ALTER TABLE t ADD v VARCHAR(5) COMMENT '备注'";
+    scene.source.run(&format!("ALTER TABLE other ADD v INT; {alter}; INSERT INTO t VALUES (1, 'a')"))?;
+
+    let read = |topic: &str, count| scene.kafka.wait_for_records(&format!("{name}.{topic}"), count);
+    let partitions_with = |topic: &str, count, pointer: &str, kind: (&str, &str)| {
+        let records =
+            read(topic, count)?.into_iter().filter(|record| record.value.pointer(pointer) == Some(&json!(alter)));
+        Ok::<_, anyhow::Error>(
+            records
+                .filter(|record| record.value.pointer(kind.0).unwrap() == kind.1)
+                .map(|record| record.partition)
+                .collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!(
+        partitions_with(&format!("oms-json.{name}.t"), 4, "/postStruct/ddl", ("/allMetaData/ddlType", "ALTER_TABLE"))?,
+        [0, 1, 2]
+    );
+    assert_eq!(partitions_with(&format!("canal-json.{name}.t"), 2, "/sql", ("/type", "ALTER"))?, [0]);
+    assert_eq!(partitions_with(&format!("maxwell-json.{name}.t"), 2, "/sql", ("/type", "table-alter"))?, [0]);
+    assert_eq!(
+        partitions_with("debezium-json", 1, "/ddl", ("/tableChanges/0/table/columns/1/typeName", "VARCHAR"))?,
+        [0]
+    );
+    assert_eq!(
+        super::avro::as_json(super::avro::read_with_library(&scene, &read("avro", 1)?[0].value_bytes)?)?["ddl"],
+        alter
+    );
+    assert_eq!(read(&format!("plain.{name}.t"), 1)?.len(), 1);
+
+    for (index, (format, config)) in formats.iter().zip(configs).enumerate() {
+        scene.target.run(&format!("CREATE TABLE t{index} (id INT PRIMARY KEY, v TEXT)"))?;
+        let options = json!({"topics.regex": format!(r"{name}\.{format}.*"), "table-name": format!("t{index}")});
+        worker.rest.create(&format!("{name}-{index}"), &scene.sink_config(with(config, options)))?;
+        wait_for("the row", || scene.target.value::<i32>(&format!("SELECT id FROM t{index}")))?;
+    }
+    scene.source.run("TRUNCATE t")?;
+    for index in 0..formats.len() {
+        assert_mentions(
+            &failure_of(&worker, &format!("{name}-{index}"))?,
+            &["truncates or drops", &format!("{name}.t"), "skipped.operations=t"],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn heartbeats_come_while_nothing_happens() -> Result<()> {
+    let scene = Scene::new(TABLES)?;
+    let (worker, topic) = (scene.capture(json!({"heartbeat.interval.ms": 100}))?, format!("{}.all", scene.name));
+    let options = json!({"heartbeat.interval.ms": 100, "value.converter": "oms-json", "topic": topic, "topic.creation.default.partitions": 2});
+    worker.rest.create("oms", &scene.source_config(options))?;
+    let beats = scene.kafka.wait_for_records(&format!("__debezium-heartbeat.{}", scene.name), 3)?;
+    assert!(beats.iter().map(|beat| beat.value["ts_ms"].as_i64().unwrap()).is_sorted_by(|a, b| a < b));
+    let beats = scene.kafka.wait_for_records(&topic, 6)?;
+    assert!(
+        beats.iter().all(|beat| beat.value["recordType"] == "HEARTBEAT")
+            && beats.iter().any(|beat| beat.partition == 1)
+    );
+    Ok(())
+}
+
+#[test]
+fn a_transaction_is_marked_and_counted_once_across_a_crash() -> Result<()> {
+    const ROWS: usize = 30_000;
+    let mut scene = Scene::of_source(Route::Relayed, TABLES)?;
+    let mut worker =
+        scene.capture(json!({"provide.transaction.metadata": true, "transaction.boundary.interval.ms": 1}))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.source.run(&format!(
+        "BEGIN; INSERT INTO other VALUES (1); INSERT INTO t SELECT n FROM {}; COMMIT; DELETE FROM other",
+        numbers(ROWS)
+    ))?;
+    scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, 1)?;
+    worker.process.kill();
+    let _worker = scene.worker()?;
+
+    let marks: Vec<_> = scene
+        .kafka
+        .wait_for_records(&format!("{}.transaction", scene.name), 4)?
+        .into_iter()
+        .map(|record| record.value)
+        .collect();
+    let summary: Vec<_> = marks.iter().map(|mark| json!([mark["status"], mark["event_count"]])).collect();
+    assert_eq!(json!(summary), json!([["BEGIN", null], ["END", ROWS + 1], ["BEGIN", null], ["END", 1]]));
+    assert_eq!(
+        marks[1]["data_collections"][1],
+        json!({"data_collection": format!("{}.t", scene.name), "event_count": ROWS})
+    );
+    for (change, order) in scene.changes("t", ROWS)?.iter().zip(1..) {
+        assert_eq!(
+            change["transaction"],
+            json!({"id": marks[0]["id"], "total_order": order + 1, "data_collection_order": order})
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn maxwell_marks_the_last_row_of_each_transaction() -> Result<()> {
+    let mut scene = Scene::of_source(Route::Direct, TABLES)?;
+    let tail = scene.tail(json!({"value.converter": "maxwell-json", "scan.startup.mode": "latest-offset", "provide.transaction.metadata": true}))?;
+    scene.source.run("INSERT INTO t VALUES (1), (2), (3); UPDATE t SET id = 4 WHERE id = 3")?;
+    let rows: Vec<_> = tail.changes(5)?.iter().map(|row| json!([row["type"], row["xoffset"], row["commit"]])).collect();
+    let expected = json!([
+        ["insert", 0, null],
+        ["insert", 1, null],
+        ["insert", null, true],
+        ["delete", 0, null],
+        ["insert", null, true]
+    ]);
+    assert_eq!(json!(rows), expected);
+    Ok(())
+}
+
+#[test]
+fn ddl_from_before_the_connector_began_is_sent_with_the_rows_around_it() -> Result<()> {
+    let mut scene = Scene::of_source(Route::Direct, TABLES)?;
+    let start = scene.source.value::<String>("SELECT @@global.gtid_executed")?;
+    scene.source.run("INSERT INTO t VALUES (1); TRUNCATE t; INSERT INTO t VALUES (2)")?;
+    let tail = scene.tail(json!({
+        "value.converter": "canal-json",
+        "include.schema.changes": true,
+        "metadata.columns": "op_ts",
+        "scan.startup.mode": "specific-offset",
+        "scan.startup.specific-offset.gtid-set": start,
+    }))?;
+    assert_eq!(
+        tail.changes(3)?.iter().map(|change| &change["type"]).collect::<Vec<_>>(),
+        ["INSERT", "TRUNCATE", "INSERT"]
+    );
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Flink SQL as the judge. It reads our topics, and writes what it makes of them into the target database.
+
+use tidewire_testbed::run_flink_sql;
+
+use crate::support::*;
+
+fn from_kafka(scene: &Scene, topic: &str, format: &str) -> String {
+    format!(
+        "WITH ('connector' = 'kafka', 'topic' = '{topic}', 'properties.bootstrap.servers' = '{}',
+               'properties.group.id' = '{topic}', 'properties.isolation.level' = 'read_committed',
+               'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset', {format});",
+        scene.servers.kafka
+    )
+}
+
+fn into_target(scene: &Scene, table: &str) -> String {
+    let target = &scene.servers.oceanbase;
+    format!(
+        "WITH ('connector' = 'jdbc', 'table-name' = '{table}', 'url' = '{}?characterEncoding=UTF-8', 'username' = '{}', 'password' = '{}');",
+        target.jdbc_url(&scene.name),
+        target.user,
+        target.password
+    )
+}
+
+#[test]
+#[ignore = "starts Flink"]
+fn it_ends_with_the_sources_rows_from_canal_debezium_maxwell_and_avro() -> Result<()> {
+    let mut scene = Scene::new(
+        "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(40), amount DECIMAL(30,4), big BIGINT, ratio DOUBLE, due DATE, made DATETIME(3))",
+    )?;
+    let rows = |first: usize| {
+        format!(
+        "INSERT INTO t SELECT n + {first}, IF(n % 7, CONCAT('订单😀\"', n), NULL), n * 1234567890123456.7891, -9223372036854775807 + n,
+                              n / 8, '1969-12-01' + INTERVAL n DAY, '2026-01-02 03:04:05.678' + INTERVAL n HOUR FROM {}",
+        numbers(50)
+    )
+    };
+    scene.source.run(&rows(0))?;
+    let (text, counts) = (
+        ("due DATE, made TIMESTAMP(3)", "due, made"),
+        (
+            "due INT, made BIGINT",
+            "TIMESTAMPADD(DAY, due, DATE '1970-01-01'), CAST(TO_TIMESTAMP_LTZ(made, 3) AS TIMESTAMP(3))",
+        ),
+    );
+    let registry = format!("'debezium-avro-confluent', 'debezium-avro-confluent.url' = '{}'", scene.servers.registry);
+    let with_schemas = json!({"value.converter.schemas.enable": true, "value.converter.decimal.format": "NUMERIC"});
+    let formats = [
+        ("canal", json!({"value.converter": "canal-json"}), "'canal-json'", text),
+        ("oms_canal", json!({"value.converter": "canal-json", "value.converter.dialect": "oms"}), "'canal-json'", text),
+        ("maxwell", json!({"value.converter": "maxwell-json"}), "'maxwell-json'", text),
+        ("debezium", json!({}), "'debezium-json'", counts),
+        ("with_schemas", with_schemas, "'debezium-json', 'debezium-json.schema-include' = 'true'", counts),
+        ("avro", scene.avro(), &registry, counts),
+    ];
+    let (worker, mut job) = (scene.worker()?, String::new());
+    let topic = |name: &str| format!("{}.{name}", scene.name);
+    for (name, options, format, (times, selected)) in &formats {
+        worker.rest.create(name, &scene.source_config(with(options.clone(), json!({"topic": topic(name)}))))?;
+        scene.target.run(&format!("CREATE TABLE from_{name} LIKE t"))?;
+        let columns = "id INT, name STRING, amount DECIMAL(30,4), big BIGINT, ratio DOUBLE";
+        job += &format!(
+            "CREATE TABLE in_{name} ({columns}, {times}) {}",
+            from_kafka(&scene, &topic(name), &format!("'format' = {format}"))
+        );
+        job += &format!(
+            "CREATE TABLE out_{name} ({columns}, {}, PRIMARY KEY (id) NOT ENFORCED) {}",
+            text.0,
+            into_target(&scene, &format!("from_{name}"))
+        );
+        job += &format!("INSERT INTO out_{name} SELECT id, name, amount, big, ratio, {selected} FROM in_{name};");
+    }
+    formats.iter().try_for_each(|format| wait_until_streaming(&worker, format.0))?;
+    scene.source.run(&format!(
+        "{}; UPDATE t SET name = IF(name IS NULL, 'was null', NULL), amount = -amount WHERE id <= 20;
+         UPDATE t SET id = id + 1000 WHERE id BETWEEN 11 AND 15; DELETE FROM t WHERE id BETWEEN 46 AND 55",
+        rows(50)
+    ))?;
+    for (name, .., times) in &formats {
+        let tombstones = if *times == counts { 15 } else { 0 };
+        scene.kafka.wait_for_records(&topic(name), 100 + 20 + 2 * 5 + 10 + tombstones)?;
+    }
+
+    run_flink_sql(&job)?;
+    let expected = scene.source.rows("SELECT * FROM t ORDER BY id")?;
+    assert_eq!(expected.len(), 90);
+    for (name, ..) in formats {
+        assert_eq!(scene.target.rows(&format!("SELECT * FROM from_{name} ORDER BY id"))?, expected, "from {name}");
+    }
+    Ok(())
+}
+
+/// The job that OMS's users publish: keep each order's latest record, and sum by day.
+#[test]
+#[ignore = "starts Flink"]
+fn it_drops_repeated_orders_from_oms_json_and_sums_them_by_day() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE daily (day DATE PRIMARY KEY, orders BIGINT, amount DECIMAL(10,2))")?;
+    let orders = |last: usize, late: usize| {
+        format!(
+            "INSERT INTO orders SELECT CONCAT('O', n), CONCAT('u', n % 3), 'p', n * 10 + {late},
+                                   '2026-11-20' + INTERVAL (n * 3 + {late}) HOUR FROM {}",
+            numbers(last)
+        )
+    };
+    scene.source.run(
+        "CREATE TABLE orders (order_id VARCHAR(20), user VARCHAR(9), product VARCHAR(9), num INT, proctime TIMESTAMP)",
+    )?;
+
+    let worker = scene.capture(
+        json!({"table-name": "orders", "value.converter": "oms-json", "scan.startup.mode": "latest-offset"}),
+    )?;
+    wait_until_streaming(&worker, "source")?;
+    scene.source.run(&[orders(30, 0), orders(10, 1), orders(40, 5), orders(45, 2)].join(";"))?;
+    scene.kafka.wait_for_records(&scene.topic("orders"), 125)?;
+
+    let (source, target) =
+        (from_kafka(&scene, &scene.topic("orders"), "'format' = 'json'"), into_target(&scene, "daily"));
+    run_flink_sql(&format!(
+        "CREATE TABLE records (prevStruct ROW<>, allMetaData ROW<>, recordType STRING,
+                               postStruct ROW<order_id STRING, `user` STRING, product STRING, num INT, proctime STRING>) {source}
+         CREATE TABLE daily (`day` DATE, orders BIGINT, amount DECIMAL(10,2), PRIMARY KEY (`day`) NOT ENFORCED) {target}
+         CREATE VIEW timed AS SELECT postStruct.order_id AS id, postStruct.num AS num,
+                                     FROM_UNIXTIME(CAST(postStruct.proctime AS BIGINT)) AS clock FROM records;
+         INSERT INTO daily SELECT CAST(clock AS DATE), COUNT(DISTINCT id), SUM(num)
+         FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY TO_TIMESTAMP(clock) DESC) AS place FROM timed)
+         WHERE place = 1 GROUP BY CAST(clock AS DATE)"
+    ))?;
+    let expected = scene.source.rows(
+        "SELECT DATE(proctime) AS day, COUNT(*), CAST(SUM(num) AS DECIMAL(10,2)) FROM orders o
+         WHERE proctime = (SELECT MAX(proctime) FROM orders WHERE order_id = o.order_id) GROUP BY day ORDER BY day",
+    )?;
+    assert_eq!(expected.len(), 6);
+    assert_eq!(scene.target.rows("SELECT * FROM daily ORDER BY day")?, expected);
+    Ok(())
+}
