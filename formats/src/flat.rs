@@ -131,8 +131,11 @@ impl Flat {
             Deletes::Either => !has_key(schema, self.part),
             deletes => matches!(deletes, Deletes::Value | Deletes::ValueAndTombstone),
         };
-        let extras: Vec<_> =
-            rewrites.then_some(("__deleted", Meaning::Deleted)).into_iter().chain(self.extras.0.iter().copied()).collect();
+        let extras: Vec<_> = rewrites
+            .then_some(("__deleted", Meaning::Deleted))
+            .into_iter()
+            .chain(self.extras.0.iter().copied())
+            .collect();
         if let Some(column) = schema.columns().iter().find(|column| meaning(&column.name, !extras.is_empty()).is_some())
         {
             let cause = format!("column {} would be taken for a remark on its flat row", column.name);

@@ -9,10 +9,11 @@ use tidewire_sdk::{
 
 use super::modes::{DECIMAL_MODE, FLATTEN, Modes};
 use super::values::UNAVAILABLE;
+use super::wrapper::Wrappers;
 use super::{DIALECT, PRECISIONS_MATCH, events, types};
 use crate::changes::{Place, decode_each, foreign_key, millis};
 use crate::flat::{Meaning, is_telling, meaning};
-use crate::json::read::{Member, Object, bad_member, content, number, parse, parse_object, read_object, text};
+use crate::json::read::{Member, Object, bad_member, content, number, parse, text};
 use crate::options::{NULL_LOBS, TIME_ZONE, columns};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 
@@ -48,6 +49,7 @@ struct Source<'a> {
 
 pub struct Reader {
     rows: RowReader,
+    wrappers: Wrappers,
     tombstones: Tombstones,
     /// The names of the last key's columns.
     key_names: String,
@@ -82,6 +84,7 @@ impl Reader {
         (oms.zone, oms.null_lobs_are_unchanged) = (zone, config.get(&NULL_LOBS)? == "unchanged");
         Ok(Self {
             rows: RowReader::new(columns(config)?),
+            wrappers: Wrappers::default(),
             tombstones: Tombstones::default(),
             key_names: String::new(),
             is_flat: config.get(&FLATTEN)? || dialect == "oms-smt",
@@ -94,6 +97,7 @@ impl Reader {
     pub fn of_plain_rows(rows: RowReader, conventions: Conventions) -> Self {
         Self {
             rows,
+            wrappers: Wrappers::default(),
             tombstones: Tombstones::default(),
             key_names: String::new(),
             is_flat: true,
@@ -116,18 +120,13 @@ struct Reading<'a, 'r> {
 
 impl<'a> Reading<'a, '_> {
     fn envelope(&mut self, value: &'a [u8]) -> Result<(), Fault> {
-        let unwrapped =
-            parse(FORMAT, value).and_then(|outer: Payload<'a>| match outer.payload.filter(|_| outer.op.is_none()) {
-                Some(payload) => Ok(Payload { schema: outer.schema, ..parse(FORMAT, payload.get().as_bytes())? }),
-                None => Ok(outer),
-            });
-        match unwrapped {
-            Ok(payload)
+        match self.open(value) {
+            Ok((schema, payload))
                 if payload.op.is_some() && (payload.before.or(payload.after).is_some() || payload.source.is_some()) =>
             {
-                self.change(payload)
+                self.change(schema, payload)
             }
-            Ok(Payload { op: Some(op), .. }) if op.get() == r#""HEARTBEAT""# => {
+            Ok((_, Payload { op: Some(op), .. })) if op.get() == r#""HEARTBEAT""# => {
                 Place { input: self.input, ..Place::default() }.push_event(Event::Heartbeat, self.out)
             }
             Ok(_) => self.other(value, bad_member("op", "it is missing, or the rows are")),
@@ -135,7 +134,21 @@ impl<'a> Reading<'a, '_> {
         }
     }
 
-    fn change(&mut self, payload: Payload<'a>) -> Result<(), Fault> {
+    fn open(&mut self, value: &'a [u8]) -> Result<(Option<&'a str>, Payload<'a>), Fault> {
+        let wrappers = &mut self.reader.wrappers;
+        if let Some((schema, Ok(payload))) =
+            wrappers.split(value).map(|(schema, payload)| (schema, parse(FORMAT, payload)))
+        {
+            return Ok((Some(schema), payload));
+        }
+        let outer: Payload<'a> = parse(FORMAT, value)?;
+        match outer.payload.filter(|_| outer.op.is_none()) {
+            Some(payload) => Ok((wrappers.note(outer.schema), parse(FORMAT, payload.get().as_bytes())?)),
+            None => Ok((None, outer)),
+        }
+    }
+
+    fn change(&mut self, schema: Option<&'a str>, payload: Payload<'a>) -> Result<(), Fault> {
         let source = payload.source.unwrap_or_default();
         let mut conventions = self.reader.conventions;
         if let Some(oms) = self.reader.of_oms.filter(|_| {
@@ -145,7 +158,7 @@ impl<'a> Reading<'a, '_> {
         }
         let is_oms = conventions.temporal == Temporal::MicrosAndMillis;
         // OMS's schemas do not describe its values.
-        let schema = payload.schema.filter(|_| !is_oms);
+        let schema = schema.filter(|_| !is_oms);
         // Debezium's versions end in a word, and it writes base64 by default. Ours do not, and we write digits.
         let is_ours = source
             .version
@@ -181,7 +194,7 @@ impl<'a> Reading<'a, '_> {
 
     /// What is no envelope may be an event, or a flat row that says so.
     fn other(&mut self, value: &'a [u8], fault: Fault) -> Result<(), Fault> {
-        let Ok((schema, payload)) = unwrap(value, &mut self.images.after) else { return Err(fault) };
+        let Ok((schema, payload)) = self.reader.wrappers.read(value, &mut self.images.after) else { return Err(fault) };
         let Some(payload) = payload else { return self.tombstone() };
         let has = |names: &[&str]| self.images.after.iter().any(|(name, _)| names.contains(&&*name.0));
         if has(&["__deleted", "__op"]) {
@@ -201,14 +214,14 @@ impl<'a> Reading<'a, '_> {
     }
 
     fn flat(&mut self, value: &'a [u8]) -> Result<(), Fault> {
-        match unwrap(value, &mut self.images.after)? {
+        match self.reader.wrappers.read(value, &mut self.images.after)? {
             (schema, Some(_)) => self.flat_row(schema),
             (_, None) => self.tombstone(),
         }
     }
 
     /// The row is in the after image.
-    fn flat_row(&mut self, schema: Member<'a>) -> Result<(), Fault> {
+    fn flat_row(&mut self, schema: Option<&str>) -> Result<(), Fault> {
         let mut remarks: [Member<'a>; 7] = [None; 7];
         let has_remarks = self.images.after.iter().any(|(name, _)| is_telling(&name.0));
         self.images.after.retain(|(name, raw)| {
@@ -241,7 +254,7 @@ impl<'a> Reading<'a, '_> {
         let key = self.message.key.filter(|key| !key.is_empty() && !self.reader.tombstones.is_echo(&self.message));
         let Some(key) = key else { return Ok(()) };
         self.images.after.clear();
-        let schema = read_key(key, &mut self.images.before).map_err(foreign_key)?;
+        let schema = self.reader.wrappers.read_key(key, &mut self.images.before).map_err(foreign_key)?;
         let (database, table) = self.reader.tombstones.table_of(&self.message)?;
         let (database, table) = (&database.to_owned(), &table.to_owned());
         let place = Place { input: self.input, database, table, ..Place::default() };
@@ -249,19 +262,20 @@ impl<'a> Reading<'a, '_> {
         self.push(Envelope::new(op, place, self.reader.conventions), schema, false)
     }
 
-    fn push(&mut self, envelope: Envelope<'_>, schema: Member<'_>, is_envelope: bool) -> Result<(), Fault> {
-        let Reader { rows, tombstones, key_names, .. } = &mut *self.reader;
+    fn push(&mut self, envelope: Envelope<'_>, schema: Option<&str>, is_envelope: bool) -> Result<(), Fault> {
+        let Reader { rows, wrappers, tombstones, key_names, .. } = &mut *self.reader;
         key_names.clear();
         key_names.push(if is_envelope { 'e' } else { 'r' });
-        let has_key = self.message.key.is_some_and(|key| key.starts_with(b"{") && read_key(key, self.key).is_ok());
+        let has_key =
+            self.message.key.is_some_and(|key| key.starts_with(b"{") && wrappers.read_key(key, self.key).is_ok());
         let key = || self.key.iter().filter(|_| has_key).map(|(name, _)| &*name.0);
         key_names.extend(key().flat_map(|name| [name, "\0"]));
 
-        let envelope = Envelope { declarations: [schema.map_or("", RawValue::get), key_names], ..envelope };
+        let envelope = Envelope { declarations: [schema.unwrap_or_default(), key_names], ..envelope };
         let declare = || {
             let mut declared = Declared { key: key().map(str::to_owned).collect(), ..Declared::default() };
             if let Some(schema) = schema {
-                let schema = Json::deserialize(schema).map_err(|error| bad_member("schema", error))?;
+                let schema = serde_json::from_str(schema).map_err(|error| bad_member("schema", error))?;
                 let typings = types::columns(&schema, is_envelope, envelope.conventions)?.into_iter();
                 declared.typings = typings.map(|typing| (typing.column.name.clone(), typing)).collect();
             }
@@ -304,30 +318,4 @@ pub fn flat_operation(deleted: &str, op: &str) -> Result<Op, Fault> {
         ("" | "false" | "0", _) => Op::Insert,
         _ => return Err(bad_member("__deleted", "expected true or false")),
     })
-}
-
-/// Reads an object, or the one that is wrapped with its schema. Returns that schema, and the object's text unless it
-/// is null.
-fn unwrap<'a>(bytes: &'a [u8], members: &mut Object<'a>) -> Result<(Member<'a>, Option<&'a [u8]>), Fault> {
-    parse_object("a JSON row", bytes, members)?;
-    let member = |name| members.iter().find(|member| member.0.0 == name).map(|member| member.1);
-    let is_object_or_null = |raw: &&RawValue| raw.get().starts_with(['{', 'n']);
-    match (members.len(), member("schema").filter(is_object_or_null), member("payload").filter(is_object_or_null)) {
-        (2, Some(schema), Some(payload)) => {
-            let [schema, payload] = [schema, payload].map(|raw| Some(raw).filter(|raw| raw.get() != "null"));
-            read_object("payload", payload, members).map(|()| (schema, payload.map(|raw| raw.get().as_bytes())))
-        }
-        _ => Ok((None, Some(bytes))),
-    }
-}
-
-/// A key may also be wrapped with no schema beside it. Returns its schema.
-fn read_key<'a>(key: &'a [u8], members: &mut Object<'a>) -> Result<Member<'a>, Fault> {
-    let (schema, _) = unwrap(key, members)?;
-    match members[..] {
-        [(ref name, raw)] if name.0 == "payload" && raw.get().starts_with('{') => {
-            read_object("payload", Some(raw), members).map(|()| schema)
-        }
-        _ => Ok(schema),
-    }
 }

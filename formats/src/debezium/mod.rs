@@ -9,6 +9,7 @@ pub mod modes;
 pub mod schema;
 pub mod types;
 pub mod values;
+mod wrapper;
 
 use tidewire_sdk::{Config, Decoder, Encoder, Finding, Format, Opt, Result, Spec, TaskInfo};
 

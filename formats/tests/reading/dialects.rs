@@ -248,3 +248,14 @@ fn a_large_value_that_oms_shows_as_null_throughout_is_absent() {
     assert_eq!(changes(&OmsJson, columns, &[update]), ["Update . (1,absent,NULL) (1,absent,NULL)"]);
     assert!(decode(&OmsJson, columns, &[update.replacen('1', "2", 1)]).err().unwrap().contains("null.lobs"));
 }
+
+#[test]
+fn a_schema_that_was_seen_before_is_read_alike_whatever_follows_it() {
+    let schema =
+        r#"{"fields":[{"field":"after","fields":[{"field":"d","type":"int32","name":"io.debezium.time.Date"}]}]}"#;
+    let line = |more: &str| format!(r#"{{"schema":{schema},"payload":{{"op":"c","after":{{"d":1}}}}{more}}}"#);
+    assert_eq!(
+        changes(&DebeziumJson, "", &[&line(""), &line(""), &line(r#","x":{}"#)]),
+        ["Insert d.t (1970-01-02)"; 3]
+    );
+}

@@ -9,8 +9,8 @@ use tidewire_oceanbase_cdc::OceanBaseCdc;
 use tidewire_sdk::{Batch, Config, Format, Messages, Plugin, Scratch, Stored, TaskInfo};
 use tidewire_testbed::{Endpoints, create_orders};
 
-const ROWS: usize = 200_000;
-const ROUNDS: usize = 9;
+const ROWS: usize = 100_000;
+const ROUNDS: usize = 7;
 
 fn config(options: Value) -> Config {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
