@@ -2,7 +2,7 @@
 
 use tidewire_sdk::{
     Batch, ChangeView, Encoder, Event, Fault, Message, Messages, Op, Origin, Part, Reject, Result, Schema, SchemaCache,
-    TaskInfo, async_trait,
+    TaskInfo, Value, async_trait,
 };
 
 /// One format's keys and values.
@@ -92,6 +92,12 @@ impl Framing {
             && change.schema.key().is_empty()
             && change.before.is_some()
         {
+            if change.after.is_some_and(|row| row.values().any(|value| value == Value::Absent)) {
+                return Err(Fault::new(
+                    "it is an update that lacks a value, and there is no key to apply it by",
+                    "Give the table a key",
+                ));
+            }
             let [mut old, mut new] = [*change; 2];
             (old.op, old.after, new.op, new.before) = (Op::Delete, None, Op::Insert, None);
             return [old, new].iter().try_for_each(|half| self.write(writer, index, half, origin, out));

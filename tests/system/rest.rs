@@ -137,7 +137,8 @@ fn the_plugins_and_their_options_are_listed() -> Result<()> {
     assert_eq!(classes("/connector-plugins")?, ["source oceanbase-cdc", "sink oceanbase"]);
     assert_eq!(
         classes("/connector-plugins?connectorsOnly=false")?[2..],
-        ["converter debezium-json", "converter oms-json"]
+        ["debezium-json", "oms-json", "canal-json", "maxwell-json", "avro", "json", "string", "bytes"]
+            .map(|name| format!("converter {name}"))
     );
     let options = worker.rest.get("/connector-plugins/mysql-cdc/config")?;
     let password = options.as_array().unwrap().iter().find(|option| option["name"] == "password").unwrap();

@@ -122,7 +122,7 @@ impl Reader {
             out,
             found: Found::default(),
         };
-        let (database, table) = if is_value { message.table() } else { self.tombstones.table_of(message)? };
+        let (database, table) = if is_value { message.table() } else { self.tombstones.table_of(message) };
         let mut place = Place { input, database, table, ..Place::default() };
         let (op, before, after) = match shape.kind {
             Kind::Event if is_value => return reading.event(input),

@@ -1,10 +1,12 @@
 //! Canal's messages to changes.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidewire_sdk::{
     Batch, Column, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Message, Messages, Op, Origin, Reject, Result,
-    Type, Zone, async_trait,
+    Row, Type, Zone, async_trait,
 };
 
 use super::{Dialect, ZONE_HEADER};
@@ -145,8 +147,9 @@ impl Reader {
             images.read(op, before, ("data", row))?;
             self.rows.push(&envelope, images, || declare(flat, envelope.conventions), out)?;
         }
-        // One statement can give a row the key that another gives up.
-        out.put_deletes_first(first);
+        if op == Op::Update && takes_a_key_before_it_is_free(out, first) {
+            out.put_deletes_first(first);
+        }
         Ok(())
     }
 
@@ -165,6 +168,24 @@ impl Reader {
         }
         conventions
     }
+}
+
+/// Whether a row moves to a key that some other row leaves only later, as when a statement shifts them all at once.
+fn takes_a_key_before_it_is_free(batch: &Batch, first: usize) -> bool {
+    let mut arrived = HashMap::new();
+    (first..batch.len()).map(|index| batch.change(index)).any(|change| {
+        let Some(row) = change.keyed_row().filter(|_| !arrived.is_empty() || change.op == Op::Insert) else {
+            return false;
+        };
+        let key: Vec<_> = change.schema.key().iter().map(|&column| row.get(column).to_string()).collect();
+        match change.op {
+            Op::Delete => arrived.remove(&key).is_some_and(|new: Row<'_>| !new.values().eq(row.values())),
+            _ => {
+                arrived.insert(key, row);
+                false
+            }
+        }
+    })
 }
 
 fn ddl(flat: &Flat<'_>, kind: &str) -> Result<Event, Fault> {

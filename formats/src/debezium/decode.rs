@@ -255,11 +255,13 @@ impl<'a> Reading<'a, '_> {
         let Some(key) = key else { return Ok(()) };
         self.images.after.clear();
         let schema = self.reader.wrappers.read_key(key, &mut self.images.before).map_err(foreign_key)?;
-        let (database, table) = self.reader.tombstones.table_of(&self.message)?;
+        let (database, table) = self.reader.tombstones.table_of(&self.message);
         let (database, table) = (&database.to_owned(), &table.to_owned());
         let place = Place { input: self.input, database, table, ..Place::default() };
         let op = if self.reader.is_flat { Op::Delete } else { Op::Tombstone };
-        self.push(Envelope::new(op, place, self.reader.conventions), schema, false)
+        let mut conventions = self.reader.conventions;
+        conventions.may_be_unscaled = self.reader.is_flat && self.reader.doubts_decimals && schema.is_none();
+        self.push(Envelope::new(op, place, conventions), schema, false)
     }
 
     fn push(&mut self, envelope: Envelope<'_>, schema: Option<&str>, is_envelope: bool) -> Result<(), Fault> {

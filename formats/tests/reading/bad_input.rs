@@ -42,12 +42,6 @@ fn a_bad_message_names_its_field_or_its_limit() {
     }
 }
 
-#[test]
-fn a_tombstone_that_could_be_either_tables_is_refused() {
-    let lines = [r#"{"k":1,"__table":"a"}"#, r#"{"k":1,"__table":"b"}"#, r#"{"k":1}^"#];
-    assert!(decode(&PlainJson, "", &lines).err().unwrap().contains("names no table"));
-}
-
 /// Whatever is read must also be written, or refused, by every format.
 #[test]
 fn damaged_messages_are_read_or_refused_and_what_is_written_is_json() {

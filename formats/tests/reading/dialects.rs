@@ -8,10 +8,10 @@ fn canal_has_several_rows_and_only_their_changed_old_values() {
     assert_eq!(
         changes(&CanalJson, "", &[update]),
         [
-            "Delete d.t (2,NULL)",
-            "Delete d.t ('b',4)",
             "Update d.t (1,NULL) (1,'a')",
+            "Delete d.t (2,NULL)",
             "Insert d.t (3,NULL)",
+            "Delete d.t ('b',4)",
             "Insert d.t ('c',5)",
         ]
     );
@@ -208,6 +208,9 @@ fn each_spelling_gives_the_value_or_names_the_setting_that_decides() {
         (&DebeziumJson, "binary.handling.mode=hex", string("deadbeef"), &Type::Bytes, "0xdeadbeef"),
         (&DebeziumJson, "", string("AP8="), &Type::Bytes, "0x00ff"),
         (&DebeziumJson, "", debezium(real, r#""-1""#), &Type::Date, "1969-12-31"),
+        (&DebeziumJson, "", debezium(real, r#""2026""#), &Type::Date, "time.precision.mode"),
+        (&DebeziumJson, "", debezium(real, r#""30405""#), &time, "time.precision.mode"),
+        (&DebeziumJson, "", debezium(real, r#""11045000000""#), &time, "03:04:05"),
         (&DebeziumJson, "", debezium(real, "-1"), &unsigned, "bigint.unsigned.wraps"),
         (&DebeziumJson, "bigint.unsigned.wraps=true", debezium(real, "-1"), &unsigned, "18446744073709551615"),
         (&DebeziumJson, "", debezium(real, "1500"), &clock, "precisions.match"),
@@ -258,4 +261,16 @@ fn a_schema_that_was_seen_before_is_read_alike_whatever_follows_it() {
         changes(&DebeziumJson, "", &[&line(""), &line(""), &line(r#","x":{}"#)]),
         ["Insert d.t (1970-01-02)"; 3]
     );
+}
+
+#[test]
+fn canals_rows_may_shift_their_keys_at_once_or_one_may_move_twice() {
+    let update = |last: &str| {
+        let line = format!(
+            r#"{{"id":1,"type":"UPDATE","pkNames":["k"],"data":[{{"k":2,"v":7}},{{"k":3,"v":{last}}}],"old":[{{"k":1}},{{"k":2}}]}}"#
+        );
+        changes(&CanalJson, "", &[&line]).join(" ").replace(" d.t ", "")
+    };
+    assert_eq!(update("8"), "Delete(1,7) Delete(2,8) Insert(2,7) Insert(3,8)");
+    assert_eq!(update("7"), "Delete(1,7) Insert(2,7) Delete(2,7) Insert(3,7)");
 }

@@ -117,13 +117,7 @@ impl Decoder for Sorting {
             }
             self.run.clear();
             if keys.is_some() {
-                let (database, table) = match self.tombstones.table_of(&first) {
-                    Ok(names) => names,
-                    Err(fault) => {
-                        rejects.push(Reject { input: start, fault });
-                        continue;
-                    }
-                };
+                let (database, table) = self.tombstones.table_of(&first);
                 self.run.add_header(Message::DATABASE_HEADER, database.as_bytes());
                 self.run.add_header(Message::TABLE_HEADER, table.as_bytes());
             }

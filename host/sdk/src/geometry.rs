@@ -48,15 +48,17 @@ impl<'a> Geometry<'a> {
         if let Some(Object { wkb: Some(wkb), .. }) = &object {
             return STANDARD.decode_vec(wkb, bytes).ok();
         }
-        static HAS_THIRD: LazyLock<Regex> = LazyLock::new(|| {
+        static THIRD: LazyLock<Regex> = LazyLock::new(|| {
             let number = r"[-+.\d][-+.\deE]*";
-            Regex::new(&format!(r"{number}\s+{number}\s+{number}|\[\s*{number}\s*,\s*{number}\s*,"))
+            Regex::new(&format!(r#""bbox"\s*:\s*\[|{number}\s+{number}\s+{number}|\[\s*{number}\s*,\s*{number}\s*,"#))
                 .expect("it is well formed")
         });
         let upper = text.trim_end().to_ascii_uppercase();
         let is_whole = upper.ends_with([')', '}']) || upper.ends_with("EMPTY");
-        (is_whole && upper.matches("COLLECTION").count() <= MAX_COLLECTIONS && !HAS_THIRD.is_match(text))
-            .then_some(())?;
+        (is_whole
+            && upper.matches("COLLECTION").count() <= MAX_COLLECTIONS
+            && THIRD.find_iter(text).all(|found| found.as_str().contains("bbox")))
+        .then_some(())?;
         let wkb = match object {
             Some(_) => geozero::geojson::GeoJson(text).to_wkb(CoordDimensions::xy()),
             None => geozero::wkt::Wkt(text).to_wkb(CoordDimensions::xy()),
@@ -93,6 +95,8 @@ mod tests {
         let mut bytes = Vec::new();
         Geometry::read_text(text, &mut bytes).unwrap();
         assert_eq!(Geometry::from_bytes(&bytes).unwrap().to_wkt().unwrap(), text);
+        let boxed = r#"{"type": "Point", "bbox": [1, 2, 1, 2], "coordinates": [1, 2]}"#;
+        assert_eq!(Geometry::read_text(boxed, &mut bytes), Some(()));
         for text in ["POINT Z (1 2 3)", "POINT(1 2) x", r#"{"type": "Point", "coordinates": [1, 2, 3]}"#] {
             assert_eq!(Geometry::read_text(text, &mut bytes), None, "{text}");
         }

@@ -227,8 +227,12 @@ impl Conventions {
         match value {
             _ if matches!(self.temporal, Temporal::Text | Temporal::Zulu) => None,
             Value::Number(digits) => digits.parse().ok(),
-            // Fourteen could be YYYYMMDDhhmmss.
-            Value::Text(digits) if !self.is_typed && digits.len() != 14 => digits.parse().ok(),
+            // SQL reads digits of these lengths as a year, a date or a clock with no punctuation.
+            Value::Text(digits)
+                if !self.is_typed && (digits.starts_with('-') || !matches!(digits.len(), 4 | 6 | 8 | 12 | 14)) =>
+            {
+                digits.parse().ok()
+            }
             _ => None,
         }
     }
@@ -258,7 +262,7 @@ impl Conventions {
     fn time(self, value: Value<'_>) -> Option<Time> {
         match self.without_zulu(value) {
             Value::Time(time) => Some(time),
-            Value::Text(text) if text.contains(':') => Time::parse(text),
+            Value::Text(text) if text.contains(':') || text.len() <= 7 && text != "0" => Time::parse(text),
             _ => self.micros(self.count(value)?, false).map(Time),
         }
     }

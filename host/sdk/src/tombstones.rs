@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::{ChangeView, Fault, Message, Op, Schema};
+use crate::{ChangeView, Message, Op, Schema};
 
 const TOPICS_KEPT: usize = 4096;
 
@@ -51,14 +51,12 @@ impl Tombstones {
     }
 
     /// Its database and table: by its headers, or else those of its topic's rows, or else by its topic's name.
-    pub fn table_of<'a>(&'a self, tombstone: &Message<'a>) -> Result<(&'a str, &'a str), Fault> {
+    /// Both are empty if its topic has had several tables.
+    pub fn table_of<'a>(&'a self, tombstone: &Message<'a>) -> (&'a str, &'a str) {
         match self.0.get(tombstone.topic).filter(|_| tombstone.header(Message::TABLE_HEADER).is_none()) {
-            None => Ok(tombstone.table()),
-            Some(Topic { has_several_tables: false, schema, .. }) => Ok((schema.database(), schema.table())),
-            Some(_) => Err(Fault::new(
-                "it is a tombstone that names no table, and its topic has several",
-                "Delete the row in the target, and move the offset past it. Have the producer write deletes as rows",
-            )),
+            None => tombstone.table(),
+            Some(Topic { has_several_tables: false, schema, .. }) => (schema.database(), schema.table()),
+            Some(_) => ("", ""),
         }
     }
 }

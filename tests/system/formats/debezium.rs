@@ -97,12 +97,18 @@ fn each_mode_gives_debeziums_keys_partitions_headers_and_values() -> Result<()> 
             scene.kafka.wait_for_records(&format!("theirs-{topic}"), count)?,
         ])
     };
-    for index in 0..cases.len() {
+    for (index, (_, time, ..)) in cases.into_iter().enumerate() {
         let [ours, theirs] = both(&format!("{}.{}.t", prefix(index), scene.name), 9)?;
         assert_eq!(ours.len(), theirs.len());
-        for (mut ours, theirs) in ours.into_iter().zip(theirs) {
+        for (mut ours, mut theirs) in ours.into_iter().zip(theirs) {
             ours.headers.retain(|name, _| !name.starts_with("__tidewire."));
             assert_eq!((&ours.key, ours.partition), (&theirs.key, theirs.partition), "in case {index}");
+            if time == "connect" {
+                // The key's last two columns, which Kafka Connect prints as bare dates.
+                for header in ours.headers.values_mut().chain(theirs.headers.values_mut()) {
+                    header.truncate(header.find(r#""day":"#).unwrap());
+                }
+            }
             differences(&format!("{index} headers"), &json!(ours.headers), &json!(theirs.headers), &mut found);
             differences(&index.to_string(), &ours.value, &theirs.value, &mut found);
         }
@@ -137,7 +143,6 @@ fn each_mode_gives_debeziums_keys_partitions_headers_and_values() -> Result<()> 
         "harsetName:",
         ".autoIncremented:",
         ".generated:",
-        "2 headers.",
     ];
     found.retain(|difference| !known.iter().any(|known| difference.contains(known)));
     assert_eq!(found, [""; 0]);

@@ -43,11 +43,14 @@ fn rows_are_placed_by_key_by_columns_by_table_or_all_in_one() -> Result<()> {
     let by_columns = read("columns", json!({"partition.by": "columns", "partition.columns": "SHOP"}))?;
     assert_eq!((by_key.len(), spread(&by_columns, shop)), (20, spread(&by_key, shop)));
 
-    assert!(
-        spread(&read("table", json!({"partition.by": "table"}))?, table)
-            .values()
-            .all(|partitions| partitions.len() == 1)
-    );
+    let by_table = spread(&read("table", json!({"partition.by": "table"}))?, table);
+    let names = format!("{}.names", scene.name);
+    scene.kafka.create_topic(&names, 5)?;
+    scene.kafka.produce(
+        &names,
+        ["a", "b"].map(|name| (format!("{}.{name}", scene.name), json!({"source": {"table": name}}).to_string())),
+    )?;
+    assert_eq!(by_table, spread(&scene.kafka.wait_for_records(&names, 2)?, table));
     assert!(
         read("single", json!({"partition.by": "single", "partition.number": 3}))?
             .iter()

@@ -74,3 +74,16 @@ fn a_flat_rows_tombstone_is_never_passed_over() -> Result<()> {
         None,
     )
 }
+
+#[test]
+fn a_tombstone_that_could_be_either_tables_needs_one_target_for_both() -> Result<()> {
+    let (table, format) =
+        ("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE u LIKE t", json!({"value.converter": "json"}));
+    let messages = [
+        unkeyed(json!({"id": 1, "__table": "u"})),
+        unkeyed(json!({"id": 1, "__table": "t"})),
+        (r#"{"id":1}"#.into(), String::new()),
+    ];
+    apply(table, format.clone(), &messages, &["1"], Some((2, &["table-name"])))?;
+    apply(table, with(format, json!({"table-name": "t"})), &messages, &[], None)
+}
