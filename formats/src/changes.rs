@@ -3,12 +3,15 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use tidewire_sdk::{
     Batch, Change, Event, Fault, Message, Messages, Op, Origin, OriginRef, Position, Reject, RowRef, Schema, Timestamp,
     Value,
 };
 
-pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+use crate::json::read::{content, parse};
+
+const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 /// Reads each message. One that fails is a reject, and leaves no change.
 pub fn decode_each<'a>(
@@ -31,6 +34,18 @@ pub fn decode_each<'a>(
         }
     }
     rejects
+}
+
+/// For a JSON format that has no tombstones: a message with no value is passed over.
+pub fn decode_values<'a, T: Deserialize<'a>>(
+    format: &str,
+    input: &'a Messages,
+    out: &mut Batch,
+    mut read: impl FnMut(T, &Message<'a>, usize, &mut Batch) -> Result<(), Fault>,
+) -> Vec<Reject> {
+    decode_each(input, out, |index, message, out| {
+        content(&message).map_or(Ok(()), |value| read(parse(format, value)?, &message, index, out))
+    })
 }
 
 /// What a message says of where its changes happened.

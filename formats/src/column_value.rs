@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use tidewire_sdk::{
     Batch, ChangeView, Column, Config, Conventions, Decoder, Encoder, Fault, Format, Message, Messages, Op, Opt,
-    Origin, Part, Reject, Result, Schema, SchemaCache, Spec, TaskInfo, Type, Value, async_trait,
+    Origin, Part, Reject, Result, Schema, SchemaCache, Spec, TaskInfo, Type, Value, async_trait, is_same_name,
 };
 
 use crate::changes::{Place, decode_each};
-use crate::columns::is_same_name;
 use crate::framing::{Deletes, Framing, Writer};
 use crate::json::write::{Members, unquoted};
 use crate::spelling::plain_row;

@@ -1,6 +1,6 @@
 //! The option `columns`, by which a user types a topic that has no schema.
 
-use tidewire_sdk::{Column, Definition, Kind, OptionValue};
+use tidewire_sdk::{Column, Definition, Kind, OptionValue, is_same_name};
 
 use crate::json::read::MAX_COLUMNS;
 use crate::sql_type::{SqlType, has_words, list, parse, split_outside, unquote};
@@ -49,10 +49,6 @@ impl Columns {
         self.columns.push(column);
         Some(())
     }
-}
-
-pub fn is_same_name(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
 #[cfg(test)]

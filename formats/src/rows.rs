@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tidewire_sdk::{Batch, Column, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value};
+use tidewire_sdk::{Batch, Column, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value, is_same_name};
 
 use crate::changes::{Place, is_moved};
-use crate::columns::{Columns, is_same_name};
+use crate::columns::Columns;
 use crate::json::read::{MAX_COLUMNS, Member, Object, bad_member, read_object, unreadable, value};
 use crate::typing::{Form, Typing};
 
@@ -174,7 +174,8 @@ impl RowReader {
 impl Plan {
     /// For the columns that are known to be large. A sink knows of the others by its target.
     fn forget_null_lobs(&self, before: RowRef, after: RowRef, out: &mut Batch) -> Result<(), Fault> {
-        for (column, typing) in self.typings.iter().enumerate().filter(|(_, typing)| typing.is_large()) {
+        let is_large = |(_, typing): &(usize, &Typing)| typing.column.ty.is_large(&typing.column.declared);
+        for (column, typing) in self.typings.iter().enumerate().filter(is_large) {
             if [before, after].iter().all(|&row| out.row(row).get(column) == Value::Null) {
                 if is_moved(&self.schema, before, after, out) {
                     let cause = format!(

@@ -89,11 +89,6 @@ impl Typing {
         Ok(())
     }
 
-    pub fn is_large(&self) -> bool {
-        matches!(self.column.ty, Type::Json | Type::Geometry { .. })
-            || ["text", "blob"].iter().any(|end| self.column.declared.ends_with(end))
-    }
-
     fn fixed_length(&self) -> usize {
         let length = self.column.declared.strip_prefix("binary(").and_then(|rest| rest.strip_suffix(')'));
         length.and_then(|length| length.parse::<u8>().ok()).unwrap_or(0).into()

@@ -10,8 +10,8 @@ use tidewire_sdk::{
 };
 
 use super::{Dialect, ZONE_HEADER};
-use crate::changes::{Place, decode_each, millis};
-use crate::json::read::{Member, bad_member, content, names, number, parse, read_object, text, unknown_kind};
+use crate::changes::{Place, decode_values, millis};
+use crate::json::read::{Member, bad_member, names, number, read_object, text, unknown_kind};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 use crate::sql_type;
 use crate::typing::{Form, Typing};
@@ -67,9 +67,8 @@ struct Room<'a> {
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
         let mut room = Room::default();
-        Ok(decode_each(input, out, |index, message, out| {
-            let Some(value) = content(&message) else { return Ok(()) };
-            self.read(&parse("canal-json", value)?, &message, index, &mut room, out)
+        Ok(decode_values("canal-json", input, out, |flat, message, index, out| {
+            self.read(&flat, message, index, &mut room, out)
         }))
     }
 }

@@ -70,11 +70,10 @@ pub fn datum<'a>(modes: &Modes, value: Value<'a>, column: &Column, room: &'a mut
         (Value::Text(text) | Value::Enum(_, text), _) | (Value::Json(text), Type::Json) => Datum::Text(text),
         (Value::Bool(flag), _) => Datum::Bool(flag),
         (Value::UInt(number), Type::Int { bytes: 8, unsigned: true }) if modes.is_oms() || modes.precise_unsigned => {
-            let digits = itoa::Buffer::new().format(number).to_owned();
             if modes.numeric_decimals && !modes.is_oms() {
                 Datum::Loose(value)
             } else {
-                exact(!modes.is_oms(), &digits, room)?
+                exact(!modes.is_oms(), itoa::Buffer::new().format(number), room)?
             }
         }
         (Value::UInt(bits), &Type::Bit { width }) => bit_field(modes, bits, width, room),

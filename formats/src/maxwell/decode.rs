@@ -7,8 +7,8 @@ use tidewire_sdk::{
     async_trait,
 };
 
-use crate::changes::{Place, decode_each, millis};
-use crate::json::read::{Member, content, names, number, parse, text, unknown_kind};
+use crate::changes::{Place, decode_values, millis};
+use crate::json::read::{Member, names, number, text, unknown_kind};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 
 #[derive(Deserialize)]
@@ -35,9 +35,8 @@ pub struct Reader {
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
         let mut images = Images::default();
-        Ok(decode_each(input, out, |index, message, out| {
-            let Some(value) = content(&message) else { return Ok(()) };
-            self.read(&parse("maxwell-json", value)?, &message, index, &mut images, out)
+        Ok(decode_values("maxwell-json", input, out, |row, message, index, out| {
+            self.read(&row, message, index, &mut images, out)
         }))
     }
 }

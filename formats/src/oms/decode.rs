@@ -9,8 +9,8 @@ use tidewire_sdk::{
 };
 
 use super::TYPES_MEMBER;
-use crate::changes::{Place, decode_each};
-use crate::json::read::{Member, content, number, parse, read_object, take, text, unknown_kind};
+use crate::changes::{Place, decode_values};
+use crate::json::read::{Member, number, read_object, take, text, unknown_kind};
 use crate::rows::{Declared, Envelope, Images, RowReader};
 use crate::sql_type;
 use crate::typing::Typing;
@@ -50,9 +50,7 @@ pub struct Reader {
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
         let mut images = Images::default();
-        Ok(decode_each(input, out, |index, message, out| {
-            content(&message).map_or(Ok(()), |value| self.read(parse("oms-json", value)?, index, &mut images, out))
-        }))
+        Ok(decode_values("oms-json", input, out, |record, _, index, out| self.read(record, index, &mut images, out)))
     }
 }
 

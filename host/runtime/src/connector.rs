@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tidewire_sdk::{ByteSize, Command, Config, Fault, Finding, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean};
+use tidewire_sdk::{
+    ByteSize, Command, Config, Fault, Finding, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean, legal_topic,
+};
 
 use crate::formats::{Chosen, Formats};
 use crate::kafka::topics::Count;
@@ -260,7 +262,7 @@ fn check_together(config: &Config, direction: Direction) -> Vec<Finding> {
         findings.push(Finding::new(PARTITION.name(), "it needs partition.by=single"));
     }
     for (key, topics) in [(TOPICS.name(), listed), (TOPIC.name(), Vec::from_iter(config.get(&TOPIC).ok()))] {
-        if let Some(topic) = topics.iter().find(|topic| !topic.chars().all(kafka::topics::is_legal_in_name)) {
+        if let Some(topic) = topics.iter().find(|topic| legal_topic(topic) != **topic) {
             findings
                 .push(Finding::new(key, format!("'{topic:.100}' is no topic name: use ASCII letters, digits and ._-")));
         }

@@ -111,12 +111,12 @@ impl Decoder for Sorting {
             // A run is one tombstone, or all the values up to the next.
             let (start, first) = (next, input.get(next));
             next += (start..input.len()).take_while(|&index| input.get(index).value.is_some()).count().max(1);
-            let keys = Some(&mut self.keys).filter(|_| first.value.is_none());
-            if first.value.is_none() && self.tombstones.is_echo(&first) {
+            let is_tombstone = first.value.is_none();
+            if is_tombstone && self.tombstones.is_echo(&first) {
                 continue;
             }
             self.run.clear();
-            if keys.is_some() {
+            if is_tombstone {
                 let (database, table) = self.tombstones.table_of(&first);
                 self.run.add_header(Message::DATABASE_HEADER, database.as_bytes());
                 self.run.add_header(Message::TABLE_HEADER, table.as_bytes());
@@ -127,7 +127,8 @@ impl Decoder for Sorting {
             }
 
             let len = out.len();
-            let of_run = keys.unwrap_or(&mut self.values).decode(&self.run, out).await?.into_iter();
+            let decoder = if is_tombstone { &mut self.keys } else { &mut self.values };
+            let of_run = decoder.decode(&self.run, out).await?.into_iter();
             rejects.extend(of_run.map(|reject| Reject { input: start + reject.input, ..reject }));
             out.shift_inputs(len, start);
             for change in (len..out.len()).map(|index| out.change(index)).filter(|change| change.event.is_none()) {

@@ -38,7 +38,7 @@ pub use plugin::{
     Command, Decoder, Encoder, Flush, Format, Json, Offsets, Part, Partition, Plugin, Polled, Sink, Source, Stored,
     TaskInfo, legal_topic,
 };
-pub use schema::{Column, Schema, SchemaCache, Type};
+pub use schema::{Column, Schema, SchemaCache, Type, is_same_name};
 pub use time::{Date, DateTime, Time, Timestamp};
 pub use tombstones::Tombstones;
 pub use value::{Decimal, Value};

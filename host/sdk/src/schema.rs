@@ -58,6 +58,13 @@ pub enum Type {
     },
 }
 
+impl Type {
+    /// Whether OceanBase keeps its values as large objects. `declared` is the database's name for the type.
+    pub fn is_large(&self, declared: &str) -> bool {
+        matches!(self, Self::Json | Self::Geometry { .. }) || declared.ends_with("text") || declared.ends_with("blob")
+    }
+}
+
 /// As SQL would spell it.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -107,6 +114,11 @@ impl Column {
     pub fn new(name: impl Into<String>, ty: Type, nullable: bool) -> Self {
         Self { name: name.into(), ty, nullable, declared: String::new() }
     }
+}
+
+/// Columns and indexes are named without regard to letter case.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
 /// One version of one table. It never changes, so its [`id`](Self::id) can key any plan made from it.

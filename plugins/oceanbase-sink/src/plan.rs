@@ -1,6 +1,6 @@
 //! How one schema's columns land in a target table.
 
-use tidewire_oceanbase_sql::{Table, TableColumn, sql};
+use tidewire_oceanbase_sql::{Table, sql};
 use tidewire_sdk::{Conventions, Fault, Row, Schema, Scratch, Type, Value, did_you_mean};
 
 pub struct Plan {
@@ -40,8 +40,9 @@ impl Plan {
         let columns = (0..sources.len()).filter(|&target| !table.columns[target].generated).filter_map(pair).collect();
         let key = table.key.iter().copied().map(pair).collect();
         let conventions = (0..schema.columns().len()).map(|source| schema.conventions_of(source)).collect();
-        let large =
-            (0..sources.len()).filter(|&target| is_large(&table.columns[target])).filter_map(|target| sources[target]);
+        let large = (0..sources.len())
+            .filter(|&target| table.columns[target].ty.is_large(&table.columns[target].declared))
+            .filter_map(|target| sources[target]);
         let doubtful = large.filter(|_| schema.conventions().null_lobs_are_unchanged).collect();
         Ok(Self { table, conventions, doubtful, columns, key })
     }
@@ -157,9 +158,4 @@ impl Plan {
         }
         (insert, format!(" ON DUPLICATE KEY UPDATE {}", updates.join(",")))
     }
-}
-
-fn is_large(column: &TableColumn) -> bool {
-    matches!(column.ty, Type::Json | Type::Geometry { .. })
-        || ["text", "blob"].iter().any(|end| column.declared.ends_with(end))
 }

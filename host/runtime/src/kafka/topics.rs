@@ -25,10 +25,6 @@ impl OptionValue for Count {
     }
 }
 
-pub fn is_legal_in_name(character: char) -> bool {
-    character.is_ascii_alphanumeric() || "._-".contains(character)
-}
-
 pub struct Cluster {
     pub brokers: Brokers,
     admin: AdminClient<Watch>,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use tidewire_sdk::Type;
+pub use tidewire_sdk::is_same_name;
 
 use crate::sql;
 
@@ -81,11 +82,6 @@ pub struct TableColumn {
     /// MySQL's catalogue prints `?` for a four-byte character in a label, and one of these labels has a `?`.
     #[serde(default)]
     pub has_doubtful_labels: bool,
-}
-
-/// Columns and indexes are named without regard to letter case.
-pub fn is_same_name(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
 impl Table {

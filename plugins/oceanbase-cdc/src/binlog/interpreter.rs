@@ -188,21 +188,14 @@ impl Interpreter {
         raw: &Raw,
         out: &mut Batch,
     ) -> Result<(), Halt> {
-        let Stamp { gtid, micros, .. } = self.stamp()?;
+        let stamp @ Stamp { gtid, micros, .. } = self.stamp()?;
         if self.offset.open_gtid.replace(gtid).is_some() {
             return Ok(());
         }
+        let origin = add_origin(Server::origin(&self.options, self.flavor), stamp, &self.file, raw, out);
         for (schema, index) in tables.iter().zip(0..) {
-            let (gtid, server_id) = (&gtid.to_string(), raw.header().server_id());
-            let origin = Origin {
-                gtid,
-                time: Timestamp(micros),
-                server_id,
-                file: &self.file,
-                ..Server::origin(&self.options, self.flavor)
-            };
             let change = out.add_event(schema, tidewire_sdk::Event::Ddl(Ddl::new(statement)));
-            let mut change = change.at(out.add_origin(origin), Position { event: start_of(raw).into(), row: 0 });
+            let mut change = change.at(origin, Position { event: start_of(raw).into(), row: 0 });
             // Far from the offsets of any rows that follow it.
             change.order = self.offset.next_order(micros, u64::from(u32::MAX) << 16 | index);
             out.push(change);
@@ -280,15 +273,7 @@ impl Interpreter {
 
         let (schema, micros) = (out.add_schema(&layout.captured.schema), transaction.stamp.micros);
         let origin = *self.origin.get_or_insert_with(|| {
-            let (gtid, time, server_id) =
-                (&transaction.stamp.gtid.to_string(), Timestamp(micros), raw.header().server_id());
-            out.add_origin(Origin {
-                gtid,
-                time,
-                server_id,
-                file: &self.file,
-                ..Server::origin(&self.options, self.flavor)
-            })
+            add_origin(Server::origin(&self.options, self.flavor), transaction.stamp, &self.file, raw, out)
         });
         for row in 0.. {
             if images.0.is_empty() {
@@ -323,6 +308,12 @@ impl Interpreter {
         }
         Ok(())
     }
+}
+
+/// That of the transaction which `raw` is in. `server` has what all changes from it have in common.
+fn add_origin(server: Origin<'_>, stamp: Stamp, file: &str, raw: &Raw, out: &mut Batch) -> OriginRef {
+    let (gtid, time, server_id) = (&stamp.gtid.to_string(), Timestamp(stamp.micros), raw.header().server_id());
+    out.add_origin(Origin { gtid, time, server_id, file, ..server })
 }
 
 fn start_of(raw: &Raw) -> u32 {
