@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tidewire_sdk::{
     Batch, Change, Event, Fault, Message, Messages, Op, Origin, OriginRef, Position, Reject, RowRef, Schema, Timestamp,
-    Value,
 };
 
 use crate::json::read::{content, parse};
@@ -67,18 +66,7 @@ impl Place<'_> {
         let change = Change::new(op, out.add_schema(schema), before, after);
         let origin = self.added.get().unwrap_or_else(|| out.add_origin(self.origin));
         self.added.set(Some(origin));
-        let change = change.at(origin, self.position).decoded_from(self.input);
-        match before.zip(after) {
-            Some((old, new)) if op == Op::Update && is_moved(schema, old, new, out) => {
-                for column in 0..schema.columns().len() {
-                    if out.row(new).get(column) == Value::Absent {
-                        out.copy_value(old, new, column);
-                    }
-                }
-                change.split().into_iter().for_each(|half| out.push(half));
-            }
-            _ => out.push(change),
-        }
+        out.push_split(change.at(origin, self.position).decoded_from(self.input));
     }
 
     /// It cannot fail, but stands where a row's reading can.
@@ -88,11 +76,6 @@ impl Place<'_> {
         out.push(change.decoded_from(self.input));
         Ok(())
     }
-}
-
-pub fn is_moved(schema: &Schema, old: RowRef, new: RowRef, batch: &Batch) -> bool {
-    let pairs = || schema.key().iter().map(|&column| (batch.row(old).get(column), batch.row(new).get(column)));
-    pairs().any(|(old, new)| old != new) && pairs().all(|(old, new)| old != Value::Absent && new != Value::Absent)
 }
 
 pub fn millis(count: i64) -> Timestamp {

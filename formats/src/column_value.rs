@@ -1,11 +1,10 @@
 //! `string` and `bytes`: a message that is one column's value, as it stands.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidewire_sdk::{
     Batch, ChangeView, Column, Config, Conventions, Decoder, Encoder, Fault, Format, Message, Messages, Op, Opt,
-    Origin, Part, Reject, Result, Schema, SchemaCache, Spec, TaskInfo, Type, Value, async_trait, is_same_name,
+    Origin, Part, Reject, Result, Schema, SchemaCache, SchemaPool, Spec, TaskInfo, Type, Value, async_trait,
 };
 
 use crate::changes::{Place, decode_each};
@@ -19,7 +18,6 @@ const COLUMN: Opt<String> = Opt::new(
 );
 const KEY_COLUMN: Opt<String> =
     Opt::new("key.column", "For a reader: the column that takes the message's key. A tombstone needs it.");
-const TABLES_KEPT: usize = 4096;
 
 pub struct RawString;
 
@@ -116,9 +114,7 @@ fn place_of(name: Option<&str>, schema: &Schema) -> Result<usize, Fault> {
         (None, &[only]) => Ok(only),
         (None, []) if schema.columns().len() == 1 => Ok(0),
         (Some(name), _) => schema
-            .columns()
-            .iter()
-            .position(|column| is_same_name(&column.name, name))
+            .position(name)
             .ok_or_else(|| Fault::new(format!("it has no column {name}"), "Correct value.converter.column")),
         _ => {
             Err(Fault::new("a message holds one column, and it has several", "Choose one with value.converter.column"))
@@ -131,9 +127,7 @@ struct Reader {
     has_key: bool,
     /// The key's, if it has one, and then the value's, unless it reads only keys.
     columns: Vec<Column>,
-    /// By database and table.
-    schemas: HashMap<String, HashMap<String, Arc<Schema>>>,
-    count: usize,
+    schemas: SchemaPool,
 }
 
 #[async_trait]
@@ -148,7 +142,7 @@ impl Reader {
         let (key, value) = (config.optional(&KEY_COLUMN)?, config.optional(&COLUMN)?.unwrap_or("value".into()));
         let names = key.iter().chain((task.part != Part::Key).then_some(&value));
         let (columns, has_key) = (names.map(|name| Column::new(name, ty.clone(), true)).collect(), key.is_some());
-        Ok(Box::new(Self { is_binary: ty == Type::Bytes, has_key, columns, schemas: HashMap::new(), count: 0 }))
+        Ok(Box::new(Self { is_binary: ty == Type::Bytes, has_key, columns, schemas: SchemaPool::default() }))
     }
 
     fn read(&mut self, message: &Message<'_>, input: usize, out: &mut Batch) -> Result<(), Fault> {
@@ -173,7 +167,7 @@ impl Reader {
             });
         }
         let ((database, table), row) = (message.table(), Some(out.finish_row()));
-        let (place, schema) = (Place { input, ..Place::default() }, self.schema(database, table));
+        let (place, schema) = (Place { input, ..Place::default() }, self.schema(database, table)?);
         match message.value {
             Some(_) => place.push(Op::Insert, &schema, None, row, out),
             None => place.push(Op::Delete, &schema, row, None, out),
@@ -181,19 +175,12 @@ impl Reader {
         Ok(())
     }
 
-    fn schema(&mut self, database: &str, table: &str) -> Arc<Schema> {
-        if let Some(known) = self.schemas.get(database).and_then(|tables| tables.get(table)) {
-            return known.clone();
-        }
-        self.count += 1;
-        if self.count.is_multiple_of(TABLES_KEPT) {
-            self.schemas.clear();
-        }
+    fn schema(&mut self, database: &str, table: &str) -> Result<Arc<Schema>, Fault> {
         let mut conventions = Conventions::default();
-        conventions.text_is_bytes = true;
-        let key = (0..usize::from(self.has_key)).collect();
-        let schema = Arc::new(Schema::new(database, table, self.columns.clone(), key).with_conventions(conventions));
-        self.schemas.entry(database.to_owned()).or_default().insert(table.to_owned(), schema.clone());
-        schema
+        (conventions.text_is_bytes, conventions.inserts_are_upserts) = (true, true);
+        self.schemas.get_or_make([database, table], || {
+            let key = (0..usize::from(self.has_key)).collect();
+            Ok(Schema::new(database, table, self.columns.clone(), key).with_conventions(conventions))
+        })
     }
 }

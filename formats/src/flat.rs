@@ -6,7 +6,7 @@ use tidewire_sdk::{
 };
 
 use crate::debezium::values::{Datum, op_letter};
-use crate::framing::{Deletes, Framing, has_key};
+use crate::framing::{Deletes, Framing, has_key, is_flattened};
 
 pub const DELETES: Opt<&str> = Opt::choice(
     "delete.tombstone.handling.mode",
@@ -127,6 +127,10 @@ impl Flat {
 
     /// What follows the columns in each of this table's rows.
     pub fn extras(&self, schema: &Schema) -> Result<Vec<(&'static str, Meaning)>, Fault> {
+        // The transform has made columns of its own.
+        if is_flattened(schema) {
+            return Ok(Vec::new());
+        }
         let rewrites = match self.deletes {
             Deletes::Either => !has_key(schema, self.part),
             deletes => matches!(deletes, Deletes::Value | Deletes::ValueAndTombstone),
@@ -163,4 +167,9 @@ impl Meaning {
             Self::Other => Datum::Null,
         }
     }
+}
+
+/// `None` if this table's changes are written in envelopes.
+pub fn extras_of(flat: Option<&Flat>, schema: &Schema) -> Result<Option<Vec<(&'static str, Meaning)>>, Fault> {
+    Ok(flat.map(|flat| flat.extras(schema)).transpose()?.or(is_flattened(schema).then(Vec::new)))
 }

@@ -1,8 +1,8 @@
 //! Which messages a change becomes: its key, its value, and the tombstone after a delete.
 
 use tidewire_sdk::{
-    Batch, ChangeView, Encoder, Event, Fault, Message, Messages, Op, Origin, Part, Reject, Result, Schema, SchemaCache,
-    TaskInfo, Value, async_trait,
+    Batch, ChangeView, Encoder, Event, Fault, Form, Message, Messages, Op, Origin, Part, Reject, Result, Schema,
+    SchemaCache, TaskInfo, Value, async_trait,
 };
 
 /// One format's keys and values.
@@ -38,17 +38,32 @@ pub enum Deletes {
 pub struct Framing {
     task: TaskInfo,
     deletes: Deletes,
-    /// Values do not name their table. If so, whether each table's topic fails to as well.
-    needs_headers: Option<SchemaCache<bool>>,
+    /// Values are rows with no envelope, which do not name their table.
+    is_bare: bool,
+    /// They are so too where a transform asks for it.
+    can_flatten: bool,
+    /// Whether each table's topic fails to name it.
+    needs_headers: SchemaCache<bool>,
 }
 
 impl Framing {
     pub fn of_envelopes(task: &TaskInfo, deletes: Deletes) -> Self {
-        Self { task: task.clone(), deletes, needs_headers: None }
+        Self { task: task.clone(), deletes, is_bare: false, can_flatten: false, needs_headers: SchemaCache::default() }
     }
 
     pub fn of_bare_rows(task: &TaskInfo, deletes: Deletes) -> Self {
-        Self { task: task.clone(), deletes, needs_headers: Some(SchemaCache::default()) }
+        Self { is_bare: true, ..Self::of_envelopes(task, deletes).flattening() }
+    }
+
+    /// For a writer that follows each schema's [`Form`].
+    #[must_use]
+    pub fn flattening(self) -> Self {
+        Self { can_flatten: true, ..self }
+    }
+
+    #[inline]
+    fn is_flattened(&self, schema: &Schema) -> bool {
+        self.can_flatten && is_flattened(schema)
     }
 
     pub fn around(self, writer: impl Writer + 'static) -> Box<dyn Encoder> {
@@ -86,10 +101,12 @@ impl Framing {
             }
             return Ok(());
         }
+        let deletes = if self.is_flattened(change.schema) { Deletes::Tombstone } else { self.deletes };
         // With no key, a bare row could not say which one it replaces.
-        if self.deletes == Deletes::Either
+        if deletes == Deletes::Either
             && change.op == Op::Update
             && change.schema.key().is_empty()
+            && change.key.is_none()
             && change.before.is_some()
         {
             if change.after.is_some_and(|row| row.values().any(|value| value == Value::Absent)) {
@@ -103,7 +120,7 @@ impl Framing {
             return [old, new].iter().try_for_each(|half| self.write(writer, index, half, origin, out));
         }
         let has_key = has_key(change.schema, part);
-        let (has_value, has_tombstone) = match self.deletes {
+        let (has_value, has_tombstone) = match deletes {
             _ if part == Part::Key => (false, has_key),
             _ if !matches!(change.op, Op::Delete | Op::Tombstone) => (true, false),
             Deletes::Tombstone if !has_key => {
@@ -135,12 +152,12 @@ impl Framing {
 
     #[inline]
     fn name_table(&mut self, schema: &Schema, is_tombstone: bool, out: &mut Messages) -> Result<(), Fault> {
+        let is_bare = self.is_bare || self.is_flattened(schema);
         let is_untold = || {
             let topic = self.task.topic_of(schema);
             Ok::<_, Fault>(!topic.rsplit('.').take(2).eq([schema.table(), schema.database()]))
         };
-        let cached = self.needs_headers.as_mut().map(|cache| cache.get_or_make(schema, is_untold));
-        if is_tombstone || cached.transpose()?.is_some_and(|needs| *needs) {
+        if is_tombstone || is_bare && *self.needs_headers.get_or_make(schema, is_untold)? {
             out.add_header(Message::DATABASE_HEADER, schema.database().as_bytes());
             out.add_header(Message::TABLE_HEADER, schema.table().as_bytes());
         }
@@ -151,7 +168,17 @@ impl Framing {
 /// Whether its messages will be seen with a key.
 #[inline]
 pub fn has_key(schema: &Schema, part: Part) -> bool {
-    !schema.key().is_empty() && part != Part::ValueAlone
+    match part {
+        Part::ValueAlone => false,
+        Part::Value if schema.presentation().key.is_some() => true,
+        _ => !schema.key().is_empty(),
+    }
+}
+
+/// Whether a transform has taken its changes out of their envelopes.
+#[inline]
+pub fn is_flattened(schema: &Schema) -> bool {
+    schema.presentation().form != Form::Usual
 }
 
 struct Framed<W>(Framing, W);

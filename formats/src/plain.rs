@@ -74,7 +74,7 @@ impl Writer for Objects {
 
     fn key(&mut self, change: &ChangeView<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
         let (plan, spell) = self.plan(change.schema)?;
-        plan.key.write(change.schema, change.keyed_row(), out, spell)
+        plan.key.write_whole(change, out, spell)
     }
 
     fn value(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {

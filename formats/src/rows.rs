@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tidewire_sdk::{Batch, Column, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value, is_same_name};
+use tidewire_sdk::{Batch, Column, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value, is_same_name, json};
 
-use crate::changes::{Place, is_moved};
+use crate::changes::Place;
 use crate::columns::Columns;
-use crate::json::read::{MAX_COLUMNS, Member, Object, bad_member, read_object, unreadable, value};
+use crate::json::read::{MAX_COLUMNS, Member, Object, bad_member, read_object, unreadable};
 use crate::typing::{Form, Typing};
 
 const SIGNATURE_BYTES_KEPT: usize = 2 << 20;
@@ -96,11 +96,7 @@ impl RowReader {
         let has_before = !images.before.is_empty() || unchanged.is_some();
         let before = has_before.then(|| self.push_row(&images.before, &plan, out)).transpose()?;
         if let Some((before, after)) = before.zip(unchanged) {
-            for column in 0..plan.typings.len() {
-                if out.row(before).get(column) == Value::Absent {
-                    out.copy_value(after, before, column);
-                }
-            }
+            out.fill_absent(after, before);
         }
         if let Some((before, after)) = before.zip(after).filter(|_| envelope.conventions.null_lobs_are_unchanged) {
             plan.forget_null_lobs(before, after, out)?;
@@ -164,8 +160,12 @@ impl RowReader {
             }
         }
         for (typing, place) in plan.typings.iter().zip(&self.places) {
-            let value = place.map_or(Ok(Value::Absent), |place| value(object[place].1, &mut self.unescaped));
-            typing.push(value.map_err(|why| bad_member(&typing.column.name, why))?, &mut self.scratch, out)?;
+            let value = place.map_or(Ok(Value::Absent), |place| json::read(object[place].1, &mut self.unescaped));
+            typing.push(
+                value.map_err(|fault| bad_member(&typing.column.name, fault.cause))?,
+                &mut self.scratch,
+                out,
+            )?;
         }
         Ok(out.finish_row())
     }
@@ -177,7 +177,7 @@ impl Plan {
         let is_large = |(_, typing): &(usize, &Typing)| typing.column.ty.is_large(&typing.column.declared);
         for (column, typing) in self.typings.iter().enumerate().filter(is_large) {
             if [before, after].iter().all(|&row| out.row(row).get(column) == Value::Null) {
-                if is_moved(&self.schema, before, after, out) {
+                if out.row(before).differs_in(out.row(after), self.schema.key()) {
                     let cause = format!(
                         "it changes the row's key, and may not have the value of column {}",
                         typing.column.name

@@ -1,20 +1,8 @@
 //! How the formats that write dates as text spell each type. Each differs from [`common`] in a few.
 
-use serde_json::value::RawValue;
-use tidewire_sdk::{Column, DateTime, Fault, Geometry, Time, Timestamp, Type, Value, Zone};
+use tidewire_sdk::{Column, DateTime, Fault, Geometry, Time, Timestamp, Type, Value, Zone, json};
 
-use crate::json::write::{base64, integer, java_number, plain, quoted, string};
-
-/// The column's digits after the second, or more if the value has them.
-#[inline]
-pub fn precision(column: &Column, micros: i64) -> u8 {
-    let declared = match column.ty {
-        Type::Time { precision } | Type::DateTime { precision } | Type::Timestamp { precision } => precision,
-        _ => 0,
-    };
-    let fits = declared >= 6 || micros % 10_i64.pow(6 - u32::from(declared)) == 0;
-    if fits { declared } else { Time(micros).precision() }
-}
+use crate::json::write::{base64, integer, java_number, quoted, string};
 
 pub fn clock_in(zone: Zone, instant: Timestamp) -> Result<DateTime, Fault> {
     zone.clock(instant).ok_or_else(|| {
@@ -41,38 +29,20 @@ pub fn lossy(is_allowed: bool, what: &str, instead: &str) -> Result<(), Fault> {
     if is_allowed { Ok(()) } else { Err(Fault::new(format!("the format cannot hold {what}"), remedy())) }
 }
 
-/// `separator` goes between a date and its time.
 #[inline]
-fn common(value: Value<'_>, column: &Column, separator: u8, out: &mut Vec<u8>) -> Result<(), Fault> {
-    match value {
-        Value::Decimal(digits) => out.extend_from_slice(digits.as_bytes()),
-        Value::Json(json) if column.ty == Type::Unknown => embed(json, out)?,
-        Value::Bytes(bytes) => base64(bytes, out),
-        Value::Date(date) => quoted(out, |out| date.write(out)),
-        Value::Time(time) => quoted(out, |out| time.write(precision(column, time.0), out)),
-        Value::DateTime(clock) => quoted(out, |out| clock.write(separator, precision(column, clock.time.0), out)),
-        _ => plain(value, out)?,
-    }
-    Ok(())
+fn common(value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
+    json::write(value, &column.ty, b' ', out)
 }
 
 /// Text that is no JSON must not become part of the message.
-pub fn embed(json: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
-    let checked: &RawValue = serde_json::from_str(json)
-        .map_err(|error| Fault::new(format!("it is not JSON: {error}"), "Correct the value"))?;
-    out.extend(checked.get().bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
-    Ok(())
+pub fn embed(document: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
+    json::write(Value::Json(document), &Type::Unknown, b' ', out)
 }
 
+/// `separator` goes between a date and its time.
 #[inline]
 pub fn plain_row(separator: u8, value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), Fault> {
-    let Value::Timestamp(instant) = value else { return common(value, column, separator, out) };
-    let clock = clock_in(Zone::utc(), instant)?;
-    quoted(out, |out| {
-        clock.write(separator, precision(column, instant.0), out);
-        out.push(b'Z');
-    });
-    Ok(())
+    json::write(value, &column.ty, separator, out)
 }
 
 #[inline]
@@ -86,7 +56,7 @@ pub fn oms(value: Value<'_>, column: &Column, out: &mut Vec<u8>) -> Result<(), F
             quoted(out, |out| clock.write(b' ', clock.time.precision(), out));
         }
         (Value::Timestamp(instant), _) => quoted(out, |out| instant.write_seconds(Time(instant.0).precision(), out)),
-        _ => common(value, column, b' ', out)?,
+        _ => common(value, column, out)?,
     }
     Ok(())
 }
@@ -110,8 +80,8 @@ pub fn canal(zone: Zone, value: Value<'_>, column: &Column, out: &mut Vec<u8>) -
         Value::Decimal(digits) | Value::Number(digits) => quoted(out, |out| out.extend_from_slice(digits.as_bytes())),
         Value::Json(json) => string(json, out),
         Value::Bytes(bytes) => string(&bytes.iter().copied().map(char::from).collect::<String>(), out),
-        Value::Timestamp(instant) => common(Value::DateTime(clock_in(zone, instant)?), column, b' ', out)?,
-        _ => common(value, column, b' ', out)?,
+        Value::Timestamp(instant) => common(Value::DateTime(clock_in(zone, instant)?), column, out)?,
+        _ => common(value, column, out)?,
     }
     Ok(())
 }
@@ -142,10 +112,8 @@ impl Maxwell {
                 lossy(self.is_lossy || srid == 0, "an SRID", INSTEAD)?;
                 string(&text, out);
             }
-            (Value::Timestamp(instant), _) => {
-                common(Value::DateTime(clock_in(self.zone, instant)?), column, b' ', out)?
-            }
-            _ => common(value, column, b' ', out)?,
+            (Value::Timestamp(instant), _) => common(Value::DateTime(clock_in(self.zone, instant)?), column, out)?,
+            _ => common(value, column, out)?,
         }
         Ok(())
     }

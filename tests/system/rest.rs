@@ -136,10 +136,14 @@ fn the_plugins_and_their_options_are_listed() -> Result<()> {
     };
     assert_eq!(classes("/connector-plugins")?, ["source oceanbase-cdc", "sink oceanbase"]);
     assert_eq!(
-        classes("/connector-plugins?connectorsOnly=false")?[2..],
+        classes("/connector-plugins?connectorsOnly=false")?[2..10],
         ["debezium-json", "oms-json", "canal-json", "maxwell-json", "avro", "json", "string", "bytes"]
             .map(|name| format!("converter {name}"))
     );
+    let listed = classes("/connector-plugins?connectorsOnly=false")?.join(",");
+    assert_mentions(&listed, &["transformation Sql", "transformation Filter", "predicate HasHeaderKey"]);
+    let options = worker.rest.get("/connector-plugins/org.apache.kafka.connect.transforms.Cast$Key/config")?;
+    assert_eq!(options[0]["name"], "spec");
     let options = worker.rest.get("/connector-plugins/mysql-cdc/config")?;
     let password = options.as_array().unwrap().iter().find(|option| option["name"] == "password").unwrap();
     assert_eq!(password["type"], "PASSWORD");

@@ -20,7 +20,7 @@ enum Chore {
     },
     /// Run the lints, the unit tests and the system tests.
     Test {
-        /// Add the slow judges: Debezium, Flink, Kafka Connect and `cargo install`.
+        /// Add the slow judges: Debezium, Flink, Kafka Connect, `cargo install` and a plugin built outside.
         #[arg(long)]
         full: bool,
         /// Run only the tests whose names contain this, and no lints.

@@ -1,7 +1,7 @@
 //! `cargo xtask test`.
 
 use anyhow::Result;
-use tidewire_testbed::{Servers, check_prerequisites, ruff};
+use tidewire_testbed::{Servers, check_prerequisites, mypy, ruff};
 
 use crate::cargo::{self, cargo};
 
@@ -11,10 +11,13 @@ pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
         cargo::run(&mut cargo(&["fmt", "--all", "--check"]))?;
         cargo::run(ruff()?.args(["check", "--no-cache"]))?;
         cargo::run(ruff()?.args(["format", "--no-cache", "--check"]))?;
+        // msgpack ships no types.
+        cargo::run(mypy()?.args(["--strict", "--disable-error-code=import-not-found", "examples/python"]))?;
         cargo::run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]))?;
     }
     let test = ["test", "--workspace", "--locked", "--no-fail-fast"];
-    cargo::run(cargo(&test).arg("--no-run"))?;
+    // The tests run other packages' programs too.
+    cargo::run(&mut cargo(&["build", "--workspace", "--locked", "--all-targets"]))?;
     let servers = Servers::start()?;
     let mut tests = cargo(&test);
     tests.arg("--").args(filter).args(full.then_some("--include-ignored"));

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use tidewire_sdk::{Json, Value};
 
 use super::schema::fields;
-use crate::json::read::MAX_DEPTH;
 use crate::json::write::{base64, close, plain, string};
+use tidewire_sdk::json::MAX_DEPTH;
 
 /// Each is copied wherever it is used.
 const MAX_NAME_BYTES: usize = 1024;

@@ -16,8 +16,8 @@ use crate::debezium::envelope::{self, Neighbourhood, SOURCE_HEAD, neighbourhood}
 use crate::debezium::modes::Modes;
 use crate::debezium::values::{Datum, Field, UNAVAILABLE, datum, key_datum, optional};
 use crate::debezium::{events, key_change_header, schema};
-use crate::flat::{Flat, Meaning};
-use crate::framing::{Framing, Writer, has_key};
+use crate::flat::{Flat, Meaning, extras_of};
+use crate::framing::{Framing, Writer, has_key, is_flattened};
 
 /// Gets the ids that a batch needs, and then writes it.
 pub struct Registering {
@@ -123,20 +123,22 @@ impl Records {
     async fn plan(&self, of: &Schema, registry: &mut Registry) -> Result<Result<Plan, Fault>> {
         // A reader of old messages fills a new field with its default. Null is the only one that invents nothing.
         let described = schema::Rows::new(of, &self.task.topic_prefix, &self.modes, true)
-            .and_then(|rows| Ok((rows, self.flat.as_ref().map(|flat| flat.extras(of)).transpose()?)));
+            .and_then(|rows| Ok((rows, extras_of(self.flat.as_ref(), of)?)));
         let (rows, extras) = match described {
             Ok(described) => described,
             Err(fault) => return Ok(Err(fault)),
         };
         let (topic, part, mut key, mut value) = (self.task.topic_of(of), self.task.part, None, None);
         if part != Part::Value && has_key(of, part) {
-            key = Some(register(registry, &topic, Side::Key, &rows.key(), &rows.key(), self.names).await?);
+            key = Some(
+                register(registry, &topic, Side::Key, &rows.outermost(rows.key()), &rows.key(), self.names).await?,
+            );
         }
         if part != Part::Key {
             let (whole, row) = extras
                 .as_ref()
                 .map_or_else(|| (rows.envelope(), rows.image()), |extras| (rows.flat(extras), rows.flat(extras)));
-            value = Some(register(registry, &topic, Side::Value, &whole, &row, self.names).await?);
+            value = Some(register(registry, &topic, Side::Value, &rows.outermost(whole), &row, self.names).await?);
         }
         let optional = fields(&rows.image()).map(|field| field["optional"] == true).collect();
         let (all, extras) = ((0..of.columns().len()).collect(), extras.unwrap_or_default());
@@ -202,7 +204,7 @@ impl Writer for Records {
         let (plan, fault) = (prepared(&mut self.plans, change.schema)?, Cell::new(None));
         let table = Table { modes: &self.modes, plan, change, room: RefCell::new(&mut self.room), fault: &fault };
         let (layout, particular) = (frame(plan.value.as_ref(), out)?, |general| fault.take().unwrap_or(general));
-        if self.flat.is_some() {
+        if self.flat.is_some() || is_flattened(change.schema) {
             let extra =
                 |&(name, meaning): &(&'static str, Meaning)| optional(name, meaning.datum(change, origin, self.now));
             let extras: &Vec<_> = &plan.extras.iter().map(extra).collect();

@@ -47,7 +47,7 @@ impl Format for Avro {
             None => modes::envelope_framing(config.get(&TOMBSTONES)?, task),
         };
         let records = encode::Records::new(Modes::read(config, true)?, flat, names(config)?, task);
-        Ok(Box::new(encode::Registering { registry: Registry::new(config)?, framing, records }))
+        Ok(Box::new(encode::Registering { registry: Registry::new(config)?, framing: framing.flattening(), records }))
     }
 
     fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {

@@ -32,7 +32,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn new(text: &str, conventions: Conventions, names: Names) -> Result<Self, Fault> {
+    pub fn new(text: &str, mut conventions: Conventions, names: Names) -> Result<Self, Fault> {
         let odd = |why: &dyn std::fmt::Display| unreadable("a row in Avro", format_args!("in its schema, {why}"));
         if text.len() > MAX_SCHEMA_BYTES {
             return Err(odd(&format_args!("there are more than {MAX_SCHEMA_BYTES} bytes")));
@@ -77,6 +77,7 @@ impl Shape {
         if kind != Kind::Event && !(1..=MAX_COLUMNS).contains(&typings.len()) {
             return Err(odd(&format_args!("a row does not have 1 to {MAX_COLUMNS} columns")));
         }
+        conventions.inserts_are_upserts = kind == Kind::Row;
         Ok(Self { tree: Tree { nodes: builder.nodes, root }, kind, typings, meanings, conventions })
     }
 }

@@ -246,6 +246,7 @@ impl<'a> Reading<'a, '_> {
         }
         let mut conventions = self.reader.conventions;
         conventions.may_be_unscaled = self.reader.doubts_decimals && schema.is_none();
+        conventions.inserts_are_upserts = remarks[Meaning::Op as usize].is_none();
         self.push(Envelope::new(op, place, conventions), schema, false)
     }
 

@@ -8,8 +8,8 @@ use super::envelope::{Neighbourhood, clocks, neighbourhood, operation, source_he
 use super::modes::Modes;
 use super::values::{Datum, Field, datum, key_datum, op_letter};
 use super::{events, schema};
-use crate::flat::{Flat, Meaning};
-use crate::framing::Writer;
+use crate::flat::{Flat, Meaning, extras_of};
+use crate::framing::{Writer, is_flattened};
 use crate::json::write::{Members, Spell, base64, close, integer, java_number, java_string, plain, quoted, string};
 use crate::spelling::embed;
 
@@ -44,12 +44,13 @@ struct Plan {
 
 impl Plan {
     fn new(of: &Schema, prefix: &str, modes: &Modes, shape: &Shape) -> Result<Self, Fault> {
-        let extras = if let Shape::Flat(flat) = shape { Some(flat.extras(of)?) } else { None };
+        let extras = extras_of(if let Shape::Flat(flat) = shape { Some(flat) } else { None }, of)?;
         let (mut key_opening, mut value_opening) = Default::default();
         if modes.schemas {
             let rows = schema::Rows::new(of, prefix, modes, false)?;
-            key_opening = opening(&rows.key());
-            value_opening = opening(&extras.as_ref().map_or_else(|| rows.envelope(), |extras| rows.flat(extras)));
+            key_opening = opening(&rows.outermost(rows.key()));
+            value_opening =
+                opening(&rows.outermost(extras.as_ref().map_or_else(|| rows.envelope(), |extras| rows.flat(extras))));
         }
         let (key, extras) =
             (Members::key_as(of, if modes.java_keys { java_string } else { string }), extras.unwrap_or_default());
@@ -119,15 +120,10 @@ impl Writer for Objects {
         let Self { modes, shape, prefix, plans, room, .. } = self;
         let plan = plans.get_or_make(change.schema, || Plan::new(change.schema, prefix, modes, shape))?;
         out.extend_from_slice(plan.key_opening.as_bytes());
-        plan.key.write(
-            change.schema,
-            change.keyed_row(),
-            out,
-            |value: Value<'_>, column: &Column, out: &mut Vec<u8>| {
-                let datum = key_datum(modes, value, column, room)?;
-                if modes.java_keys { write_as_java(&datum, out) } else { write(&datum, out) }
-            },
-        )?;
+        plan.key.write_whole(change, out, |value: Value<'_>, column: &Column, out: &mut Vec<u8>| {
+            let datum = key_datum(modes, value, column, room)?;
+            if modes.java_keys { write_as_java(&datum, out) } else { write(&datum, out) }
+        })?;
         out.extend(modes.schemas.then_some(b'}'));
         Ok(())
     }
@@ -144,7 +140,7 @@ impl Writer for Objects {
             |value: Value<'_>, column: &Column, out: &mut Vec<u8>| write(&datum(modes, value, column, room)?, out);
         out.extend_from_slice(plan.value_opening.as_bytes());
         match shape {
-            Shape::Envelope => {
+            Shape::Envelope if !is_flattened(schema) => {
                 out.extend_from_slice(br#"{"before":"#);
                 plan.columns.write(schema, change.before, out, &mut spell)?;
                 out.extend_from_slice(br#","after":"#);
@@ -157,7 +153,7 @@ impl Writer for Objects {
                 write_fields(&operation(change, origin), out)?;
                 out.extend_from_slice(clocks);
             }
-            Shape::Oms { is_wrapped } => {
+            Shape::Oms { is_wrapped } if !is_flattened(schema) => {
                 out.extend_from_slice(if *is_wrapped { br#"{"payload":{"# } else { b"{" });
                 for (name, row) in [(r#""before":"#, change.before), (r#""after":"#, change.after)] {
                     if row.is_some() {
@@ -168,7 +164,7 @@ impl Writer for Objects {
                 }
                 self.finish_oms(change, origin, if change.op == Op::Read { "c" } else { op_letter(change.op) }, out);
             }
-            Shape::Flat(_) => write_flat(&plan.columns, &plan.extras, change, origin, *now, out, spell)?,
+            _ => write_flat(&plan.columns, &plan.extras, change, origin, *now, out, spell)?,
         }
         out.extend(self.modes.schemas.then_some(b'}'));
         Ok(())
@@ -221,6 +217,9 @@ pub fn write_flat(
     out: &mut Vec<u8>,
     spell: impl Spell,
 ) -> Result<(), Fault> {
+    if extras.is_empty() {
+        return columns.write_whole(change, out, spell);
+    }
     let row = change.keyed_row();
     out.push(b'{');
     columns.write_open(change.schema, |column| row.map_or(Value::Absent, |row| row.get(column)), out, spell)?;

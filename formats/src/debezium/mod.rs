@@ -73,7 +73,7 @@ impl Format for DebeziumJson {
             Shape::Oms { .. } => modes::envelope_framing(false, task),
             Shape::Envelope => modes::envelope_framing(config.get(&modes::TOMBSTONES)?, task),
         };
-        Ok(framing.around(Objects::new(read_modes(config)?, shape, &task.topic_prefix)))
+        Ok(framing.flattening().around(Objects::new(read_modes(config)?, shape, &task.topic_prefix)))
     }
 
     fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {

@@ -3,7 +3,7 @@
 //! No field carries its column's default: `JsonConverter` would put it in place of a NULL.
 
 use serde_json::{Value as Json, json};
-use tidewire_sdk::{Fault, Schema, Type};
+use tidewire_sdk::{Fault, Form, Schema, Type};
 
 use super::modes::{Decimals, Modes, Times};
 use super::values::{int_bytes, is_in_millis};
@@ -29,7 +29,19 @@ impl<'a> Rows<'a> {
             let optional = column.nullable || is_lax && !schema.key().contains(&index);
             Ok(field(&column.name, describe(&column.ty, optional, modes)))
         });
-        Ok(Self { schema, name: format!("{prefix}.{schema}"), columns: columns.collect::<Result<_, _>>()? })
+        let name = schema.presentation().stem.clone().unwrap_or_else(|| format!("{prefix}.{schema}"));
+        Ok(Self { schema, name, columns: columns.collect::<Result<_, _>>()? })
+    }
+
+    /// That of a whole key or value, as transforms have left it.
+    pub fn outermost(&self, mut whole: Json) -> Json {
+        let shown = self.schema.presentation();
+        if let (Form::Bare, [Json::Object(only)]) = (shown.form, &*self.columns) {
+            whole = only.clone().into_iter().filter(|(name, _)| name != "field").collect();
+        }
+        shown.name.iter().for_each(|name| whole["name"] = json!(name));
+        shown.version.iter().for_each(|version| whole["version"] = json!(version));
+        whole
     }
 
     pub fn key(&self) -> Json {

@@ -7,7 +7,7 @@ use tidewire_sdk::{
 
 use super::modes::{Decimals, Modes, Times};
 use crate::json::write::append_base64;
-use crate::spelling::{bit_bytes, clock_in, ensure_instant, lossy, precision};
+use crate::spelling::{bit_bytes, clock_in, ensure_instant, lossy};
 
 /// What Debezium writes for a large value that an update left as it was, and that the log lacks.
 pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
@@ -243,7 +243,8 @@ fn temporal<'a>(modes: &Modes, value: Value<'a>, column: &Column, room: &'a mut 
             (Some(instant), _) => return count(instant.0, is_in_millis(times, &column.ty)),
         },
         (Value::Timestamp(instant), _) => {
-            let digits = if modes.is_oms() { Time(instant.0).precision() } else { precision(column, instant.0) };
+            let digits =
+                if modes.is_oms() { Time(instant.0).precision() } else { column.ty.fraction_digits(instant.0) };
             instant.to_utc().ok_or_else(|| no_real_day(value))?.write(b'T', digits, room);
         }
         _ => return Err(misfit(value, column)),
@@ -289,7 +290,9 @@ fn structured<'a>(value: Value<'_>, column: &Column) -> Result<Datum<'a>, Fault>
     };
     let digits = optional(
         "precision",
-        Some(precision(column, 0)).filter(|&digits| digits > 0).map_or(Datum::Null, |digits| Datum::Int(digits.into())),
+        Some(column.ty.fraction_digits(0))
+            .filter(|&digits| digits > 0)
+            .map_or(Datum::Null, |digits| Datum::Int(digits.into())),
     );
     let clock = match value {
         Value::Time(time) => {

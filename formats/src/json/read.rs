@@ -6,12 +6,10 @@ use std::fmt;
 use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use tidewire_sdk::{Fault, Message, Value};
+use tidewire_sdk::{Fault, Message};
 
 /// The most that a MySQL or OceanBase table can have.
 pub const MAX_COLUMNS: usize = 4096;
-/// The most that a value of a JSON column can have.
-pub const MAX_DEPTH: usize = 100;
 
 /// A string that is borrowed unless it has escapes.
 #[derive(Default, Deserialize, PartialEq)]
@@ -83,39 +81,6 @@ pub fn number<T: std::str::FromStr + Default>(member: Member<'_>) -> T {
 /// An array of names, of which a change can do without.
 pub fn names(member: Member<'_>) -> Vec<String> {
     member.and_then(|raw| Vec::deserialize(raw).ok()).unwrap_or_default()
-}
-
-#[inline]
-pub fn value<'a>(raw: &'a RawValue, unescaped: &'a mut String) -> Result<Value<'a>, String> {
-    let json = raw.get();
-    Ok(match json.as_bytes().first() {
-        None | Some(b'n') => Value::Null,
-        Some(b't') => Value::Bool(true),
-        Some(b'f') => Value::Bool(false),
-        Some(b'{' | b'[') if is_too_deep(json) => return Err(format!("it is nested more than {MAX_DEPTH} deep")),
-        Some(b'{' | b'[') => Value::Json(json),
-        Some(b'"') if json.contains('\\') => {
-            *unescaped = serde_json::from_str(json).map_err(|error| error.to_string())?;
-            Value::Text(unescaped)
-        }
-        Some(b'"') => Value::Text(&json[1..json.len() - 1]),
-        Some(_) => Value::Number(json),
-    })
-}
-
-/// `json` is well formed.
-fn is_too_deep(json: &str) -> bool {
-    let (mut depth, mut is_quoted, mut bytes) = (0, false, json.bytes());
-    while let Some(byte) = bytes.next().filter(|_| depth <= MAX_DEPTH) {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => is_quoted = !is_quoted,
-            b'{' | b'[' if !is_quoted => depth += 1,
-            b'}' | b']' if !is_quoted => depth -= 1,
-            _ => {}
-        }
-    }
-    depth > MAX_DEPTH
 }
 
 pub fn read_object<'a>(name: &str, raw: Member<'a>, into: &mut Object<'a>) -> Result<(), Fault> {

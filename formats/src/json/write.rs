@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use tidewire_sdk::{ChangeView, Column, Fault, Row, Schema, Value};
+use tidewire_sdk::{ChangeView, Column, Fault, Form, Row, Schema, Type, Value, json};
 
 #[inline]
 pub fn string(text: &str, out: &mut Vec<u8>) {
@@ -84,27 +84,10 @@ pub fn unquoted<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> 
     outcome
 }
 
-/// The values that every format spells alike.
+/// A value whose spelling needs no type.
 #[inline]
 pub fn plain(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
-    match value {
-        Value::Null => out.extend_from_slice(b"null"),
-        Value::Bool(flag) => out.extend_from_slice(if flag { b"true" } else { b"false" }),
-        Value::Int(number) => integer(number, out),
-        Value::UInt(number) => integer(number, out),
-        Value::F32(number) if number.is_finite() => out.extend(ryu::Buffer::new().format_finite(number).bytes()),
-        Value::F64(number) if number.is_finite() => out.extend(ryu::Buffer::new().format_finite(number).bytes()),
-        Value::Number(digits) => out.extend_from_slice(digits.as_bytes()),
-        Value::Text(text) | Value::Json(text) | Value::Enum(_, text) => string(text, out),
-        Value::Ordinal(_) => {
-            return Err(Fault::new(
-                format!("{value} has no label"),
-                "Give the reader the labels in its option columns",
-            ));
-        }
-        _ => return Err(Fault::new(format!("JSON cannot hold {:.80}", value.to_string()), "Correct the value")),
-    }
-    Ok(())
+    json::write(value, &Type::Text, b' ', out)
 }
 
 /// Some of a schema's columns, with their names escaped once.
@@ -146,6 +129,15 @@ impl Members {
         let Some(row) = row else { return plain(Value::Null, out) };
         out.push(b'{');
         self.write_open(schema, |column| row.get(column), out, spell).map(|()| close(out))
+    }
+
+    /// The same for a whole key or value, which may be [bare](Form::Bare).
+    #[inline]
+    pub fn write_whole(&self, change: &ChangeView<'_>, out: &mut Vec<u8>, mut spell: impl Spell) -> Result<(), Fault> {
+        match (change.schema.presentation().form, change.keyed_row(), change.schema.columns()) {
+            (Form::Bare, Some(row), [column]) => spell(row.get(0), column, out),
+            (_, row, _) => self.write(change.schema, row, out, spell),
+        }
     }
 
     /// The old values of the columns that an update has changed.

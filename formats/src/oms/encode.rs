@@ -117,7 +117,7 @@ impl Writer for Records {
     }
 
     fn key(&mut self, change: &ChangeView<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
-        self.plan(change.schema)?.key.write(change.schema, change.keyed_row(), out, spelling::oms)
+        self.plan(change.schema)?.key.write_whole(change, out, spelling::oms)
     }
 
     fn value(&mut self, change: &ChangeView<'_>, origin: &Origin<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {

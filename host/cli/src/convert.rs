@@ -38,6 +38,9 @@ pub struct Arguments {
     /// What becomes of DDL, heartbeats and transaction messages.
     #[arg(long, default_value = "auto", ignore_case = true)]
     events: EventChoice,
+    /// A connector's key for its transforms, such as `transforms=a` or `transforms.a.type=Sql`. Repeat it for more.
+    #[arg(long, value_name = "KEY=VALUE", value_parser = option)]
+    with: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -63,6 +66,7 @@ pub async fn convert(arguments: Arguments, plugins: &Plugins) -> Result<()> {
         from: side(arguments.from, arguments.from_option, arguments.from_keys, arguments.from_topic),
         to: side(arguments.to, arguments.to_option, arguments.to_keys, arguments.to_topic),
         topic_prefix: arguments.topic_prefix,
+        transforms: arguments.with.into_iter().collect(),
         events: match arguments.events {
             EventChoice::Auto => Events::Auto,
             EventChoice::Keep => Events::Keep,

@@ -19,6 +19,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 pub use tidewire_runtime::Plugins;
+use tidewire_runtime::{PLUGIN_PATH, PLUGIN_TIMEOUT, load_executables};
+use tidewire_sdk::{Config, Settings};
 use tokio::runtime::Runtime;
 use tracing::level_filters::LevelFilter;
 
@@ -31,6 +33,9 @@ struct Cli {
     /// The least important messages to log: error, warn, info or debug.
     #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
     log: LevelFilter,
+    /// Directories with plugins' executables. It replaces the worker's `plugin.path`.
+    #[arg(long, global = true, value_name = "DIRECTORY,...")]
+    plugin_path: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -50,7 +55,7 @@ enum Command {
 }
 
 pub fn bundled() -> Plugins {
-    Plugins::default()
+    tidewire_transforms::add_to(Plugins::default())
         .with_source(tidewire_oceanbase_cdc::OceanBaseCdc)
         .with_sink(tidewire_oceanbase_sink::OceanBaseSink)
         .with_format(tidewire_formats::DebeziumJson)
@@ -68,7 +73,7 @@ pub fn main(plugins: Plugins) -> ExitCode {
     let cli = Cli::parse();
     let log = tracing_subscriber::fmt().with_max_level(cli.log).with_target(false);
     log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
-    match execute(cli.command, plugins) {
+    match execute(cli, plugins) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -77,17 +82,23 @@ pub fn main(plugins: Plugins) -> ExitCode {
     }
 }
 
-fn execute(command: Command, plugins: Plugins) -> Result<()> {
+fn execute(cli: Cli, plugins: Plugins) -> Result<()> {
     let runtime = Runtime::new()?;
-    let outcome = match command {
-        Command::Run(arguments) => run::run(arguments, plugins, &runtime),
-        Command::Tail { connector } => files::read_connector(&connector, &plugins).and_then(|(_, connector)| {
+    let flags = Settings::from_iter(cli.plugin_path.map(|path| (PLUGIN_PATH.name().to_owned(), path)));
+    let load = |settings: &Settings| -> Result<Plugins> {
+        let config = Config::new(settings.clone());
+        let directories: Vec<_> = config.optional(&PLUGIN_PATH)?.into_iter().flatten().map(PathBuf::from).collect();
+        Ok(runtime.block_on(load_executables(plugins, &directories, config.get(&PLUGIN_TIMEOUT)?)))
+    };
+    let outcome = match cli.command {
+        Command::Run(arguments) => run::run(arguments, flags, load, &runtime),
+        Command::Tail { connector } => files::read_connector(&connector, &load(&flags)?).and_then(|(_, connector)| {
             Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut std::io::stdout().lock()))?)
         }),
-        Command::Convert(arguments) => runtime.block_on(convert::convert(arguments, &plugins)),
+        Command::Convert(arguments) => runtime.block_on(convert::convert(arguments, &load(&flags)?)),
         Command::Options => {
             // A reader that has gone, such as `head`, is no failure.
-            let _ = std::io::stdout().write_all(reference::markdown(&plugins).as_bytes());
+            let _ = std::io::stdout().write_all(reference::markdown(&load(&flags)?).as_bytes());
             Ok(())
         }
     };

@@ -1,6 +1,8 @@
 //! The reference of all options, made from their declarations.
 
-use tidewire_runtime::{Direction, OptionGroup, Plugins, WorkerConfig, option_groups};
+use tidewire_runtime::{
+    Direction, OptionGroup, Plugins, WorkerConfig, filter_spec, option_groups, predicates, step_spec,
+};
 use tidewire_sdk::Definition;
 
 const INTRODUCTION: &str = "# Options
@@ -12,21 +14,29 @@ A value in JSON may be a string, a number or a boolean, and a blank one counts a
 ";
 
 pub fn markdown(plugins: &Plugins) -> String {
-    let unprefixed = |spec| OptionGroup { prefix: "", spec };
+    let unprefixed = OptionGroup::unprefixed;
+    let under = |prefix: &str, spec| OptionGroup { prefix: prefix.to_owned(), spec };
+    let transforms = [step_spec(), filter_spec()].into_iter().chain(plugins.transforms());
     let ([common, source], [_, sink]) = (option_groups(Direction::Source), option_groups(Direction::Sink));
     let groups = [unprefixed(WorkerConfig::spec()), common, source, sink]
         .into_iter()
         .chain(plugins.connectors().map(|(_, spec)| unprefixed(spec)))
-        .chain(plugins.formats().map(OptionGroup::of_format));
+        .chain(plugins.formats().map(OptionGroup::of_format))
+        .chain(transforms.map(|spec| under("transforms.<alias>.", spec)))
+        .chain(predicates().map(|spec| under("predicates.<alias>.", spec)));
 
     let mut page = INTRODUCTION.to_owned();
     for OptionGroup { prefix, spec } in groups {
-        let aliases: String = spec.aliases.iter().map(|alias| format!(" Also named `{alias}`.")).collect();
+        let aliases = if spec.aliases.is_empty() {
+            String::new()
+        } else {
+            format!(" Also named `{}`.", spec.aliases.join("`, `"))
+        };
         page += &format!("\n## {}\n\n{}{aliases}\n", spec.name, spec.summary);
         if !spec.options.is_empty() {
             page += "\n| Key | Default | Meaning |\n|---|---|---|\n";
         }
-        page.extend(spec.options.iter().map(|option| row(prefix, option)));
+        page.extend(spec.options.iter().map(|option| row(&prefix, option)));
         if !spec.refused.is_empty() {
             page += "\n| Refused key | Instead |\n|---|---|\n";
         }

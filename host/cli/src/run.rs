@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tidewire_runtime::{BOOTSTRAP_SERVERS, LISTENERS, Plugins, Refusal, Submission, Worker, WorkerConfig, Write};
+use tidewire_sdk::Settings;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,8 +26,18 @@ pub struct Arguments {
     listen: Option<String>,
 }
 
-pub fn run(arguments: Arguments, plugins: Plugins, runtime: &Runtime) -> Result<()> {
-    let (config, submissions) = read_arguments(arguments, &plugins)?;
+/// `flags` are laid over the worker's properties, by which `load` then finds the plugins.
+pub fn run(
+    arguments: Arguments,
+    flags: Settings,
+    load: impl FnOnce(&Settings) -> Result<Plugins>,
+    runtime: &Runtime,
+) -> Result<()> {
+    let (mut settings, connectors) = read_arguments(arguments)?;
+    settings.extend(flags);
+    let (config, plugins) = (WorkerConfig::read(settings.clone())?, load(&settings)?);
+    let submissions =
+        connectors.iter().map(|path| Ok(files::read_connector(path, &plugins)?.0)).collect::<Result<_>>()?;
     // Each task's Kafka clients take several descriptors for every broker.
     if let Err(error) =
         getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
@@ -45,18 +56,19 @@ pub fn run(arguments: Arguments, plugins: Plugins, runtime: &Runtime) -> Result<
     outcome
 }
 
-fn read_arguments(arguments: Arguments, plugins: &Plugins) -> Result<(WorkerConfig, Vec<Submission>)> {
-    let (mut settings, mut submissions) = (tidewire_sdk::Settings::new(), Vec::new());
-    for path in &arguments.files {
+/// The worker's settings, and the files of connectors.
+fn read_arguments(arguments: Arguments) -> Result<(Settings, Vec<PathBuf>)> {
+    let (mut settings, mut connectors) = (Settings::new(), Vec::new());
+    for path in arguments.files {
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-            submissions.push(files::read_connector(path, plugins)?.0);
+            connectors.push(path);
         } else {
-            settings.extend(files::read_properties(path)?);
+            settings.extend(files::read_properties(&path)?);
         }
     }
     let flags = [(BOOTSTRAP_SERVERS.name(), arguments.bootstrap_servers), (LISTENERS.name(), arguments.listen)];
     settings.extend(flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
-    Ok((WorkerConfig::read(settings)?, submissions))
+    Ok((settings, connectors))
 }
 
 /// Unlike a POST, these are not tried against their servers first: a worker may well start before its database.

@@ -3,29 +3,40 @@
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
-use tidewire_runtime::{Connector, OptionGroup, option_groups, settings_from_json};
-use tidewire_sdk::{Definition, Finding, Kind, Settings};
+use tidewire_runtime::{Connector, OptionGroup, filter_spec, option_groups, predicates, settings_from_json};
+use tidewire_sdk::{Definition, Finding, Kind, PluginKind, Plugins, Settings, Spec};
 
 use crate::error::ApiError;
 use crate::request::{Body, Parameters, flag};
 use crate::{Json, Shared, VERSION};
 
+/// Each plugin, with Kafka Connect's word for its kind.
+fn catalogue(plugins: &Plugins) -> impl Iterator<Item = (&'static str, Spec)> {
+    let word = |kind| match kind {
+        PluginKind::Source => "source",
+        PluginKind::Sink => "sink",
+        PluginKind::Format => "converter",
+        _ => "transformation",
+    };
+    let own = [("transformation", filter_spec())].into_iter().chain(predicates().map(|spec| ("predicate", spec)));
+    plugins.all().map(move |(kind, spec)| (word(kind), spec)).chain(own)
+}
+
 pub async fn list(State(worker): State<Shared>, parameters: Parameters) -> Json {
-    let connectors = worker.plugins.connectors().map(|(direction, spec)| (json!(direction), spec));
-    let formats = worker.plugins.formats().filter(|_| flag(&parameters, "connectorsOnly") == Some(false));
-    let entry = |(ty, spec): (Value, tidewire_sdk::Spec)| json!({"class": spec.name, "type": ty, "version": VERSION});
-    axum::Json(connectors.chain(formats.map(|spec| (json!("converter"), spec))).map(entry).collect())
+    let is_listed =
+        |&(ty, _): &(&str, Spec)| matches!(ty, "source" | "sink") || flag(&parameters, "connectorsOnly") == Some(false);
+    let entry =
+        |(ty, spec): (&str, Spec)| json!({"class": spec.name, "type": ty, "version": spec.version.unwrap_or(VERSION)});
+    axum::Json(catalogue(&worker.plugins).filter(is_listed).map(entry).collect())
 }
 
 pub async fn definitions(State(worker): State<Shared>, Path(plugin): Path<String>) -> Result<Json, ApiError> {
-    let own = |spec| OptionGroup { prefix: "", spec };
-    let groups: Vec<_> = match worker.plugins.connectors().find(|(_, spec)| spec.is_named(&plugin)) {
-        Some((direction, spec)) => option_groups(direction).into_iter().chain([own(spec)]).collect(),
-        None => worker.plugins.formats().filter(|spec| spec.is_named(&plugin)).map(own).collect(),
-    };
-    if groups.is_empty() {
-        return Err(ApiError(StatusCode::NOT_FOUND, format!("Unknown plugin {plugin}")));
-    }
+    let (_, spec) = catalogue(&worker.plugins)
+        .find(|(_, spec)| spec.is_named(&plugin))
+        .ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("Unknown plugin {plugin}")))?;
+    let direction =
+        worker.plugins.connectors().find(|(_, spec)| spec.is_named(&plugin)).map(|(direction, _)| direction);
+    let groups: Vec<_> = direction.into_iter().flat_map(option_groups).chain([OptionGroup::unprefixed(spec)]).collect();
     Ok(axum::Json(described(&groups).map(|(_, _, key_info)| key_info).collect()))
 }
 

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use tidewire_sdk::{
-    ByteSize, Command, Config, Fault, Finding, Opt, Pattern, Settings, Spec, TaskInfo, did_you_mean, legal_topic,
+    ByteSize, Class, Command, Config, Direction, Fault, Finding, Opt, Pattern, Plugins, Settings, Spec, TaskInfo,
+    did_you_mean, legal_topic,
 };
 
 use crate::formats::{Chosen, Formats};
 use crate::kafka::topics::Count;
 use crate::kafka::{self, Overrides};
-use crate::plugins::{Class, Direction, Plugins};
+use crate::transforms::{self, PREDICATES, Step, TRANSFORMS};
 
 const NAME: Opt<String> = Opt::new("name", "The connector's name. Its offsets are kept under it.").required();
 const CLASS: Opt<String> = Opt::new("connector.class", "The plugin, such as `oceanbase-cdc`.").required();
@@ -64,13 +65,17 @@ const MAX_NAME_BYTES: usize = 200;
 
 /// Options that belong together. A user types each name after the prefix.
 pub struct OptionGroup {
-    pub prefix: &'static str,
+    pub prefix: String,
     pub spec: Spec,
 }
 
 impl OptionGroup {
     pub fn of_format(spec: Spec) -> Self {
-        Self { prefix: FORMAT_PREFIX, spec }
+        Self { prefix: FORMAT_PREFIX.into(), spec }
+    }
+
+    pub fn unprefixed(spec: Spec) -> Self {
+        Self { prefix: String::new(), spec }
     }
 }
 
@@ -82,6 +87,8 @@ pub fn option_groups(direction: Direction) -> [OptionGroup; 2] {
         .option(&TASKS_MAX)
         .option(&FORMAT)
         .option(&KEY_FORMAT)
+        .option(&TRANSFORMS)
+        .option(&PREDICATES)
         .option(&MEMORY_BUDGET);
     let directed = match direction {
         Direction::Source => {
@@ -100,7 +107,7 @@ pub fn option_groups(direction: Direction) -> [OptionGroup; 2] {
             .option(&TOPICS_REGEX)
             .option(&SKIPPED),
     };
-    [common, directed].map(|spec| OptionGroup { prefix: "", spec })
+    [common, directed].map(OptionGroup::unprefixed)
 }
 
 /// What was made of some settings.
@@ -118,6 +125,7 @@ pub struct Connector {
     /// The host's options and the plugin's.
     pub(crate) config: Config,
     pub(crate) formats: Formats,
+    pub(crate) steps: Vec<Step>,
     pub(crate) overrides: Overrides,
     topic_prefix: String,
     memory_budget: u64,
@@ -134,10 +142,11 @@ impl Connector {
         };
         let (direction, spec) = class.describe();
         let mut groups = Vec::from(option_groups(direction));
-        groups.push(OptionGroup { prefix: "", spec });
+        groups.push(OptionGroup::unprefixed(spec));
 
         let mut own = settings.clone();
         let formats = read_formats(plugins, &config, &mut own, &mut groups);
+        let steps = transforms::read(plugins, &mut own, &mut groups);
         let client_prefix = if direction == Direction::Source { "producer.override." } else { "consumer.override." };
         let (overrides, refused) = kafka::check_overrides(&take_prefixed(&mut own, client_prefix));
 
@@ -146,9 +155,10 @@ impl Connector {
         all.options.extend(unprefixed().flat_map(|group| &group.spec.options));
         all.refused.extend(unprefixed().flat_map(|group| &group.spec.refused));
         let mut findings = all.check(&own);
-        findings.extend(prefixed(client_prefix, refused));
+        findings.extend(prefixed(client_prefix, CLASS.name(), refused));
         findings.extend(check_together(&config, direction));
         let formats = formats.map_err(|of_formats| findings.extend(of_formats)).ok();
+        let steps = steps.map_err(|of_steps| findings.extend(of_steps)).unwrap_or_default();
 
         let build = |formats| {
             let name = config.get(&NAME).ok()?;
@@ -158,6 +168,7 @@ impl Connector {
                 class,
                 config: Config::new(own),
                 formats,
+                steps,
                 overrides,
                 topic_prefix: config.optional(&TOPIC_PREFIX).ok()?.unwrap_or_else(|| name.clone()),
                 memory_budget: config.get(&MEMORY_BUDGET).ok()?.0,
@@ -167,7 +178,7 @@ impl Connector {
         Report { groups, outcome: formats.filter(|_| findings.is_empty()).and_then(build).ok_or(findings) }
     }
 
-    /// Reads `settings`, and then has the plugin try them against its server.
+    /// Reads `settings`, and then has each plugin try its own against its server.
     pub async fn check(plugins: &Plugins, settings: &Settings) -> Report {
         let mut report = Self::read(plugins, settings);
         if let Ok(connector) = &report.outcome {
@@ -175,6 +186,15 @@ impl Connector {
                 Class::Source(plugin) => plugin.check(&connector.config).await,
                 Class::Sink(plugin) => plugin.check(&connector.config).await,
             };
+            let mut findings: Vec<_> = prefixed("", CLASS.name(), findings).collect();
+            let Formats { value, key } = &connector.formats;
+            findings.extend(prefixed(FORMAT_PREFIX, FORMAT.name(), value.probe().await));
+            if let Some(key) = key {
+                findings.extend(prefixed(KEY_FORMAT_PREFIX, KEY_FORMAT.name(), key.probe().await));
+            }
+            for step in &connector.steps {
+                findings.extend(step.check().await);
+            }
             if !findings.is_empty() {
                 report.outcome = Err(findings);
             }
@@ -203,12 +223,12 @@ fn read_formats(
     own: &mut Settings,
     groups: &mut Vec<OptionGroup>,
 ) -> Result<Formats, Vec<Finding>> {
-    let mut read = |option: &Opt<String>, prefix| {
+    let mut read = |option: &Opt<String>, prefix: &str| {
         let (name, settings) = (config.get(option).ok(), take_prefixed(own, prefix));
         groups.extend(
             name.iter()
                 .filter_map(|name| plugins.format(name))
-                .map(|format| OptionGroup { prefix, spec: format.spec() }),
+                .map(|format| OptionGroup { prefix: prefix.into(), spec: format.spec() }),
         );
         match name {
             Some(name) => Chosen::read(plugins, option.name(), &name, prefix, settings).map(Some),
@@ -225,20 +245,25 @@ fn read_formats(
     }
 }
 
-fn take_prefixed(settings: &mut Settings, prefix: &str) -> Settings {
+pub(crate) fn take_prefixed(settings: &mut Settings, prefix: &str) -> Settings {
     let taken = settings.extract_if(.., |key, _| key.starts_with(prefix));
     taken.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect()
 }
 
-pub(crate) fn prefixed(prefix: &str, findings: Vec<Finding>) -> impl Iterator<Item = Finding> {
-    findings.into_iter().map(move |finding| Finding::new(format!("{prefix}{}", finding.key), finding.message))
+/// A plugin's findings under the keys that the user types. One with no key is about the `choice` of the plugin.
+pub(crate) fn prefixed(prefix: &str, choice: &str, findings: Vec<Finding>) -> impl Iterator<Item = Finding> {
+    findings.into_iter().map(move |Finding { key, message }| {
+        Finding::new(if key.is_empty() { choice.to_owned() } else { format!("{prefix}{key}") }, message)
+    })
 }
 
 pub(crate) fn unknown(key: &str, typed: &str, known: impl Iterator<Item = Spec>) -> Finding {
     let names: Vec<_> = known.map(|spec| spec.name).collect();
     let what = if typed.is_empty() { "missing.".into() } else { format!("there is no '{typed:.100}'.") };
-    let hint = did_you_mean(typed, names.iter().copied()).map(|hint| format!(" {hint}")).unwrap_or_default();
-    Finding::new(key, format!("{what}{hint} This program has: {}", names.join(", ")))
+    let hint = did_you_mean(typed.rsplit('.').next().unwrap_or(typed), names.iter().copied())
+        .map(|hint| format!(" {hint}"))
+        .unwrap_or_default();
+    Finding::new(key, format!("{what}{hint} This program and its plugin.path have: {}", names.join(", ")))
 }
 
 /// The rules that no one option's type can state.

@@ -3,14 +3,15 @@
 use std::io::{BufRead, BufReader, Read, Write};
 
 use tidewire_sdk::{
-    Batch, ChangeView, Decoder, Encoder, Error, Fault, Finding, Messages, Part, Reject, Result, Settings, TaskInfo,
-    Type,
+    Batch, ChangeView, Decoder, Encoder, Error, Fault, Finding, Messages, Part, Reject, Result, Settings, Spec,
+    TaskInfo, Type,
 };
 
+use crate::Plugins;
 use crate::events::drop_events;
-use crate::formats::Chosen;
+use crate::formats::{Chosen, Formats};
 use crate::lines::{Lines, deliver};
-use crate::plugins::Plugins;
+use crate::transforms::{self, Chain, PREDICATES, Step, TRANSFORMS};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 const BATCH_BYTES: usize = 256 << 10;
@@ -38,15 +39,14 @@ pub struct Conversion {
     pub to: Side,
     pub topic_prefix: String,
     pub events: Events,
+    /// A connector's keys for its transforms and predicates.
+    pub transforms: Settings,
 }
 
 impl Side {
     fn choose(&self, plugins: &Plugins, flag: &str) -> Result<Chosen> {
         let chosen = Chosen::read(plugins, flag, &self.format, &format!("{flag}-option "), self.options.clone());
-        chosen.map_err(|findings| {
-            let findings: Vec<_> = findings.iter().map(Finding::to_string).collect();
-            Error::stop(findings.join("\n").trim_end_matches('.'), "`tidewire options` lists each format's options")
-        })
+        chosen.map_err(refusal)
     }
 
     fn lines(&self, chosen: &Chosen) -> Lines<'_> {
@@ -54,9 +54,21 @@ impl Side {
     }
 }
 
+fn refusal(findings: Vec<Finding>) -> Error {
+    let findings: Vec<_> = findings.iter().map(Finding::to_string).collect();
+    Error::stop(findings.join("\n").trim_end_matches('.'), "`tidewire options` lists each plugin's options")
+}
+
+fn read_steps(plugins: &Plugins, mut settings: Settings) -> Result<Vec<Step>> {
+    let steps = transforms::read(plugins, &mut settings, &mut Vec::new()).map_err(refusal)?;
+    let strays = Spec::new("", "").option(&TRANSFORMS).option(&PREDICATES).check(&settings);
+    if strays.is_empty() { Ok(steps) } else { Err(refusal(strays)) }
+}
+
 /// Stops at the first line that cannot be converted, once all before it are written.
 pub async fn convert(plugins: &Plugins, conversion: &Conversion, input: impl Read, out: &mut impl Write) -> Result<()> {
-    let Conversion { from, to, topic_prefix, events } = conversion;
+    let Conversion { from, to, topic_prefix, events, transforms } = conversion;
+    let steps = read_steps(plugins, transforms.clone())?;
     let (reader, writer) = (from.choose(plugins, "--from")?, to.choose(plugins, "--to")?);
     let mut task = TaskInfo::new("convert", 0, topic_prefix, 32 << 20);
     task.topic.clone_from(&to.topic);
@@ -65,7 +77,11 @@ pub async fn convert(plugins: &Plugins, conversion: &Conversion, input: impl Rea
         topic: from.topic.as_deref().unwrap_or_default(),
         lines: [from.lines(&reader), to.lines(&writer)],
         decoder: reader.decoder(&task, Part::Both)?,
-        encoder: writer.encoder(&task, if to.key_separator.is_some() { Part::Both } else { Part::ValueAlone })?,
+        chain: Chain::new(&steps, &task)?,
+        encoder: match to.key_separator {
+            Some(_) => Formats { value: writer.clone(), key: None }.encoder(&task)?,
+            None => writer.encoder(&task, Part::ValueAlone)?,
+        },
         events: *events,
         warns_of_loose_values: reader.format.spec().name != writer.format.spec().name,
         line_count: 0,
@@ -89,6 +105,7 @@ struct Pipeline<'a, R> {
     /// In and out.
     lines: [Lines<'a>; 2],
     decoder: Box<dyn Decoder>,
+    chain: Chain<'a>,
     encoder: Box<dyn Encoder>,
     events: Events,
     warns_of_loose_values: bool,
@@ -140,6 +157,12 @@ impl<R: Read> Pipeline<'_, R> {
             |flag: &'static str| move |Reject { input, fault }| Reject { input, fault: for_command_line(fault, flag) };
         let mut rejects: Vec<_> =
             self.decoder.decode(&self.read, &mut self.batch).await?.into_iter().map(of_flag("--from")).collect();
+        for index in 0..self.batch.len() {
+            let change = self.batch.change_mut(index);
+            change.consumed = Some(self.read.get(change.input).consumed());
+        }
+        rejects.extend(self.chain.apply(&mut self.batch).await?.into_iter().map(of_flag("--from")));
+        self.chain.split_key_changes(&mut self.batch);
         if self.events != Events::Keep {
             let remedy = "Pass it on with --events keep, or leave it out with --events drop";
             rejects.extend(drop_events(&mut self.batch, (self.events == Events::Auto).then_some(remedy)));
@@ -149,6 +172,8 @@ impl<R: Read> Pipeline<'_, R> {
         rejects.extend(
             self.encoder.encode(&self.batch, &mut self.written).await?.into_iter().map(of_line).map(of_flag("--to")),
         );
+
+        self.chain.filter_tombstones(&self.batch, &mut self.written);
 
         let mut first = rejects.into_iter().min_by_key(|reject| reject.input);
         for message in self.written.iter() {

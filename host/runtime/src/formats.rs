@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use tidewire_sdk::{
-    Batch, Config, Decoder, Encoder, Finding, Format, Message, Messages, Part, Reject, Result, Settings, TaskInfo,
-    Tombstones, async_trait,
+    Batch, Change, Config, Decoder, Encoder, Error, Finding, Format, Message, Messages, Op, Part, Reject, Result,
+    Schema, SchemaCache, Settings, TaskInfo, Tombstones, async_trait,
 };
 
+use crate::Plugins;
 use crate::connector::{prefixed, unknown};
-use crate::plugins::Plugins;
 
 /// A format with its options.
+#[derive(Clone)]
 pub struct Chosen {
     pub format: Arc<dyn Format>,
     config: Config,
@@ -30,7 +31,11 @@ impl Chosen {
         if findings.is_empty() {
             findings = format.check(&config);
         }
-        if findings.is_empty() { Ok(Self { format, config }) } else { Err(prefixed(prefix, findings).collect()) }
+        if findings.is_empty() { Ok(Self { format, config }) } else { Err(prefixed(prefix, key, findings).collect()) }
+    }
+
+    pub async fn probe(&self) -> Vec<Finding> {
+        self.format.probe(&self.config).await
     }
 
     pub fn encoder(&self, task: &TaskInfo, part: Part) -> Result<Box<dyn Encoder>> {
@@ -48,6 +53,7 @@ fn with_part(task: &TaskInfo, part: Part) -> TaskInfo {
     task
 }
 
+#[derive(Clone)]
 pub struct Formats {
     pub value: Chosen,
     pub key: Option<Chosen>,
@@ -55,9 +61,9 @@ pub struct Formats {
 
 impl Formats {
     pub fn encoder(&self, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
-        let Some(key) = &self.key else { return self.value.encoder(task, Part::Both) };
-        let encoders = [key.encoder(task, Part::Key)?, self.value.encoder(task, Part::Value)?];
-        Ok(Box::new(Rekeying { encoders, messages: Default::default() }))
+        let whole = self.key.is_none().then(|| self.value.encoder(task, Part::Both)).transpose()?;
+        let (apart, messages, keys, key_schemas) = Default::default();
+        Ok(Box::new(Rekeying { formats: self.clone(), task: task.clone(), whole, apart, messages, keys, key_schemas }))
     }
 
     pub fn decoder(&self, task: &TaskInfo) -> Result<Box<dyn Decoder>> {
@@ -67,19 +73,61 @@ impl Formats {
     }
 }
 
-/// Gives the second encoder's messages the keys of the first's.
+/// Has keys and values written apart and then joins them, where they have two formats or a key is not its row's.
 struct Rekeying {
-    encoders: [Box<dyn Encoder>; 2],
+    formats: Formats,
+    task: TaskInfo,
+    /// For all else.
+    whole: Option<Box<dyn Encoder>>,
+    /// Of keys and of values, here and below.
+    apart: Option<[Box<dyn Encoder>; 2]>,
     messages: [Messages; 2],
+    /// For each change, one whose row is its key.
+    keys: Batch,
+    key_schemas: SchemaCache<Arc<Schema>>,
+}
+
+impl Rekeying {
+    fn gather_keys(&mut self, input: &Batch) -> Result<()> {
+        self.keys.clear();
+        for change in input.changes() {
+            let shown = change.schema.presentation();
+            let keyed = match change.key.zip(shown.key.as_ref()) {
+                Some((row, own)) => {
+                    let placed =
+                        || own.presented(|key| (key.topic, key.stem) = (shown.topic.clone(), shown.stem.clone()));
+                    let schema = self.key_schemas.get_or_make(change.schema, || Ok::<_, Error>(Arc::new(placed())))?;
+                    Change::new(Op::Insert, self.keys.add_schema(schema), None, Some(self.keys.copy_row(row)))
+                }
+                None => self.keys.copy_change(&change, change.schema),
+            };
+            self.keys.push(keyed);
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]
 impl Encoder for Rekeying {
     async fn encode(&mut self, input: &Batch, out: &mut Messages) -> Result<Vec<Reject>> {
-        let mut rejects = Vec::new();
-        for (encoder, messages) in self.encoders.iter_mut().zip(&mut self.messages) {
+        let has_own_keys = input.changes().any(|change| change.key.is_some());
+        match &mut self.whole {
+            Some(whole) if !has_own_keys => return whole.encode(input, out).await,
+            _ if has_own_keys => self.gather_keys(input)?,
+            _ => {}
+        }
+        let Formats { value, key } = &self.formats;
+        let encoders = match &mut self.apart {
+            Some(encoders) => encoders,
+            None => self.apart.insert([
+                key.as_ref().unwrap_or(value).encoder(&self.task, Part::Key)?,
+                value.encoder(&self.task, Part::Value)?,
+            ]),
+        };
+        let (mut rejects, batches) = (Vec::new(), [if has_own_keys { &self.keys } else { input }, input]);
+        for ((encoder, messages), batch) in encoders.iter_mut().zip(&mut self.messages).zip(batches) {
             messages.clear();
-            rejects.extend(encoder.encode(input, messages).await?);
+            rejects.extend(encoder.encode(batch, messages).await?);
         }
         rejects.sort_by_key(|reject| reject.input);
         let mut keys = self.messages[0].iter().peekable();

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tidewire_sdk::{Finding, Settings};
 
+use crate::Plugins;
 use crate::connector::Connector;
-use crate::plugins::Plugins;
 use crate::store::config_records::{Restart, Target, View};
 use crate::store::status::{ConnectorStatus, State, Status};
 use crate::task::{Host, Launch, Task};

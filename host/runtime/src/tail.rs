@@ -3,12 +3,11 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use tidewire_sdk::{Batch, Error, Messages, Result, Stored};
+use tidewire_sdk::{Batch, Class, Error, Messages, Result, Stored};
 
 use crate::connector::Connector;
 use crate::lines::{Lines, deliver};
-use crate::plugins::Class;
-use crate::task::encode;
+use crate::outbound::Outbound;
 
 /// Writes each message's value as a line, until the source finishes or nobody reads any more.
 pub async fn tail(connector: &Connector, out: &mut impl Write) -> Result<()> {
@@ -20,7 +19,7 @@ pub async fn tail(connector: &Connector, out: &mut impl Write) -> Result<()> {
     };
     let task = connector.task(0);
     let mut source = plugin.build(&connector.config, &task)?;
-    let mut encoder = connector.formats.encoder(&task)?;
+    let mut outbound = Outbound::new(connector, &task)?;
     let lines = Lines { is_binary: connector.formats.value.format.is_binary(), separator: None };
     source.open(Stored::default()).await?;
     tracing::info!("connected");
@@ -30,7 +29,7 @@ pub async fn tail(connector: &Connector, out: &mut impl Write) -> Result<()> {
         batch.clear();
         messages.clear();
         let polled = source.poll(&mut batch, Instant::now() + Duration::from_millis(100)).await?;
-        encode(&mut *encoder, &batch, &mut messages).await?;
+        outbound.encode(&mut batch, &mut messages).await?;
         let mut previous = None;
         for message in messages.iter() {
             let change = batch.change(message.input);

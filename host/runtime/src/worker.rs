@@ -8,9 +8,9 @@ use tidewire_sdk::{Error, Result, Settings};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use crate::Plugins;
 use crate::kafka::Brokers;
 use crate::kafka::topics::Cluster;
-use crate::plugins::Plugins;
 use crate::reconciler::Reconciler;
 use crate::store::config_log::ConfigLog;
 use crate::store::config_records::{self as records, Entry, Restart, Target, View};

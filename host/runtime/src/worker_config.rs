@@ -34,6 +34,15 @@ const GRACE: Opt<Duration> =
     Opt::new("task.shutdown.graceful.timeout.ms", "How long a stopping task has to finish its batch and commit.")
         .default("20s");
 
+pub const PLUGIN_PATH: Opt<Vec<String>> = Opt::new(
+    "plugin.path",
+    "Directories, with commas between. Executables named `tidewire-plugin-*` in them, or one level below, are loaded at the start.",
+);
+pub const PLUGIN_TIMEOUT: Opt<Duration> =
+    Opt::new("plugin.timeout.ms", "How long such an executable may take over one request before it is started again.")
+        .default("60s")
+        .range(500, u64::MAX);
+
 pub(crate) struct InternalTopic {
     pub name: String,
     pub replication: Option<Count>,
@@ -70,6 +79,8 @@ impl WorkerConfig {
             .option(&EXACTLY_ONCE)
             .option(&OFFSET_FLUSH_INTERVAL)
             .option(&GRACE)
+            .option(&PLUGIN_PATH)
+            .option(&PLUGIN_TIMEOUT)
     }
 
     pub fn read(settings: Settings) -> Result<Self> {

@@ -3,158 +3,10 @@
 use std::sync::Arc;
 
 use crate::span::Span;
-use crate::{Date, DateTime, Event, Schema, Time, Timestamp, Value};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Op {
-    /// A row that a snapshot found.
-    Read,
-    Insert,
-    /// From a source, both images have the same key: a key change is a delete and an insert.
-    /// From a decoder they may differ, and the before image may be missing.
-    Update,
-    Delete,
-    /// A message with a key and no value. The before image holds the key's columns alone.
-    Tombstone,
-    /// No row, but an [`Event`]. The host hands none to a sink.
-    Event,
-}
-
-/// Where a run of changes came from: one transaction, or a stretch of a snapshot. Text that is not known is empty.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Origin<'a> {
-    /// `oceanbase` or `mysql`, for the bundled source.
-    pub system: &'a str,
-    pub tenant: &'a str,
-    pub server_id: u32,
-    pub gtid: &'a str,
-    pub file: &'a str,
-    /// When the transaction committed, or the rows were read.
-    pub time: Timestamp,
-}
-
-/// A change's place in its origin's file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position {
-    pub event: u64,
-    /// Among the rows of that event.
-    pub row: u32,
-}
-
-/// A change's place among all of its source's. It is the same when the change is read again. 0 is "not known".
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Order {
-    /// Rises with every change. It begins with the commit time, in hundredths of a microsecond.
-    pub sequence: u64,
-    /// Rises within a transaction, and may begin at 0.
-    pub offset: u64,
-    /// From 1, among its transaction's changes, if the source was asked to count them.
-    pub in_transaction: u64,
-    /// The same, among those to its table.
-    pub in_table: u64,
-    /// It is known to be the last of its transaction.
-    pub is_last: bool,
-}
-
-/// The three references are valid for the batch that gave them, until it is cleared.
-#[derive(Clone, Copy, Debug)]
-pub struct SchemaRef(usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OriginRef(usize);
-
-#[derive(Clone, Copy, Debug)]
-pub struct RowRef(Span);
-
-/// A change to add to a batch. Each image has a value for every column of the schema.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Change {
-    pub op: Op,
-    pub schema: SchemaRef,
-    pub before: Option<RowRef>,
-    pub after: Option<RowRef>,
-    pub origin: Option<OriginRef>,
-    pub position: Position,
-    pub order: Order,
-    /// If it is the delete or the insert of a key change, the other one's row.
-    pub counterpart: Option<RowRef>,
-    /// The index of the message that it was decoded from.
-    pub input: usize,
-    event: Option<usize>,
-}
-
-impl Change {
-    #[inline]
-    pub fn new(op: Op, schema: SchemaRef, before: Option<RowRef>, after: Option<RowRef>) -> Self {
-        let (position, order) = Default::default();
-        Self { op, schema, before, after, origin: None, position, order, counterpart: None, input: 0, event: None }
-    }
-
-    #[inline]
-    #[must_use]
-    pub fn at(self, origin: OriginRef, position: Position) -> Self {
-        Self { origin: Some(origin), position, ..self }
-    }
-
-    /// An update as the delete and the insert that a key change is.
-    #[must_use]
-    pub fn split(self) -> [Self; 2] {
-        let next = |number: u64| number + u64::from(self.order.sequence > 0);
-        let order = Order { sequence: next(self.order.sequence), offset: next(self.order.offset), ..self.order };
-        let first = Order { is_last: false, ..self.order };
-        [
-            Self { op: Op::Delete, after: None, counterpart: self.after, order: first, ..self },
-            Self { op: Op::Insert, before: None, counterpart: self.before, order, ..self },
-        ]
-    }
-
-    #[must_use]
-    pub fn decoded_from(self, input: usize) -> Self {
-        Self { input, ..self }
-    }
-}
-
-/// A change in a batch.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct ChangeView<'a> {
-    pub op: Op,
-    pub schema: &'a Arc<Schema>,
-    pub before: Option<Row<'a>>,
-    pub after: Option<Row<'a>>,
-    /// Neighbours often share one, so what is made from it is worth keeping. See [`Batch::origin`].
-    pub origin: Option<OriginRef>,
-    pub position: Position,
-    pub order: Order,
-    pub counterpart: Option<Row<'a>>,
-    pub input: usize,
-    /// What it is, if its operation is [`Op::Event`].
-    pub event: Option<&'a Event>,
-}
-
-impl<'a> ChangeView<'a> {
-    /// The image whose key the change is about.
-    #[inline]
-    pub fn keyed_row(&self) -> Option<Row<'a>> {
-        self.after.or(self.before)
-    }
-
-    /// The table and key, for messages to people.
-    pub fn describe(&self) -> String {
-        let part = |&index: &usize| {
-            let value = self.keyed_row().map_or(Value::Absent, |row| row.get(index));
-            format!("{}={:.80}", self.schema.columns()[index].name, value.to_string())
-        };
-        match self.schema.key().iter().map(part).collect::<Vec<_>>().join(", ") {
-            _ if self.event.is_some() => format!("an event of {}", self.schema),
-            key if key.is_empty() => format!("a row of {}", self.schema),
-            key => format!("the row of {} with {key}", self.schema),
-        }
-    }
-}
+use crate::{
+    Change, ChangeView, Date, DateTime, Event, HeadersRef, Op, Order, Origin, OriginRef, RowRef, Schema, SchemaRef,
+    Time, Timestamp, Value,
+};
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -172,6 +24,14 @@ impl<'a> Row<'a> {
     pub fn values(&self) -> impl ExactSizeIterator<Item = Value<'a>> + use<'a> {
         let batch = self.batch;
         self.cells.iter().map(move |&cell| batch.value(cell))
+    }
+
+    /// Whether both rows have all of these columns, and some value is not the same.
+    #[inline]
+    pub fn differs_in(&self, other: Row<'_>, columns: &[usize]) -> bool {
+        let pairs = || columns.iter().map(|&column| (self.get(column), other.get(column)));
+        pairs().any(|(own, other)| own != other)
+            && pairs().all(|pair| pair.0 != Value::Absent && pair.1 != Value::Absent)
     }
 }
 
@@ -226,6 +86,8 @@ pub struct Batch {
     events: Vec<Event>,
     cells: Vec<Cell>,
     open_row: usize,
+    headers: Vec<(Span, Span)>,
+    open_headers: usize,
     text: String,
     bytes: Vec<u8>,
 }
@@ -264,6 +126,8 @@ impl Batch {
         self.events.clear();
         self.cells.clear();
         self.open_row = 0;
+        self.headers.clear();
+        self.open_headers = 0;
         self.text.clear();
         self.text.shrink_to(8 * Self::FULL_BYTES);
         self.bytes.clear();
@@ -310,6 +174,57 @@ impl Batch {
         let texts = texts.map(|text| Span::of_text(&mut self.text, text));
         self.origins.push(StoredOrigin { texts, server_id: origin.server_id, time: origin.time });
         OriginRef(self.origins.len() - 1)
+    }
+
+    /// Adds one to the headers that are being gathered.
+    pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        self.headers.push((Span::of_text(&mut self.text, name), Span::of_bytes(&mut self.bytes, value)));
+    }
+
+    /// Those added since the last call.
+    #[inline]
+    pub fn finish_headers(&mut self) -> HeadersRef {
+        let start = std::mem::replace(&mut self.open_headers, self.headers.len());
+        HeadersRef(Span::new(start, self.headers.len()))
+    }
+
+    #[inline]
+    pub(crate) fn headers(&self, headers: HeadersRef) -> impl ExactSizeIterator<Item = (&str, &[u8])> {
+        self.headers[headers.0.range()]
+            .iter()
+            .map(|(name, value)| (&self.text[name.range()], &self.bytes[value.range()]))
+    }
+
+    /// Takes a row from another batch.
+    #[inline]
+    pub fn copy_row(&mut self, row: Row<'_>) -> RowRef {
+        row.values().for_each(|value| self.push_value(value));
+        self.finish_row()
+    }
+
+    /// Takes a change from another batch, less its images, and puts it under `schema`. It is still to be pushed.
+    #[inline]
+    pub fn carry(&mut self, from: &ChangeView<'_>, schema: &Arc<Schema>) -> Change {
+        let bare = match from.event {
+            Some(event) => self.add_event(schema, event.clone()),
+            None => Change::new(from.op, self.add_schema(schema), None, None),
+        };
+        let origin = from.origin.map(|_| from.source()).map(|origin| {
+            let last = self.origins.len().checked_sub(1).map(OriginRef);
+            last.filter(|&last| self.origin(last) == origin).unwrap_or_else(|| self.add_origin(origin))
+        });
+        from.headers().for_each(|(name, value)| self.add_header(name, value));
+        let (key, headers) = (from.key.map(|key| self.copy_row(key)), self.finish_headers());
+        let ChangeView { position, order, input, consumed, .. } = *from;
+        Change { origin, position, order, input, key, headers, consumed, ..bare }
+    }
+
+    /// As [`carry`](Self::carry), with its images.
+    #[inline]
+    pub fn copy_change(&mut self, from: &ChangeView<'_>, schema: &Arc<Schema>) -> Change {
+        let [before, after, counterpart] =
+            [from.before, from.after, from.counterpart].map(|row| row.map(|row| self.copy_row(row)));
+        Change { before, after, counterpart, ..self.carry(from, schema) }
     }
 
     /// Returns the change that stands for it, which is still to be pushed.
@@ -366,6 +281,28 @@ impl Batch {
         self.changes.push(change);
     }
 
+    /// Pushes a change, or the delete and the insert that it is if it [moves the key](ChangeView::moves_key).
+    #[inline]
+    pub fn push_split(&mut self, change: Change) {
+        let schema = &self.schemas[change.schema.0];
+        match change.before.zip(change.after) {
+            Some((old, new)) if change.op == Op::Update && self.row(old).differs_in(self.row(new), schema.key()) => {
+                self.fill_absent(old, new);
+                change.split().into_iter().for_each(|half| self.push(half));
+            }
+            _ => self.push(change),
+        }
+    }
+
+    /// Gives `to` the values of `from` where its own are absent.
+    pub fn fill_absent(&mut self, from: RowRef, to: RowRef) {
+        for (from, to) in from.0.range().zip(to.0.range()) {
+            if matches!(self.cells[to], Cell::Absent) {
+                self.cells[to] = self.cells[from];
+            }
+        }
+    }
+
     /// Pushes a change, and moves it to `index`.
     pub fn insert(&mut self, index: usize, change: Change) {
         self.push(change);
@@ -375,6 +312,12 @@ impl Batch {
     /// From `first` on, moves the deletes before the other changes.
     pub fn put_deletes_first(&mut self, first: usize) {
         self.changes[first..].sort_by_key(|change| change.op != Op::Delete);
+    }
+
+    /// A schema that is put in must have the same columns.
+    #[inline]
+    pub fn change_mut(&mut self, index: usize) -> &mut Change {
+        &mut self.changes[index]
     }
 
     pub fn order_mut(&mut self, index: usize) -> &mut Order {
@@ -399,11 +342,40 @@ impl Batch {
 
     #[inline]
     pub fn change(&self, index: usize) -> ChangeView<'_> {
-        let Change { op, schema, before, after, origin, position, order, counterpart, input, event } =
-            self.changes[index];
-        let [before, after, counterpart] = [before, after, counterpart].map(|row| row.map(|row| self.row(row)));
-        let (schema, event) = (&self.schemas[schema.0], event.map(|event| &self.events[event]));
-        ChangeView { op, schema, before, after, origin, position, order, counterpart, input, event }
+        let Change {
+            op,
+            schema,
+            before,
+            after,
+            origin,
+            position,
+            order,
+            counterpart,
+            input,
+            key,
+            headers,
+            consumed,
+            event,
+        } = self.changes[index];
+        let [before, after, counterpart, key] =
+            [before, after, counterpart, key].map(|row| row.map(|row| self.row(row)));
+        let (schema, event, batch) = (&self.schemas[schema.0], event.map(|event| &self.events[event]), self);
+        ChangeView {
+            op,
+            schema,
+            before,
+            after,
+            origin,
+            position,
+            order,
+            counterpart,
+            input,
+            event,
+            key,
+            consumed,
+            headers,
+            batch,
+        }
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use crate::{Definition, Error, Opt, OptionValue, Result};
 pub type Settings = BTreeMap<String, String>;
 
 /// Something wrong with one key.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Finding {
     pub key: String,
     pub message: String,
@@ -34,6 +34,8 @@ pub struct Spec {
     pub name: &'static str,
     pub aliases: Vec<&'static str>,
     pub summary: &'static str,
+    /// For the list of plugins. By default, the program's.
+    pub version: Option<&'static str>,
     pub options: Vec<Definition>,
     /// Keys that users bring from other tools and that cannot work here, each with what to do instead.
     /// One that ends in `*` stands for all with that beginning, except those that are options.
@@ -42,7 +44,12 @@ pub struct Spec {
 
 impl Spec {
     pub fn new(name: &'static str, summary: &'static str) -> Self {
-        Self { name, aliases: Vec::new(), summary, options: Vec::new(), refused: Vec::new() }
+        Self { name, aliases: Vec::new(), summary, version: None, options: Vec::new(), refused: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn version(self, version: &'static str) -> Self {
+        Self { version: Some(version), ..self }
     }
 
     #[must_use]
@@ -104,7 +111,7 @@ pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -
 
 /// Settings, read through their declarations. The host has checked them against the plugin's [`Spec`].
 #[derive(Clone, Default)]
-pub struct Config(Settings);
+pub struct Config(pub(crate) Settings);
 
 impl Config {
     pub fn new(settings: Settings) -> Self {
@@ -115,6 +122,11 @@ impl Config {
     pub fn keys_for<'a>(&'a self, option: &'a Definition) -> impl Iterator<Item = &'a str> {
         let given = self.0.iter().filter(|(key, value)| stands_for(option.name, key) && !value.trim().is_empty());
         given.map(|(key, _)| key.as_str())
+    }
+
+    /// What the user gave for an option, even if it is blank.
+    pub fn as_typed<T>(&self, option: &Opt<T>) -> Option<&str> {
+        self.0.get(option.definition.name).map(String::as_str)
     }
 
     /// The value, or else the default, or else `None`.

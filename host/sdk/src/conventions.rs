@@ -1,8 +1,11 @@
 //! How a format spells the types that JSON lacks, and what to tell a user whose value does not read that way.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Fault, Type, Value, Zone};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum BinaryText {
     #[default]
     Base64,
@@ -11,7 +14,8 @@ pub enum BinaryText {
 }
 
 /// In all but the first, a DATE's number counts days, and a TIMESTAMP is ISO 8601 with an offset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Temporal {
     /// Dates and times are text. A TIMESTAMP is seconds since 1970, or ISO 8601 with an offset.
@@ -29,7 +33,9 @@ pub enum Temporal {
     Zulu,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The plugin protocol carries its serialised form.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Conventions {
     pub binary: BinaryText,
@@ -62,7 +68,10 @@ pub struct Conventions {
     pub embedded_json: bool,
     /// A large value that is NULL in both images of an update may just have been left as it was.
     pub null_lobs_are_unchanged: bool,
+    /// The messages cannot tell an update from an insert, so an insert may replace an earlier row.
+    pub inserts_are_upserts: bool,
     /// The value's type is its source's, so text is text.
+    #[serde(skip)]
     pub(crate) is_typed: bool,
 }
 

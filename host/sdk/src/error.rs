@@ -1,9 +1,11 @@
 //! Errors, sorted by what the host does next.
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong and what the operator can do about it. Neither part may hold a secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{cause}. {remedy}")]
 pub struct Fault {
     /// A clause with no full stop.
@@ -61,9 +63,10 @@ impl From<Fault> for Error {
 }
 
 /// One input that can never be handled. The host decides its fate; at present it stops the task.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reject {
     /// The index of the change or message among those that the call was given.
     pub input: usize,
+    #[serde(flatten)]
     pub fault: Fault,
 }

@@ -1,23 +1,33 @@
 //! What a Tidewire plugin is written against. It knows nothing of Kafka, HTTP or SQL clients.
 //!
 //! ```text
-//! Source -> Batch -> Encoder -> Messages -> Kafka -> Messages -> Decoder -> Batch -> Sink
+//! Source -> Batch -> Transform -> Batch -> Encoder -> Messages -> Kafka
+//! Kafka -> Messages -> Decoder -> Batch -> Transform -> Batch -> Sink
 //! ```
 //!
-//! Start at [`Source`], [`Sink`] or [`Format`] for the contracts, and at [`Batch`] for the data.
+//! Start at [`Source`], [`Sink`], [`Format`] or [`Transform`] for the contracts, and at [`Batch`] for the data.
+//! [`conformance`] tests an implementation against its contract, and [`serve`] makes an executable of it.
 
 mod batch;
+mod caches;
+mod change;
 mod config;
+pub mod conformance;
 mod conventions;
 mod error;
 mod event;
 mod geometry;
+pub mod json;
 mod loose;
 mod messages;
 mod option;
 mod parts;
 mod plugin;
+#[doc(hidden)]
+pub mod protocol;
+mod registry;
 mod schema;
+mod serve;
 mod span;
 mod time;
 mod tombstones;
@@ -25,7 +35,9 @@ mod value;
 mod zone;
 
 pub use async_trait::async_trait;
-pub use batch::{Batch, Change, ChangeView, Op, Order, Origin, OriginRef, Position, Row, RowRef, SchemaRef};
+pub use batch::{Batch, Row};
+pub use caches::{SchemaCache, SchemaPool};
+pub use change::{Change, ChangeView, Consumed, HeadersRef, Op, Order, Origin, OriginRef, Position, RowRef, SchemaRef};
 pub use config::{Config, Finding, Settings, Spec, did_you_mean};
 pub use conventions::{BinaryText, Conventions, Temporal};
 pub use error::{Error, Fault, Reject, Result};
@@ -36,9 +48,11 @@ pub use messages::{Message, Messages};
 pub use option::{ByteSize, Definition, Kind, Opt, OptionValue, Pattern, Secret};
 pub use plugin::{
     Command, Decoder, Encoder, Flush, Format, Json, Offsets, Part, Partition, Plugin, Polled, Sink, Source, Stored,
-    TaskInfo, legal_topic,
+    TaskInfo, Transform, legal_topic,
 };
-pub use schema::{Column, Schema, SchemaCache, Type, is_same_name};
+pub use registry::{Class, Direction, PluginKind, Plugins};
+pub use schema::{Column, Form, Presentation, Schema, Type, is_same_name};
+pub use serve::serve;
 pub use time::{Date, DateTime, Time, Timestamp};
 pub use tombstones::Tombstones;
 pub use value::{Decimal, Value};

@@ -1,6 +1,7 @@
 //! Kafka messages in one reused buffer.
 
 use crate::span::Span;
+use crate::{Consumed, Timestamp};
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
@@ -8,6 +9,7 @@ struct Entry {
     topic: Span,
     partition: i32,
     offset: i64,
+    timestamp: Option<Timestamp>,
     key: Option<Span>,
     value: Option<Span>,
     headers: Span,
@@ -35,6 +37,8 @@ pub struct Message<'a> {
     pub topic: &'a str,
     pub partition: i32,
     pub offset: i64,
+    /// Kafka's, if it was consumed.
+    pub timestamp: Option<Timestamp>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     /// It is for every partition that its table's rows can go to.
@@ -56,6 +60,11 @@ impl<'a> Message<'a> {
 
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
         self.headers().find(|header| header.0 == name).map(|header| header.1)
+    }
+
+    pub fn consumed(&self) -> Consumed {
+        let Self { partition, offset, timestamp, .. } = *self;
+        Consumed { partition, offset, timestamp, is_tombstone: self.value.is_none() }
     }
 
     /// The database and table, if its value names none: by its headers, or else by the end of its topic.
@@ -127,11 +136,22 @@ impl Messages {
         self.open.is_broadcast = true;
     }
 
-    /// Takes the key, the value, the headers and the destination of another.
+    /// For a message that was consumed.
+    pub fn set_timestamp(&mut self, timestamp: Option<Timestamp>) {
+        self.open.timestamp = timestamp;
+    }
+
+    /// Keeps only the messages whose index passes.
+    pub fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
+        let mut indexes = 0..;
+        self.entries.retain(|_| indexes.next().is_some_and(&mut keep));
+    }
+
+    /// Takes the key, the value, the headers, the time and the destination of another.
     pub fn write_copy(&mut self, message: Message<'_>) {
         self.open.key = message.key.map(|key| Span::of_bytes(&mut self.bytes, key));
         self.open.value = message.value.map(|value| Span::of_bytes(&mut self.bytes, value));
-        self.open.is_broadcast = message.is_broadcast;
+        (self.open.is_broadcast, self.open.timestamp) = (message.is_broadcast, message.timestamp);
         self.set_topic(message.topic);
         message.headers().for_each(|(name, value)| self.add_header(name, value));
     }
@@ -165,6 +185,7 @@ impl Messages {
             topic: &self.text[entry.topic.range()],
             partition: entry.partition,
             offset: entry.offset,
+            timestamp: entry.timestamp,
             key: entry.key.map(|span| &self.bytes[span.range()]),
             value: entry.value.map(|span| &self.bytes[span.range()]),
             is_broadcast: entry.is_broadcast,

@@ -7,9 +7,11 @@ use std::time::Duration;
 use regex::Regex;
 
 /// What a tool that builds a form needs to know of an option's type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Kind {
+    #[default]
     Text,
     Secret,
     Number,

@@ -12,13 +12,14 @@ use std::fmt::Write;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Config, Fault, Finding, Messages, Reject, Result, Schema, Spec};
 
 pub type Json = serde_json::Value;
 
 /// The task that an instance is built for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TaskInfo {
     pub connector: String,
@@ -32,9 +33,12 @@ pub struct TaskInfo {
     pub topic: Option<String>,
     /// What is used of a format's work. It may do the rest all the same.
     pub part: Part,
+    /// For a transform, the name or alias by which the config chose it.
+    pub chosen_as: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {
     #[default]
@@ -50,12 +54,13 @@ pub enum Part {
 impl TaskInfo {
     pub fn new(connector: &str, index: usize, topic_prefix: &str, memory_budget: u64) -> Self {
         let (connector, topic_prefix) = (connector.to_owned(), topic_prefix.to_owned());
-        Self { connector, index, topic_prefix, memory_budget, topic: None, part: Part::Both }
+        Self { connector, index, topic_prefix, memory_budget, topic: None, part: Part::Both, chosen_as: String::new() }
     }
 
-    /// Where a source's changes to this table go.
+    /// Where a source's changes to this table go, or where a sink's came from.
     pub fn topic_of(&self, schema: &Schema) -> String {
-        self.topic.clone().unwrap_or_else(|| legal_topic(&format!("{}.{schema}", self.topic_prefix)))
+        let chosen = schema.presentation().topic.as_ref().or(self.topic.as_ref());
+        chosen.cloned().unwrap_or_else(|| legal_topic(&format!("{}.{schema}", self.topic_prefix)))
     }
 }
 
@@ -77,7 +82,7 @@ pub fn legal_topic(name: &str) -> String {
     legal
 }
 
-/// Makes [`Source`]s or [`Sink`]s.
+/// Makes [`Source`]s, [`Sink`]s or [`Transform`]s.
 #[async_trait]
 pub trait Plugin<T: ?Sized>: Send + Sync {
     fn spec(&self) -> Spec;
@@ -95,7 +100,8 @@ pub trait Plugin<T: ?Sized>: Send + Sync {
 }
 
 /// What a user has asked of a source.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Command {
     /// Read these tables again. They are named as the user typed them.
@@ -103,7 +109,7 @@ pub enum Command {
 }
 
 /// What a source's earlier runs committed under this connector's name. Empty on the first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stored {
     /// Source partitions and their offsets.
@@ -153,7 +159,8 @@ pub struct Partition {
 /// For each partition, the offset to read next.
 pub type Offsets = BTreeMap<Partition, i64>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Flush {
     /// Time has passed. The sink may keep what it holds.
@@ -178,12 +185,35 @@ pub trait Sink: Send {
     async fn flush(&mut self, why: Flush) -> Result<Offsets>;
 }
 
+/// Shapes changes between a source and its format, or between a format and its sink. Its options sit under
+/// `transforms.<alias>.`, and reach it without that prefix.
+#[async_trait]
+pub trait Transform: Send {
+    /// Appends any number of changes for each one, in order, each with the [`input`](crate::Change::input) of the one
+    /// that it is made from, which is that one's index. [`Batch::carry`] sees to that, and keeps the origin.
+    ///
+    /// It holds nothing back for a later call, since offsets pass with the batch. It passes on events, and treats
+    /// alike the images and the [counterpart](crate::Change::counterpart) of a change. A reject adds no change.
+    async fn apply(&mut self, input: &Batch, out: &mut Batch) -> Result<Vec<Reject>>;
+
+    /// What it has counted since it was built, for the task's status.
+    fn counters(&self) -> BTreeMap<String, u64> {
+        BTreeMap::new()
+    }
+}
+
 /// A message format. Its options sit under `value.converter.`, and reach it without that prefix.
+#[async_trait]
 pub trait Format: Send + Sync {
     fn spec(&self) -> Spec;
 
     /// What is wrong with options that each fit the spec. It must not wait on the network.
     fn check(&self, _config: &Config) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// What [`check`](Self::check) may not wait for. It is asked only when a user has a config validated.
+    async fn probe(&self, _config: &Config) -> Vec<Finding> {
         Vec::new()
     }
 

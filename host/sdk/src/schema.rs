@@ -1,8 +1,7 @@
 //! The shape of a table's rows.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
@@ -63,6 +62,17 @@ impl Type {
     pub fn is_large(&self, declared: &str) -> bool {
         matches!(self, Self::Json | Self::Geometry { .. }) || declared.ends_with("text") || declared.ends_with("blob")
     }
+
+    /// The digits after the second with which to write a time: the type's, or more if `micros` has them.
+    #[inline]
+    pub fn fraction_digits(&self, micros: i64) -> u8 {
+        let declared = match *self {
+            Self::Time { precision } | Self::DateTime { precision } | Self::Timestamp { precision } => precision,
+            _ => 0,
+        };
+        let fits = declared >= 6 || micros % 10_i64.pow(6 - u32::from(declared)) == 0;
+        if fits { declared } else { crate::Time(micros).precision() }
+    }
 }
 
 /// As SQL would spell it.
@@ -108,17 +118,65 @@ pub struct Column {
     pub nullable: bool,
     /// The database's name for a text, binary or spatial type, such as `varchar(20)`. Empty if it is not known.
     pub declared: String,
+    /// Empty unless it has been [renamed](Self::renamed).
+    pub(crate) first_name: String,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: Type, nullable: bool) -> Self {
-        Self { name: name.into(), ty, nullable, declared: String::new() }
+        Self { name: name.into(), ty, nullable, declared: String::new(), first_name: String::new() }
+    }
+
+    #[must_use]
+    pub fn renamed(&self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), first_name: self.first_name().to_owned(), ..self.clone() }
+    }
+
+    /// The same column, once its values have been converted.
+    #[must_use]
+    pub fn retyped(&self, ty: Type) -> Self {
+        Self { ty, declared: String::new(), ..self.clone() }
+    }
+
+    /// Its name before any transform, by which its copy in a message's key is known.
+    pub fn first_name(&self) -> &str {
+        if self.first_name.is_empty() { &self.name } else { &self.first_name }
     }
 }
 
 /// Columns and indexes are named without regard to letter case.
 pub fn is_same_name(a: &str, b: &str) -> bool {
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// How a table's changes appear in Kafka, where that is not as its connector and format have it. Transforms set it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Presentation {
+    /// For a sink, the one that the change was read from. See [`TaskInfo::topic_of`](crate::TaskInfo::topic_of).
+    pub topic: Option<String>,
+    pub form: Form,
+    /// What Kafka Connect's schemas are named after, in place of `<prefix>.<database>.<table>`.
+    pub stem: Option<String>,
+    /// The whole name of the outermost of those, and its version.
+    pub name: Option<String>,
+    pub version: Option<u32>,
+    /// The columns of its messages' keys, if those are not its own key's. Each change then has a [key](crate::Change::key).
+    /// The host has them written, by an encoder of [keys alone](crate::Part::Key).
+    pub key: Option<Arc<Schema>>,
+}
+
+/// A format that has only envelopes writes those whatever this says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Form {
+    #[default]
+    Usual,
+    /// The newest image with no envelope. A delete is a tombstone.
+    Flat,
+    /// Likewise, but only the value of its one column.
+    Bare,
 }
 
 /// One version of one table. It never changes, so its [`id`](Self::id) can key any plan made from it.
@@ -130,6 +188,7 @@ pub struct Schema {
     columns: Vec<Column>,
     key: Vec<usize>,
     conventions: Conventions,
+    presentation: Presentation,
 }
 
 impl Schema {
@@ -139,7 +198,34 @@ impl Schema {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         assert!(key.iter().all(|&index| index < columns.len()), "a key column is not among the columns");
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, database: database.into(), table: table.into(), columns, key, conventions: Conventions::default() }
+        let (conventions, presentation) = Default::default();
+        Self { id, database: database.into(), table: table.into(), columns, key, conventions, presentation }
+    }
+
+    /// Another of the same table, which keeps its conventions and its presentation.
+    #[must_use]
+    pub fn reshaped(&self, columns: Vec<Column>, key: Vec<usize>) -> Self {
+        let reshaped = Self::new(&self.database, &self.table, columns, key);
+        Self { conventions: self.conventions, presentation: self.presentation.clone(), ..reshaped }
+    }
+
+    /// Another that differs only by `edit`.
+    #[must_use]
+    pub fn presented(&self, edit: impl FnOnce(&mut Presentation)) -> Self {
+        let mut presented = self.reshaped(self.columns.clone(), self.key.clone());
+        edit(&mut presented.presentation);
+        presented
+    }
+
+    #[inline]
+    pub fn presentation(&self) -> &Presentation {
+        &self.presentation
+    }
+
+    /// The column of that name, in that letter case or else in any.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let exact = self.columns.iter().position(|column| column.name == name);
+        exact.or_else(|| self.columns.iter().position(|column| is_same_name(&column.name, name)))
     }
 
     /// Declares how the values of its [`Type::Unknown`] columns are spelled.
@@ -187,43 +273,5 @@ impl Schema {
 impl fmt::Display for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.database, self.table)
-    }
-}
-
-/// Work done once per schema. It forgets everything when full, so that ever-changing schemas cannot grow it.
-pub struct SchemaCache<T> {
-    plans: Vec<T>,
-    by_schema: HashMap<u64, usize>,
-    latest: Option<(u64, usize)>,
-}
-
-impl<T> Default for SchemaCache<T> {
-    fn default() -> Self {
-        Self { plans: Vec::new(), by_schema: HashMap::new(), latest: None }
-    }
-}
-
-impl<T> SchemaCache<T> {
-    const CAPACITY: usize = 16_384;
-
-    #[inline]
-    pub fn get_or_make<E>(&mut self, schema: &Schema, make: impl FnOnce() -> Result<T, E>) -> Result<&mut T, E> {
-        let index = match self.latest {
-            Some((id, index)) if id == schema.id => index,
-            _ => {
-                if self.plans.len() == Self::CAPACITY {
-                    *self = Self::default();
-                }
-                match self.by_schema.entry(schema.id) {
-                    Entry::Occupied(known) => *known.get(),
-                    Entry::Vacant(new) => {
-                        self.plans.push(make()?);
-                        *new.insert(self.plans.len() - 1)
-                    }
-                }
-            }
-        };
-        self.latest = Some((schema.id, index));
-        Ok(&mut self.plans[index])
     }
 }

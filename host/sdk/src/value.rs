@@ -2,7 +2,7 @@
 
 use num_bigint::BigInt;
 
-use crate::{Date, DateTime, Time, Timestamp};
+use crate::{Date, DateTime, Time, Timestamp, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -33,6 +33,25 @@ pub enum Value<'a> {
     /// Also the zero date of a TIMESTAMP column, which is no instant.
     DateTime(DateTime),
     Timestamp(Timestamp),
+}
+
+impl Value<'_> {
+    /// Appends a date or a time of a column of type `ty`, with `separator` between the two, and a TIMESTAMP in UTC
+    /// with a `Z`. `None` for any other value, or outside the years 0 to 9999.
+    #[inline]
+    pub fn write_temporal(self, ty: &Type, separator: u8, out: &mut Vec<u8>) -> Option<()> {
+        match self {
+            Self::Date(date) => date.write(out),
+            Self::Time(time) => time.write(ty.fraction_digits(time.0), out),
+            Self::DateTime(clock) => clock.write(separator, ty.fraction_digits(clock.time.0), out),
+            Self::Timestamp(instant) => {
+                instant.to_utc()?.write(separator, ty.fraction_digits(instant.0), out);
+                out.push(b'Z');
+            }
+            _ => return None,
+        }
+        Some(())
+    }
 }
 
 /// For messages to people.

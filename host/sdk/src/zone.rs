@@ -7,7 +7,8 @@ use jiff::tz::{Offset, TimeZone};
 
 use crate::{DateTime, Definition, Kind, OptionValue, Time, Timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Zone(&'static TimeZone);
 
 impl Zone {
@@ -47,11 +48,17 @@ impl Zone {
     /// `None` unless [`Self::instant`] would give `instant` back.
     #[inline]
     pub fn clock(self, instant: Timestamp) -> Option<DateTime> {
-        if let Ok(offset) = self.0.to_fixed_offset() {
-            return Timestamp(instant.0.checked_add(micros(offset))?).to_utc();
-        }
-        let offset = self.0.to_offset(jiff::Timestamp::from_microsecond(instant.0).ok()?);
-        Timestamp(instant.0 + micros(offset)).to_utc().filter(|&clock| self.instant(clock) == Some(instant))
+        self.reading(instant).filter(|&clock| self.0.to_fixed_offset().is_ok() || self.instant(clock) == Some(instant))
+    }
+
+    /// What its clocks read, even if they do so twice.
+    #[inline]
+    pub fn reading(self, instant: Timestamp) -> Option<DateTime> {
+        let offset = match self.0.to_fixed_offset() {
+            Ok(offset) => offset,
+            Err(_) => self.0.to_offset(jiff::Timestamp::from_microsecond(instant.0).ok()?),
+        };
+        Timestamp(instant.0.checked_add(micros(offset))?).to_utc()
     }
 }
 
@@ -79,6 +86,20 @@ impl fmt::Display for Zone {
             Ok(offset) => offset.fmt(f),
             Err(_) => f.write_str(self.0.iana_name().unwrap_or_default()),
         }
+    }
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> Self {
+        zone.to_string()
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("the zone is not known")
     }
 }
 

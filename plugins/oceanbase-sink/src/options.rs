@@ -1,15 +1,11 @@
 //! The sink's options, under Flink's names.
 
-use std::time::Duration;
+use tidewire_oceanbase_sql::{Login, PASSWORD, TableName, URL, USERNAME};
+use tidewire_sdk::{Config, Error, Fault, Opt, Result, Schema, Spec};
 
-use tidewire_oceanbase_sql::{Login, PASSWORD, TableName, USERNAME};
-use tidewire_sdk::{Config, Definition, Error, Fault, Kind, Opt, OptionValue, Result, Schema, Spec};
-
-pub const URL: Opt<JdbcUrl> =
-    Opt::new("url", "The server, as `jdbc:mysql://host:port/database` or `jdbc:oceanbase://...`.").required();
 pub const SCHEMA_NAME: Opt<String> = Opt::new(
     "schema-name",
-    "The target database, by default the URL's. `{database}` and `{table}` stand for those of the change.",
+    "The target database, by default the URL's. `{database}`, `{table}` and `{topic}` stand for those of the change.",
 );
 pub const TABLE_NAME: Opt<String> =
     Opt::new("table-name", "The target table, with the same placeholders.").default("{table}");
@@ -34,35 +30,6 @@ pub fn spec() -> Spec {
         .option(&MAX_RETRIES)
 }
 
-pub struct JdbcUrl(mysql_async::Opts);
-
-impl OptionValue for JdbcUrl {
-    const KIND: Kind = Kind::Text;
-
-    fn parse(_: &Definition, text: &str) -> Result<Self, String> {
-        const EXPECTED: &str = "expected jdbc:mysql://host:port/database";
-        let (scheme, rest) = text.trim().split_once("://").ok_or(EXPECTED)?;
-        let (address, parameters) = rest.split_once('?').unwrap_or((rest, ""));
-        if !matches!(scheme.to_lowercase().trim_start_matches("jdbc:"), "mysql" | "oceanbase") {
-            return Err(EXPECTED.into());
-        }
-        // The others tune Java's driver, and mean nothing here.
-        for (key, value) in parameters.to_lowercase().split('&').filter_map(|pair| pair.split_once('=')) {
-            match (key, value) {
-                ("usessl" | "requiressl", "true") | ("sslmode", "required" | "verify_ca" | "verify_identity") => {
-                    return Err("it asks for TLS, which is not supported".into());
-                }
-                ("user" | "password", _) => {
-                    return Err("give the login as username and password, not in the URL".into());
-                }
-                _ => {}
-            }
-        }
-        let options = mysql_async::Opts::from_url(&format!("mysql://{address}")).ok();
-        options.filter(|options| options.user().is_none()).map(Self).ok_or(EXPECTED.into())
-    }
-}
-
 pub struct Options {
     pub login: Login,
     /// With placeholders.
@@ -74,18 +41,11 @@ pub struct Options {
 
 impl Options {
     pub fn read(config: &Config) -> Result<Self> {
-        let JdbcUrl(url) = config.get(&URL)?;
-        let database = config.optional(&SCHEMA_NAME)?.or(url.db_name().map(str::to_owned));
+        let (login, of_url) = Login::from_url(config)?;
+        let database = config.optional(&SCHEMA_NAME)?.or(of_url);
         let database = database.ok_or_else(|| Error::stop("url names no database", "Add one, or set schema-name"))?;
         Ok(Self {
-            login: Login {
-                host: url.ip_or_hostname().to_owned(),
-                port: url.tcp_port(),
-                user: config.get(&USERNAME)?,
-                password: config.optional(&PASSWORD)?.unwrap_or_default(),
-                timeout: Duration::from_secs(30),
-                tls: Default::default(),
-            },
+            login,
             target: TableName::new(database, config.get(&TABLE_NAME)?),
             ignores_unknown_columns: config.get(&UNKNOWN_COLUMNS)? == "ignore",
             rows_per_statement: config.get(&BUFFER_SIZE)? as usize,
@@ -94,16 +54,19 @@ impl Options {
     }
 
     pub fn target_of(&self, schema: &Schema) -> Result<TableName, Fault> {
+        let topic = schema.presentation().topic.as_deref().unwrap_or_default();
+        let names = [("{database}", schema.database()), ("{table}", schema.table()), ("{topic}", topic)];
         let fill = |template: &str| {
-            if [("{database}", schema.database()), ("{table}", schema.table())]
-                .iter()
-                .any(|(placeholder, name)| name.is_empty() && template.contains(placeholder))
-            {
-                return Err(Fault::new("the message does not name its table", "Set schema-name and table-name"));
-            }
-            // Split first, so that a name which looks like a placeholder stays as it is.
-            let pieces = template.split("{database}").map(|piece| piece.replace("{table}", schema.table()));
-            Ok(pieces.collect::<Vec<_>>().join(schema.database()))
+            // Piece by piece, so that a name which looks like a placeholder stays as it is.
+            let piece =
+                |piece: &str| match names.iter().find_map(|(mark, name)| Some((piece.strip_suffix(mark)?, name))) {
+                    Some((_, &"")) => {
+                        Err(Fault::new("the message does not name its table", "Set schema-name and table-name"))
+                    }
+                    Some((start, name)) => Ok(format!("{start}{name}")),
+                    None => Ok(piece.to_owned()),
+                };
+            template.split_inclusive('}').map(piece).collect::<Result<String, _>>()
         };
         Ok(TableName::new(fill(&self.target.database)?, fill(&self.target.table)?))
     }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::{Session, Table, TableName, back_off, server_code, sql};
+use tidewire_oceanbase_sql::{Session, URL, back_off, server_code, sql};
 use tidewire_sdk::{
     Batch, ChangeView, Config, Error, Fault, Finding, Flush, Offsets, Reject, Result, SchemaCache, Sink, async_trait,
 };
 
 use crate::collapse::Collapser;
-use crate::options::{Options, SCHEMA_NAME, TABLE_NAME, URL};
+use crate::options::{Options, SCHEMA_NAME, TABLE_NAME};
 use crate::plan::Plan;
 
 /// The server refuses what it would have to cut, keeps zero dates, and takes a key of 0 as 0.
@@ -135,7 +135,7 @@ impl Writer {
     /// The target is described afresh for each new schema, so a column that was added to both sides is found.
     async fn plan(&self, session: &mut Session, change: &ChangeView<'_>) -> Result<Result<Plan, Fault>> {
         let table = match self.options.target_of(change.schema) {
-            Ok(name) => describe(session, &name).await?,
+            Ok(name) => session.describe_one(&name).await?,
             Err(fault) => Err(fault),
         };
         Ok(table.and_then(|table| Plan::new(change.schema, table, self.options.ignores_unknown_columns)))
@@ -157,17 +157,6 @@ fn refusal(session: &Session, error: &mysql_async::Error) -> Failure {
     }
 }
 
-async fn describe(session: &mut Session, name: &TableName) -> Result<Result<Table, Fault>> {
-    let mut tables = session.describe(std::slice::from_ref(name)).await?;
-    let exact = tables.iter().position(|table| table.name == *name);
-    Ok(exact.or((tables.len() == 1).then_some(0)).map(|index| tables.swap_remove(index)).ok_or_else(|| {
-        Fault::new(
-            format!("the table {name} does not exist at {}, or this login cannot see it", session.address),
-            "Create it, or correct schema-name or table-name",
-        )
-    }))
-}
-
 /// Tries the login, and as much of the target's name as has no placeholder.
 pub async fn check(config: &Config) -> Result<(), Finding> {
     let of_server = |error| Finding::new(URL.name(), error);
@@ -177,7 +166,7 @@ pub async fn check(config: &Config) -> Result<(), Finding> {
         let entered = session.run(&format!("USE {}", sql::name(&target.database))).await;
         entered.map_err(|error| Finding::new(SCHEMA_NAME.name(), error))?;
         if !target.table.contains('{') {
-            let table = describe(&mut session, &target).await.map_err(of_server)?;
+            let table = session.describe_one(&target).await.map_err(of_server)?;
             table.map_err(|fault| Finding::new(TABLE_NAME.name(), fault))?;
         }
     }

@@ -19,16 +19,33 @@ pub struct Contender {
 impl Contender {
     /// With its defaults, transactions among them.
     pub fn tidewire(servers: &Endpoints, race: &str) -> Result<Self> {
+        Self::of_ours("Tidewire", "debezium-json", "", servers, race)
+    }
+
+    /// The same, with the same format's code in a process of its own.
+    pub fn with_executable_format(servers: &Endpoints, race: &str) -> Result<Self> {
+        let plugins = format!("plugin.path={}", std::env::current_exe()?.with_file_name("").display());
+        Self::of_ours("Executable", "served-debezium-json", &plugins, servers, race)
+    }
+
+    fn of_ours(
+        name: &'static str,
+        format: &'static str,
+        properties: &str,
+        servers: &Endpoints,
+        race: &str,
+    ) -> Result<Self> {
         let binary = std::env::current_exe()?.with_file_name("tidewire");
-        let worker = Worker::start_tidewire(&binary, &servers.kafka, &format!("{race}-tidewire"), "")?;
+        let worker = Worker::start_tidewire(&binary, &servers.kafka, &format!("{race}-{name}"), properties)?;
         let mysql = servers.mysql.clone();
         let config = move |prefix: &str, database: &str, job| {
             let mut config = mysql.tidewire_source(database);
             config["topic.prefix"] = json!(prefix);
+            config["value.converter"] = json!(format);
             config["scan.startup.mode"] = json!(if job == Job::Snapshot { "initial" } else { "latest-offset" });
             config
         };
-        Ok(Self { name: "Tidewire", worker, mysql: servers.mysql.clone(), config: Box::new(config) })
+        Ok(Self { name, worker, mysql: servers.mysql.clone(), config: Box::new(config) })
     }
 
     /// Tuned for throughput, and with no transactions.

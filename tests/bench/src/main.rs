@@ -56,6 +56,8 @@ pub enum Job {
     ManyTables,
     /// The rate at which each format encodes and decodes.
     Formats,
+    /// A stream whose format is an executable, against the same one compiled in.
+    Executable,
 }
 
 const COPY_ROW_BY_ROW: &str = "
@@ -78,11 +80,20 @@ fn main() -> Result<()> {
     if options.includes(Job::Formats) && !formats::rates(&servers, &format!("{name}_formats"))? {
         missed.push(Job::Formats);
     }
-    if options.job != [Job::Formats] {
+    if options.includes(Job::Executable) && !executable_keeps_up(&servers, &format!("{name}_exe"), &options)? {
+        missed.push(Job::Executable);
+    }
+    if options.job.is_empty() || options.job.iter().any(|job| !matches!(job, Job::Formats | Job::Executable)) {
         missed.extend(race_workers(&servers, &name, &options)?);
     }
     ensure!(missed.is_empty(), "{missed:?} missed the targets");
     Ok(())
+}
+
+fn executable_keeps_up(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
+    let contenders = [Contender::tidewire(servers, name)?, Contender::with_executable_format(servers, name)?];
+    let results = race(servers, &contenders, &[Job::Stream], name, options)?;
+    Ok(results.iter().all(|(_, runs)| report::print_share(&contenders, runs)))
 }
 
 /// Returns the jobs that missed their targets.
@@ -93,7 +104,11 @@ fn race_workers(servers: &Endpoints, name: &str, options: &Options) -> Result<Ve
     }
     let is_chosen = |job: &Job| options.includes(*job);
     let races: Vec<_> = [Job::Snapshot, Job::Stream, Job::SingleRowStream].into_iter().filter(is_chosen).collect();
-    let mut missed = if races.is_empty() { Vec::new() } else { race(servers, &contenders, &races, name, options)? };
+    let mut missed = if races.is_empty() {
+        Vec::new()
+    } else {
+        report::print(&contenders, &race(servers, &contenders, &races, name, options)?)
+    };
     if is_chosen(&Job::ManyTables) && !scale::many_tables(servers, &contenders, &format!("{name}_many"))? {
         missed.push(Job::ManyTables);
     }
@@ -107,14 +122,14 @@ fn race_workers(servers: &Endpoints, name: &str, options: &Options) -> Result<Ve
     Ok(missed)
 }
 
-/// Returns the jobs that missed their targets.
+/// Returns each job's runs, for each contender.
 fn race(
     servers: &Endpoints,
     contenders: &[Contender],
     jobs: &[Job],
     race: &str,
     options: &Options,
-) -> Result<Vec<Job>> {
+) -> Result<Vec<(Job, Vec<Vec<Run>>)>> {
     let mut sql = servers.mysql.connect()?;
     eprintln!("Writing {},000 rows", options.thousands);
     create_orders(&mut sql, race)?;
@@ -140,7 +155,7 @@ fn race(
         results.push((job, runs));
     }
     sql.run(&format!("DROP DATABASE {race}"))?;
-    Ok(report::print(contenders, &results))
+    Ok(results)
 }
 
 /// Leaves each contender with a paused connector, and the same rows waiting for it in the log.

@@ -35,3 +35,13 @@ pub fn print(contenders: &[Contender], results: &[(Job, Vec<Vec<Run>>)]) -> Vec<
     println!();
     missed
 }
+
+/// Returns whether the second has at least half of the first one's rate.
+pub fn print_share(contenders: &[Contender], runs: &[Vec<Run>]) -> bool {
+    let rates: Vec<_> = runs.iter().map(|runs| medians(runs)[0]).collect();
+    println!("\n| Worker | Rows/s | Share |\n|---|--:|--:|");
+    for (contender, rate) in contenders.iter().zip(&rates) {
+        println!("| {} | {rate:.0} | {:.0}% |", contender.name, rate / rates[0] * 100.0);
+    }
+    rates.iter().all(|rate| rate / rates[0] >= 0.5)
+}

@@ -62,3 +62,13 @@ pub fn numbers(count: usize) -> String {
     let (tables, sum) = (tables.collect::<Vec<_>>().join(", "), terms.collect::<Vec<_>>().join(" + "));
     format!("(SELECT {sum} AS n FROM {tables} WHERE {sum} BETWEEN 1 AND {count}) numbers")
 }
+
+/// What validation says is wrong with one key of a config.
+pub fn finding(worker: &Worker, config: &Value, key: &str) -> Result<String> {
+    let path = format!("/connector-plugins/{}/config/validate", config["connector.class"].as_str().unwrap());
+    let report = worker.rest.call("PUT", &path, &with(config.clone(), json!({"name": "checked"})))?;
+    let values = report["configs"].as_array().unwrap().iter().map(|config| &config["value"]);
+    let wrong: Vec<_> = values.filter(|value| value["errors"] != json!([])).collect();
+    ensure!(wrong.len() == 1 && wrong[0]["name"] == key, "expected a finding for {key} alone, of {wrong:?}");
+    Ok(wrong[0]["errors"][0].as_str().unwrap().to_owned())
+}

@@ -1,5 +1,7 @@
 //! The connectors of `config-examples/`, pointed at the testbed, and the table that they copy.
 
+use std::path::Path;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -13,16 +15,26 @@ pub fn create_orders(sql: &mut crate::Sql, database: &str) -> Result<()> {
     sql.run_script(ORDERS)
 }
 
-/// The bodies to POST for the source and the sink. They copy `shop.orders`.
-pub fn example_connectors(servers: &Endpoints) -> Result<[Value; 2]> {
-    let mut source: Value = serde_json::from_str(include_str!("../../../config-examples/orders-source.json"))?;
-    let mut sink: Value = serde_json::from_str(include_str!("../../../config-examples/orders-sink.json"))?;
-    source["config"]["hostname"] = json!(servers.mysql.host);
-    source["config"]["port"] = json!(servers.mysql.port);
-    sink["config"]["url"] = json!(servers.oceanbase.jdbc_url("shop"));
-    for (body, server) in [(&mut source, &servers.mysql), (&mut sink, &servers.oceanbase)] {
-        body["config"]["username"] = json!(server.user);
-        body["config"]["password"] = json!(server.password);
+/// The body to POST that `config-examples/<name>.json` has. A source reads `servers.mysql`, and all else is on OceanBase.
+pub fn example_connector(name: &str, servers: &Endpoints) -> Result<Value> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../config-examples/{name}.json"));
+    let mut body: Value = serde_json::from_slice(&std::fs::read(path)?)?;
+    let is_source = body["config"]["hostname"].is_string();
+    for (key, value) in body["config"].as_object_mut().into_iter().flatten() {
+        let server = if is_source && !key.contains('.') { &servers.mysql } else { &servers.oceanbase };
+        *value = match key.rsplit('.').next().unwrap_or_default() {
+            "hostname" => json!(server.host),
+            "port" => json!(server.port),
+            "username" => json!(server.user),
+            "password" => json!(server.password),
+            "url" => json!(server.jdbc_url(value.as_str().and_then(|url| url.rsplit('/').next()).unwrap_or_default())),
+            _ => continue,
+        };
     }
-    Ok([source, sink])
+    Ok(body)
+}
+
+/// The source and the sink that copy `shop.orders`.
+pub fn example_connectors(servers: &Endpoints) -> Result<[Value; 2]> {
+    Ok([example_connector("orders-source", servers)?, example_connector("orders-sink", servers)?])
 }

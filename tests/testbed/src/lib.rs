@@ -18,7 +18,7 @@ mod wait;
 mod worker;
 
 pub use connect::{debezium_source, start_connect_with_debezium};
-pub use examples::{create_orders, example_connectors};
+pub use examples::{create_orders, example_connector, example_connectors};
 pub use flink::run_flink_sql;
 pub use kafka::Kafka;
 pub use mysql::start_mysql;
@@ -29,6 +29,6 @@ pub use registry::Registry;
 pub use rest::Rest;
 pub use servers::{DatabaseServer, Endpoints, Servers};
 pub use sql::{Database, Sql};
-pub use tools::{check_prerequisites, ruff};
+pub use tools::{check_prerequisites, mypy, python_with_msgpack, ruff};
 pub use wait::wait_for;
 pub use worker::Worker;

@@ -10,6 +10,8 @@ use crate::install;
 use crate::process::run;
 
 const RUFF: &str = "0.17.8";
+const MYPY: &str = "2.5.0";
+const MSGPACK: &str = "1.2.4";
 
 /// Fails, naming the command that mends it, unless this machine can build Tidewire.
 pub fn check_prerequisites() -> Result<()> {
@@ -115,17 +117,39 @@ pub(crate) fn python() -> Result<Command> {
     }))
 }
 
-/// Unpacks the one wheel that a line of a requirements file names into `directory`.
+/// Unpacks the wheel that a line of a requirements file names, and unless it has a hash those that it needs, into `directory`.
 pub(crate) fn pip_install(requirement: &str, directory: &Path) -> Result<()> {
     let requirements = directory.join("requirements.txt");
     fs::create_dir_all(directory)?;
     fs::write(&requirements, requirement)?;
-    let install = ["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--target"];
-    run(python()?.args(install).arg(directory).arg("--requirement").arg(requirements)).map(drop)
+    let install = ["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--target"];
+    let alone = requirement.contains("--hash").then_some("--no-deps");
+    run(python()?.args(install).arg(directory).args(alone).arg("--requirement").arg(requirements)).map(drop)
 }
 
 /// The Python linter.
 pub fn ruff() -> Result<Command> {
     let directory = install::once(&format!("ruff-{RUFF}"), |into| pip_install(&format!("ruff=={RUFF}"), into))?;
     Ok(Command::new(directory.join("bin/ruff")))
+}
+
+/// A Python that can import that version of a package.
+fn python_with(package: &str, version: &str) -> Result<Command> {
+    let directory =
+        install::once(&format!("{package}-{version}"), |into| pip_install(&format!("{package}=={version}"), into))?;
+    let mut python = python()?;
+    python.env("PYTHONPATH", directory).env("PYTHONDONTWRITEBYTECODE", "1");
+    Ok(python)
+}
+
+/// The Python type checker.
+pub fn mypy() -> Result<Command> {
+    let mut python = python_with("mypy", MYPY)?;
+    python.args(["-m", "mypy", "--cache-dir=/dev/null"]);
+    Ok(python)
+}
+
+/// What a plugin in Python needs.
+pub fn python_with_msgpack() -> Result<Command> {
+    python_with("msgpack", MSGPACK)
 }

@@ -12,14 +12,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tidewire_sdk::{Error, Json, Result, TaskInfo};
+use tidewire_sdk::{Class, Error, Json, Result, TaskInfo};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-pub use self::source::encode;
 use crate::connector::Connector;
 use crate::kafka::topics::Cluster;
-use crate::plugins::Class;
 use crate::store::config_log::ConfigLog;
 use crate::store::status::{State, Status, StatusLog};
 use crate::threads::{Signal, lock, spawn};
@@ -148,8 +146,11 @@ impl Task {
         self.report(State::Running.into());
     }
 
-    fn report_progress(&self, progress: Json) {
-        lock(&self.status).progress = Some(progress);
+    fn report_progress(&self, edit: impl FnOnce(&mut Json)) {
+        let shown = &mut lock(&self.status).progress;
+        let mut progress = shown.take().unwrap_or_default();
+        edit(&mut progress);
+        *shown = Some(progress).filter(|progress| !progress.is_null());
     }
 
     /// Drives a plugin's future, but for no more than `grace` once the task has been told to stop, and not at

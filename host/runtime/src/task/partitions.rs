@@ -14,7 +14,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::json;
-use tidewire_sdk::{Error, Messages, Offsets, Partition, Pattern, Polled, Result};
+use tidewire_sdk::{Error, Messages, Offsets, Partition, Pattern, Polled, Result, Timestamp};
 
 use super::Task;
 use crate::connector::{TOPICS, TOPICS_REGEX};
@@ -169,6 +169,7 @@ impl<'a> Partitions<'a> {
             for header in message.headers().into_iter().flat_map(readable_headers) {
                 out.add_header(header.key, header.value.unwrap_or_default());
             }
+            out.set_timestamp(message.timestamp().to_millis().map(|millis| Timestamp(millis.saturating_mul(1000))));
             out.finish_consumed(message.topic(), message.partition(), message.offset());
         }
         // The consumer's position is past transaction markers too, whose deletion would otherwise look like a gap.

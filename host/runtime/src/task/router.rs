@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use tidewire_sdk::{ChangeView, Config, Error, Message, Result, Schema, SchemaCache, TaskInfo, Value};
+use tidewire_sdk::{ChangeView, Config, Error, Message, Result, Schema, SchemaCache, TaskInfo, Value, legal_topic};
 
 use crate::connector::{PARTITION, PARTITION_BY, PARTITION_COLUMNS, PARTITIONS, REPLICATION};
 use crate::kafka::topics::{Cluster, Count};
@@ -58,6 +58,13 @@ struct Topic {
 impl Topics<'_> {
     fn get(&mut self, name: &str) -> Result<&mut Topic> {
         if !self.known.contains_key(name) {
+            if name.is_empty() || legal_topic(name) != name {
+                let cause = format!("'{name:.250}' is no topic name");
+                return Err(Error::stop(
+                    cause,
+                    "Have the transform or the format give only ASCII letters, digits and ._-",
+                ));
+            }
             self.cluster.create(name, self.partitions, self.replicas, &[])?;
         }
         Ok(self.known.entry(name.to_owned()).or_default())
@@ -167,9 +174,7 @@ impl By {
 }
 
 fn key_columns(names: &[String], schema: &Schema) -> Result<Vec<usize>> {
-    let position =
-        |name: &String| schema.columns().iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
-    let columns: Vec<_> = names.iter().filter_map(position).collect();
+    let columns: Vec<_> = names.iter().filter_map(|name| schema.position(name)).collect();
     let remedy =
         "List only key columns in partition.columns, and at least one of each table. Or use partition.by=table";
     match columns.iter().find(|column| !schema.key().contains(column)) {

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tidewire_sdk::{Batch, Decoder, Fault, Flush, Messages, Offsets, Partition, Plugin, Reject, Result, Sink};
+use tidewire_sdk::{
+    Batch, Decoder, Fault, Flush, Messages, Offsets, Partition, Plugin, Reject, Result, SchemaPool, SchemaRef, Sink,
+};
 
 use super::Task;
 use super::partitions::Partitions;
 use crate::connector::SKIPPED;
 use crate::events::drop_events;
+use crate::transforms::Chain;
 
 pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
     let Task { host, connector, info, .. } = task;
@@ -17,6 +20,8 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
         task,
         partitions: Partitions::new(task)?,
         decoder: connector.formats.decoder(info)?,
+        schemas: SchemaPool::default(),
+        chain: Chain::new(&connector.steps, info)?,
         skips_truncates: connector.config.get(&SKIPPED)? == "t",
         sink: plugin.build(&connector.config, info)?,
         messages: Messages::default(),
@@ -36,6 +41,8 @@ struct Pipeline<'a> {
     task: &'a Task,
     partitions: Partitions<'a>,
     decoder: Box<dyn Decoder>,
+    schemas: SchemaPool,
+    chain: Chain<'a>,
     skips_truncates: bool,
     sink: Box<dyn Sink>,
     messages: Messages,
@@ -59,10 +66,32 @@ impl Pipeline<'_> {
             self.durable = self.task.drive(grace, self.sink.flush(why))?;
             rejected.map_or(Ok(()), Err)?;
             self.partitions.store_if_due(&self.durable, host.config.offset_flush_interval)?;
-            self.task.report_progress(json!({"topics": self.partitions.found_topics}));
+            self.task.report_progress(|shown| {
+                *shown = json!({"topics": self.partitions.found_topics});
+                self.chain.add_counters(shown);
+            });
         }
         self.durable = self.task.drive(grace, self.sink.flush(Flush::Stop))?;
         Ok(())
+    }
+
+    /// Tells each change which message it came from.
+    fn note_messages(&mut self) {
+        let mut last: Option<(u64, &str, SchemaRef)> = None;
+        for index in 0..self.batch.len() {
+            let change = self.batch.change(index);
+            let (message, id) = (self.messages.get(change.input), change.schema.id());
+            let schema = match last {
+                Some((known, topic, schema)) if (known, topic) == (id, message.topic) => schema,
+                _ => {
+                    let routed = self.schemas.routed(change.schema, message.topic);
+                    last.insert((id, message.topic, self.batch.add_schema(&routed))).2
+                }
+            };
+            message.headers().for_each(|(name, value)| self.batch.add_header(name, value));
+            let (headers, change) = (self.batch.finish_headers(), self.batch.change_mut(index));
+            (change.schema, change.headers, change.consumed) = (schema, headers, Some(message.consumed()));
+        }
     }
 
     /// Writes the messages up to the first that is rejected, and returns that one's fault. The offsets then stop
@@ -71,6 +100,8 @@ impl Pipeline<'_> {
         let first = |rejects: Vec<Reject>| rejects.into_iter().min_by_key(|reject| reject.input);
         self.batch.clear();
         let mut rejects = self.decoder.decode(&self.messages, &mut self.batch).await?;
+        self.note_messages();
+        rejects.extend(self.chain.apply(&mut self.batch).await?);
         let remedy =
             "Do the same to the target, and move the offset past it. To pass over all such, set skipped.operations=t";
         rejects.extend(drop_events(&mut self.batch, (!self.skips_truncates).then_some(remedy)));

@@ -8,12 +8,13 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::message::{Header, OwnedHeaders};
-use tidewire_sdk::{Batch, Encoder, Messages, Plugin, Polled, Result, Source, Timestamp};
+use tidewire_sdk::{Batch, Messages, Plugin, Polled, Result, Source, Timestamp};
 
 use super::Task;
 use super::router::Router;
 use crate::connector::COMMIT_INTERVAL;
 use crate::kafka::writer::{Record, Writer};
+use crate::outbound::Outbound;
 use crate::store::connector_store::ConnectorStore;
 
 /// How long a poll may wait with records uncommitted, and with none.
@@ -46,7 +47,7 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     let mut pipeline = Pipeline {
         task,
         source: plugin.build(&connector.config, info)?,
-        encoder: connector.formats.encoder(info)?,
+        outbound: Outbound::new(connector, info)?,
         batch: Batch::default(),
         messages: Messages::default(),
         router: Router::new(&host.cluster, &connector.config, info)?,
@@ -60,16 +61,18 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     pipeline.run(connector.config.get(&COMMIT_INTERVAL)?)
 }
 
-/// A change that the format cannot hold is an error that names its row.
-pub async fn encode(encoder: &mut dyn Encoder, batch: &Batch, out: &mut Messages) -> Result<()> {
-    let reject = encoder.encode(batch, out).await?.into_iter().next();
-    reject.map_or(Ok(()), |reject| Err(reject.fault.at(batch.change(reject.input).describe()).into()))
+/// Of a batch as the source gave it, before any transform.
+#[derive(Clone, Copy, PartialEq)]
+enum Fill {
+    Empty,
+    Partial,
+    Full,
 }
 
 struct Pipeline<'a> {
     task: &'a Task,
     source: Box<dyn Source>,
-    encoder: Box<dyn Encoder>,
+    outbound: Outbound<'a>,
     batch: Batch,
     messages: Messages,
     router: Router<'a>,
@@ -84,8 +87,8 @@ impl Pipeline<'_> {
     fn run(&mut self, interval: Duration) -> Result<()> {
         let (mut committed_at, mut begun_at) = (Instant::now(), Instant::now());
         while !self.task.stop.is_raised() {
-            let mut polled = match self.next_batch() {
-                Ok(polled) => polled,
+            let (mut polled, fill) = match self.next_batch() {
+                Ok(next) => next,
                 // Nothing of this batch was sent, and those before it are whole.
                 Err(error) => return self.commit().and(Err(error)),
             };
@@ -97,7 +100,7 @@ impl Pipeline<'_> {
             self.store.note(polled);
             self.receipt.take().into_iter().for_each(|receipt| self.store.note(receipt));
 
-            let is_idle = self.batch.is_empty() || !self.batch.is_full() && self.uncommitted < BUSY_RECORDS;
+            let is_idle = fill == Fill::Empty || fill == Fill::Partial && self.uncommitted < BUSY_RECORDS;
             let is_due = match self.uncommitted {
                 0 => {
                     self.store.has_state() || self.store.has_offsets() && committed_at.elapsed() >= BARE_OFFSET_INTERVAL
@@ -108,7 +111,10 @@ impl Pipeline<'_> {
                 self.commit()?;
                 committed_at = Instant::now();
             }
-            progress.into_iter().for_each(|progress| self.task.report_progress(progress));
+            self.task.report_progress(|shown| {
+                progress.into_iter().for_each(|progress| *shown = progress);
+                self.outbound.add_counters(shown);
+            });
             if finished {
                 break;
             }
@@ -116,14 +122,19 @@ impl Pipeline<'_> {
         self.commit()
     }
 
-    fn next_batch(&mut self) -> Result<Polled> {
+    fn next_batch(&mut self) -> Result<(Polled, Fill)> {
         self.batch.clear();
         self.messages.clear();
         let until = Instant::now() + if self.uncommitted > 0 { LULL } else { IDLE };
         // Half the grace, which leaves time to commit the batches before this one.
         self.task.drive(self.task.host.config.grace / 2, async {
             let polled = self.source.poll(&mut self.batch, until).await?;
-            encode(&mut *self.encoder, &self.batch, &mut self.messages).await.map(|()| polled)
+            let fill = match &self.batch {
+                batch if batch.is_empty() => Fill::Empty,
+                batch if batch.is_full() => Fill::Full,
+                _ => Fill::Partial,
+            };
+            self.outbound.encode(&mut self.batch, &mut self.messages).await.map(|()| (polled, fill))
         })
     }
 
@@ -133,9 +144,9 @@ impl Pipeline<'_> {
         for message in self.messages.iter() {
             let change = self.batch.change(message.input);
             let mut send = |topic: &str, partition| {
-                let headers = (message.headers().len() > 0).then(|| {
+                let headers = (change.headers().len() + message.headers().len() > 0).then(|| {
                     let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value: Some(value) });
-                    message.headers().fold(OwnedHeaders::new(), add)
+                    message.headers().chain(change.headers()).fold(OwnedHeaders::new(), add)
                 });
                 let record = Record {
                     key: message.key,

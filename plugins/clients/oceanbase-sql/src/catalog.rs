@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidewire_sdk::{Result, Timestamp, Type};
+use tidewire_sdk::{Fault, Result, Timestamp, Type};
 
 use crate::{Flavor, Index, Session, Table, TableColumn, TableName, sql};
 
@@ -29,6 +29,18 @@ impl Session {
         }
         tables.values_mut().for_each(Table::choose_key);
         Ok(tables.into_values().collect())
+    }
+
+    /// Under that name, or else the one that the server takes it for.
+    pub async fn describe_one(&mut self, name: &TableName) -> Result<Result<Table, Fault>> {
+        let mut tables = self.describe(std::slice::from_ref(name)).await?;
+        let exact = tables.iter().position(|table| table.name == *name);
+        Ok(exact.or((tables.len() == 1).then_some(0)).map(|index| tables.swap_remove(index)).ok_or_else(|| {
+            Fault::new(
+                format!("the table {name} does not exist at {}, or this login cannot see it", self.address),
+                "Create it, or correct schema-name or table-name",
+            )
+        }))
     }
 
     pub async fn creation_time(&mut self, name: &TableName) -> Result<Option<Timestamp>> {

@@ -80,7 +80,10 @@ const REFUSED: &[(&str, &str)] = &[
     ("debezium.snapshot.mode", "Use scan.startup.mode"),
     ("debezium.decimal.handling.mode", TO_THE_FORMAT),
     ("debezium.bigint.unsigned.handling.mode", TO_THE_FORMAT),
-    ("debezium.column.*", "Columns cannot be masked or cut. Leave them out with column.exclude.list"),
+    (
+        "debezium.column.*",
+        "Mask columns with the transform MaskField, cut them with Sql, or leave them out with column.exclude.list",
+    ),
     ("debezium.database.ssl.*", "Use database.ssl.ca and database.ssl.keystore"),
     ("debezium.*", "It could filter or change rows in Debezium, and would not here. Remove it"),
 ];

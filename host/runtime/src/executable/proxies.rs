@@ -1,0 +1,263 @@
+//! The SDK's traits, by way of a process. Each instance has its own, which starts at its first call.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tidewire_sdk::protocol::{Answer, Request, Role, VERSION, WireBatch, WireMessages, settings};
+use tidewire_sdk::{
+    Batch, Command, Config, Decoder, Encoder, Error, Fault, Finding, Flush, Format, Kind, Messages, Offsets, Plugin,
+    PluginKind, Polled, Reject, Result, SchemaPool, Sink, Source, Spec, Stored, TaskInfo, Transform, async_trait,
+};
+
+use super::conversation::Conversation;
+
+/// One of an executable's plugins.
+#[derive(Clone)]
+pub struct Remote {
+    pub path: PathBuf,
+    pub patience: Duration,
+    pub kind: PluginKind,
+    pub is_binary: bool,
+    pub spec: Arc<Spec>,
+}
+
+impl Remote {
+    fn start(&self, config: &Config) -> Result<Conversation> {
+        let secret = self.spec.options.iter().filter(|option| option.kind == Kind::Secret);
+        let secrets = secret.flat_map(|option| config.keys_for(option)).map(|key| settings(config)[key].clone());
+        Conversation::start(&self.path, self.patience, secrets.collect())
+    }
+
+    /// Its own trouble is laid to the empty key.
+    async fn findings(&self, config: &Config) -> Vec<Finding> {
+        let (plugin, kind) = (self.spec.name.to_owned(), self.kind);
+        let request = Request::Check { protocol: VERSION, plugin, kind, config: settings(config).clone() };
+        let asked = async { self.start(config)?.ask(&request, |answer| Ok(answer.findings)).await };
+        asked.await.unwrap_or_else(|error| vec![Finding::new("", error)])
+    }
+
+    fn instance(&self, role: Role, config: &Config, task: &TaskInfo) -> Box<Instance> {
+        let (remote, config, task) = (self.clone(), config.clone(), task.clone());
+        let (conversation, schemas, counters, offered) = Default::default();
+        Box::new(Instance { remote, role, config, task, conversation, schemas, counters, offered })
+    }
+}
+
+#[async_trait]
+impl Format for Remote {
+    fn spec(&self) -> Spec {
+        (*self.spec).clone()
+    }
+
+    async fn probe(&self, config: &Config) -> Vec<Finding> {
+        self.findings(config).await
+    }
+
+    fn is_binary(&self) -> bool {
+        self.is_binary
+    }
+
+    fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
+        Ok(self.instance(Role::Encoder, config, task))
+    }
+
+    fn decoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Decoder>> {
+        Ok(self.instance(Role::Decoder, config, task))
+    }
+}
+
+/// What a [`Plugin`] makes.
+pub trait Made {
+    const ROLE: Role;
+
+    fn from(instance: Box<Instance>) -> Box<Self>;
+}
+
+impl Made for dyn Source {
+    const ROLE: Role = Role::Source;
+
+    fn from(instance: Box<Instance>) -> Box<Self> {
+        instance
+    }
+}
+
+impl Made for dyn Sink {
+    const ROLE: Role = Role::Sink;
+
+    fn from(instance: Box<Instance>) -> Box<Self> {
+        instance
+    }
+}
+
+impl Made for dyn Transform {
+    const ROLE: Role = Role::Transform;
+
+    fn from(instance: Box<Instance>) -> Box<Self> {
+        instance
+    }
+}
+
+#[async_trait]
+impl<T: Made + ?Sized> Plugin<T> for Remote {
+    fn spec(&self) -> Spec {
+        (*self.spec).clone()
+    }
+
+    async fn check(&self, config: &Config) -> Vec<Finding> {
+        self.findings(config).await
+    }
+
+    async fn check_command(&self, config: &Config, command: &Command) -> Result<(), Fault> {
+        let (plugin, command) = (self.spec.name.to_owned(), command.clone());
+        let request = Request::CheckCommand { protocol: VERSION, plugin, config: settings(config).clone(), command };
+        let asked = async { self.start(config)?.ask(&request, |_| Ok(())).await };
+        asked.await.map_err(|(Error::Retry(fault) | Error::Stop(fault))| fault)
+    }
+
+    fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<T>> {
+        Ok(T::from(self.instance(T::ROLE, config, task)))
+    }
+}
+
+pub struct Instance {
+    remote: Remote,
+    role: Role,
+    config: Config,
+    task: TaskInfo,
+    conversation: Option<Conversation>,
+    schemas: SchemaPool,
+    counters: BTreeMap<String, u64>,
+    /// How far a sink has been given, and has rejected nothing.
+    offered: Offsets,
+}
+
+impl Instance {
+    async fn connect(&mut self, stored: Option<Stored>) -> Result<Conversation> {
+        let (plugin, config, task) =
+            (self.remote.spec.name.to_owned(), settings(&self.config).clone(), self.task.clone());
+        let request = Request::Open { protocol: VERSION, plugin, role: self.role, config, task, stored };
+        let mut conversation = self.remote.start(&self.config)?;
+        conversation.ask(&request, |_| Ok(())).await.map(|()| conversation)
+    }
+
+    /// The request has a number of `inputs`, which rejects may name.
+    async fn ask<T>(
+        &mut self,
+        request: Request<'_>,
+        inputs: usize,
+        read: impl FnOnce(Answer<'_>, &mut SchemaPool) -> Result<T, String>,
+    ) -> Result<T> {
+        let conversation = match &mut self.conversation {
+            Some(conversation) => conversation,
+            None => {
+                let conversation = self.connect(None).await?;
+                self.conversation.insert(conversation)
+            }
+        };
+        let read = |answer: Answer<'_>| match answer.rejects.iter().find(|reject| reject.input >= inputs) {
+            Some(reject) => Err(format!("it rejects input {}, of {inputs}", reject.input)),
+            None => read(answer, &mut self.schemas),
+        };
+        conversation.ask(&request, read).await
+    }
+}
+
+/// What is left out must not pass for nothing, or a slip in a name would lose rows.
+fn needed<T>(member: Option<T>, name: &str) -> Result<T, String> {
+    member.ok_or_else(|| format!("its answer has no member '{name}'"))
+}
+
+#[async_trait]
+impl Encoder for Instance {
+    async fn encode(&mut self, input: &Batch, out: &mut Messages) -> Result<Vec<Reject>> {
+        let read = |answer: Answer<'_>, _: &mut SchemaPool| {
+            needed(answer.messages, "messages")?.read_encoded(input.len(), out).map(|()| answer.rejects)
+        };
+        self.ask(Request::Encode { batch: WireBatch::of(input) }, input.len(), read).await
+    }
+}
+
+#[async_trait]
+impl Decoder for Instance {
+    async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
+        let read = |answer: Answer<'_>, schemas: &mut SchemaPool| {
+            needed(answer.batch, "batch")?.read_into(Some(input.len()), schemas, out).map(|()| answer.rejects)
+        };
+        self.ask(Request::Decode { messages: WireMessages::of_consumed(input) }, input.len(), read).await
+    }
+}
+
+#[async_trait]
+impl Transform for Instance {
+    async fn apply(&mut self, input: &Batch, out: &mut Batch) -> Result<Vec<Reject>> {
+        let read = |answer: Answer<'_>, schemas: &mut SchemaPool| {
+            needed(answer.batch, "batch")?
+                .read_into(Some(input.len()), schemas, out)
+                .map(|()| (answer.rejects, answer.counters))
+        };
+        let (rejects, counters) = self.ask(Request::Apply { batch: WireBatch::of(input) }, input.len(), read).await?;
+        self.counters = counters;
+        Ok(rejects)
+    }
+
+    fn counters(&self) -> BTreeMap<String, u64> {
+        self.counters.clone()
+    }
+}
+
+#[async_trait]
+impl Source for Instance {
+    async fn open(&mut self, stored: Stored) -> Result<()> {
+        self.conversation = Some(self.connect(Some(stored)).await?);
+        Ok(())
+    }
+
+    async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled> {
+        let read = |answer: Answer<'_>, schemas: &mut SchemaPool| {
+            needed(answer.batch, "batch")?.read_into(None, schemas, out)?;
+            if !answer.offsets.iter().all(|(partition, offset)| partition.is_object() && offset.is_object()) {
+                return Err("each partition and each offset must be a map".into());
+            }
+            let mut polled = Polled::default();
+            (polled.offsets, polled.state, polled.progress, polled.finished) =
+                (answer.offsets, answer.state, answer.progress, answer.finished);
+            Ok(polled)
+        };
+        let wait_ms = until.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000) as u64;
+        self.ask(Request::Poll { wait_ms }, 0, read).await
+    }
+}
+
+#[async_trait]
+impl Sink for Instance {
+    async fn open(&mut self) -> Result<()> {
+        self.conversation = Some(self.connect(None).await?);
+        Ok(())
+    }
+
+    async fn write(&mut self, batch: &Batch, upto: &Offsets) -> Result<Vec<Reject>> {
+        let request = Request::Write { batch: WireBatch::of(batch), upto: upto.into() };
+        let rejects = self.ask(request, batch.len(), |answer, _| Ok(answer.rejects)).await?;
+        if rejects.is_empty() {
+            self.offered.clone_from(upto);
+        }
+        Ok(rejects)
+    }
+
+    async fn flush(&mut self, why: Flush) -> Result<Offsets> {
+        let offered = self.offered.clone();
+        let read = |answer: Answer<'_>, _: &mut SchemaPool| {
+            let durable = Offsets::from(needed(answer.durable, "durable")?);
+            let is_taken =
+                |(partition, offset)| offered.get(partition).is_some_and(|most| (0..=*most).contains(offset));
+            if durable.iter().all(is_taken) {
+                Ok(durable)
+            } else {
+                Err("it calls durable what it has not taken".into())
+            }
+        };
+        self.ask(Request::Flush { why }, 0, read).await
+    }
+}

@@ -1,0 +1,189 @@
+//! A batch, as it crosses: with all the schemas and origins that it needs, so that neither side keeps any.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+
+use super::is_default;
+use super::messages::WireHeaders;
+use super::row::WireRow;
+use super::schema::WireSchema;
+use crate::{
+    Batch, Change, ChangeView, Consumed, Ddl, Event, Op, Order, Origin, OriginRef, Position, Schema, SchemaPool,
+    Scratch, Timestamp,
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct WireBatch<'a> {
+    schemas: Vec<WireSchema>,
+    #[serde(borrow, default)]
+    origins: Vec<WireOrigin<'a>>,
+    #[serde(borrow)]
+    changes: Vec<WireChange<'a>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct WireOrigin<'a> {
+    system: &'a str,
+    tenant: &'a str,
+    server_id: u32,
+    gtid: &'a str,
+    file: &'a str,
+    time: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WireChange<'a> {
+    op: Op,
+    schema: usize,
+    input: Option<usize>,
+    #[serde(borrow)]
+    before: Option<WireRow<'a>>,
+    #[serde(borrow)]
+    after: Option<WireRow<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    counterpart: Option<WireRow<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    key: Option<WireRow<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    position: Position,
+    #[serde(default, skip_serializing_if = "is_default")]
+    order: Order,
+    #[serde(borrow, default, skip_serializing_if = "Vec::is_empty")]
+    headers: WireHeaders<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    consumed: Option<Consumed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<WireEvent>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "type")]
+enum WireEvent {
+    Ddl { statement: String },
+    Heartbeat,
+    Begin,
+    End { counts: Vec<(String, u64)> },
+}
+
+impl From<Event> for WireEvent {
+    fn from(event: Event) -> Self {
+        match event {
+            Event::Ddl(Ddl { statement, .. }) => Self::Ddl { statement },
+            Event::Heartbeat => Self::Heartbeat,
+            Event::Begin => Self::Begin,
+            Event::End(counts) => Self::End { counts },
+        }
+    }
+}
+
+impl From<WireEvent> for Event {
+    fn from(event: WireEvent) -> Self {
+        match event {
+            WireEvent::Ddl { statement } => Self::Ddl(Ddl::new(statement)),
+            WireEvent::Heartbeat => Self::Heartbeat,
+            WireEvent::Begin => Self::Begin,
+            WireEvent::End { counts } => Self::End(counts),
+        }
+    }
+}
+
+impl<'a> WireBatch<'a> {
+    pub fn of(batch: &'a Batch) -> Self {
+        let (mut schemas, mut origins) = (Vec::new(), Vec::new());
+        let (mut places, mut last_origin) = (HashMap::new(), None);
+        let describe = |change: ChangeView<'a>| {
+            let schema = *places.entry(change.schema.id()).or_insert_with(|| {
+                schemas.push(WireSchema::of(change.schema));
+                schemas.len() - 1
+            });
+            if change.origin.is_some() && std::mem::replace(&mut last_origin, change.origin) != change.origin {
+                let Origin { system, tenant, server_id, gtid, file, time } = change.source();
+                origins.push(WireOrigin { system, tenant, server_id, gtid, file, time });
+            }
+            let [before, after, counterpart] = [change.before, change.after, change.counterpart]
+                .map(|row| row.map(|row| WireRow::ToSend(row, change.schema.columns())));
+            let key = change.key.zip(change.schema.presentation().key.as_ref());
+            WireChange {
+                op: change.op,
+                schema,
+                input: Some(change.input),
+                before,
+                after,
+                counterpart,
+                key: key.map(|(row, schema)| WireRow::ToSend(row, schema.columns())),
+                origin: change.origin.map(|_| origins.len() - 1),
+                position: change.position,
+                order: change.order,
+                headers: change.headers().map(|(name, value)| (name, Bytes::new(value))).collect(),
+                consumed: change.consumed,
+                event: change.event.cloned().map(WireEvent::from),
+            }
+        };
+        let changes = batch.changes().map(describe).collect();
+        Self { schemas, origins, changes }
+    }
+
+    /// If its changes were made from a number of `inputs`, each must name its own, in their order.
+    pub fn read_into(&self, inputs: Option<usize>, pool: &mut SchemaPool, out: &mut Batch) -> Result<(), String> {
+        let schemas = self.schemas.iter().map(|schema| schema.read(pool)).collect::<Result<Vec<_>, _>>()?;
+        let add = |&WireOrigin { system, tenant, server_id, gtid, file, time }| {
+            out.add_origin(Origin { system, tenant, server_id, gtid, file, time })
+        };
+        let origins: Vec<_> = self.origins.iter().map(add).collect();
+        let (mut inputs, mut scratch) = (inputs.map(|count| 0..count), Scratch::default());
+        for (index, change) in self.changes.iter().enumerate() {
+            if let Some(inputs) = &mut inputs {
+                let input = change.input.filter(|input| inputs.contains(input));
+                inputs.start = input
+                    .ok_or("each change needs the index of what it was made from as its input, and in their order")?;
+            }
+            change.read_into(&schemas, &origins, &mut scratch, out).map_err(|why| format!("change {index}: {why}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl WireChange<'_> {
+    fn read_into(
+        &self,
+        schemas: &[Arc<Schema>],
+        origins: &[OriginRef],
+        scratch: &mut Scratch,
+        out: &mut Batch,
+    ) -> Result<(), String> {
+        let schema = schemas.get(self.schema).ok_or("its schema is not in the batch")?;
+        let origin =
+            self.origin.map(|index| origins.get(index).copied().ok_or("its origin is not in the batch")).transpose()?;
+        let bare = match (self.op, &self.before, &self.after, &self.event) {
+            (Op::Event, None, None, Some(event)) => out.add_event(schema, event.clone().into()),
+            (Op::Read | Op::Insert, None, Some(_), None)
+            | (Op::Update, _, Some(_), None)
+            | (Op::Delete | Op::Tombstone, Some(_), None, None) => {
+                Change::new(self.op, out.add_schema(schema), None, None)
+            }
+            (op, ..) => return Err(format!("it does not have just the images that the operation {op:?} needs")),
+        };
+        let key_columns = schema.presentation().key.as_ref().filter(|_| self.event.is_none()).map(|key| key.columns());
+        if key_columns.is_some() != self.key.is_some() {
+            return Err("it must have a key if its schema has a message_key, and only then".into());
+        }
+        let mut read = |row: &Option<WireRow<'_>>, columns| {
+            row.as_ref().map(|row| row.read_into(columns, scratch, out)).transpose()
+        };
+        let [before, after, counterpart] =
+            [&self.before, &self.after, &self.counterpart].map(|row| read(row, schema.columns()));
+        let (before, after, counterpart, key) =
+            (before?, after?, counterpart?, read(&self.key, key_columns.unwrap_or_default())?);
+        self.headers.iter().for_each(|(name, value)| out.add_header(name, value));
+        let Self { position, order, consumed, .. } = *self;
+        let (input, headers) = (self.input.unwrap_or(0), out.finish_headers());
+        out.push(Change { before, after, origin, position, order, counterpart, input, key, headers, consumed, ..bare });
+        Ok(())
+    }
+}

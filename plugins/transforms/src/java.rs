@@ -1,0 +1,135 @@
+//! Java's date patterns and regular expression replacements, which Kafka Connect's configs are written in.
+
+use std::borrow::Cow;
+
+use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::tz::{Offset, TimeZone};
+use regex::Regex;
+use tidewire_sdk::{Definition, Kind, OptionValue, Pattern, Result, Timestamp};
+
+use crate::bundled::conflict;
+
+/// A pattern of `SimpleDateFormat`, in UTC and in English.
+#[derive(Clone)]
+pub struct DatePattern {
+    writing: String,
+    reading: String,
+}
+
+impl OptionValue for DatePattern {
+    const KIND: Kind = Kind::Text;
+
+    fn parse(_: &Definition, text: &str) -> Result<Self, String> {
+        let (mut writing, mut reading, mut is_quoted) = (String::new(), String::new(), false);
+        let characters: Vec<_> = text.trim().chars().collect();
+        for run in characters.chunk_by(|a, b| a == b) {
+            let both = |code| (Cow::from(code), code);
+            let (written, read) = match (run[0], run.len()) {
+                ('\'', count) => {
+                    is_quoted ^= count % 2 == 1;
+                    [&mut writing, &mut reading].into_iter().for_each(|out| out.push_str(&"'".repeat(count / 2)));
+                    continue;
+                }
+                (literal, _) if is_quoted || !literal.is_ascii_alphabetic() => {
+                    let escaped = String::from_iter(run).replace('%', "%%");
+                    [&mut writing, &mut reading].into_iter().for_each(|out| out.push_str(&escaped));
+                    continue;
+                }
+                ('y', 2) => both("%y"),
+                ('y', _) => both("%Y"),
+                ('M', 1) => both("%-m"),
+                ('M', 2) => both("%m"),
+                ('M', 3) => both("%b"),
+                ('M', _) => both("%B"),
+                ('d', 1) => both("%-d"),
+                ('d', 2) => both("%d"),
+                ('D', 3) => both("%j"),
+                ('E', ..=3) => both("%a"),
+                ('E', _) => both("%A"),
+                ('H', 1) => both("%-H"),
+                ('H', 2) => both("%H"),
+                ('h', 1) => both("%-I"),
+                ('h', 2) => both("%I"),
+                ('a', _) => both("%p"),
+                ('m', 1) => both("%-M"),
+                ('m', 2) => both("%M"),
+                ('s', 1) => both("%-S"),
+                ('s', 2) => both("%S"),
+                ('S', count @ 3..=9) => (format!("%{count}f").into(), "%f"),
+                ('Z', _) => both("%z"),
+                ('X', 1 | 2) => ("Z".into(), "%z"),
+                ('X', 3) => ("Z".into(), "%:z"),
+                ('Y', _) => return Err("expected yyyy: YYYY is the year of the week, which differs around New Year".into()),
+                _ => return Err("expected a pattern of yyyy, MM, MMM, dd, DDD, EEE, HH, hh, a, mm, ss, SSS, Z and XXX, with other letters in quotes".into()),
+            };
+            writing.push_str(&written);
+            reading.push_str(read);
+        }
+        if is_quoted { Err("expected each quote to be closed".into()) } else { Ok(Self { writing, reading }) }
+    }
+}
+
+impl DatePattern {
+    pub fn write(&self, instant: Timestamp) -> Option<String> {
+        strtime::format(&self.writing, &jiff::Timestamp::from_microsecond(instant.0).ok()?.to_zoned(TimeZone::UTC)).ok()
+    }
+
+    /// What the pattern leaves out is as at the start of 1970.
+    pub fn read(&self, text: &str) -> Option<Timestamp> {
+        let zero = if self.reading.ends_with("%:z") { "+00:00" } else { "+0000" };
+        let text = text
+            .strip_suffix('Z')
+            .filter(|_| self.reading.ends_with('z'))
+            .map_or(text.into(), |clock| Cow::from(format!("{clock}{zero}")));
+        let mut parts = BrokenDownTime::parse(&self.reading, &*text).ok()?;
+        parts.set_year(parts.year().or(Some(1970))).ok()?;
+        if parts.day_of_year().is_none() {
+            parts.set_month(parts.month().or(Some(1))).and(parts.set_day(parts.day().or(Some(1)))).ok()?;
+        }
+        let instant = parts.offset().unwrap_or(Offset::UTC).to_timestamp(parts.to_datetime().ok()?).ok()?;
+        Some(Timestamp(instant.as_microsecond()))
+    }
+}
+
+/// `Matcher.replaceFirst`, for a name that matches as a whole.
+pub struct Rewrite {
+    whole: Pattern,
+    first: Regex,
+    replacement: String,
+}
+
+impl Rewrite {
+    pub fn new(whole: Pattern, java: &str) -> Result<Self> {
+        let Ok(first) = Regex::new(&whole.to_string()) else { return conflict("the regular expression is too large") };
+        let (mut replacement, mut rest) = (String::new(), java.chars().peekable());
+        while let Some(character) = rest.next() {
+            if character != '$' {
+                let literal = if character == '\\' { rest.next().unwrap_or(character) } else { character };
+                replacement.extend([literal].into_iter().chain((literal == '$').then_some('$')));
+                continue;
+            }
+            let is_known = |group: &str| match group.parse::<usize>() {
+                Ok(number) => number < first.captures_len(),
+                Err(_) => first.capture_names().flatten().any(|name| name == group),
+            };
+            let mut group: String = match rest.next() {
+                Some('{') => rest.by_ref().take_while(|&next| next != '}').collect(),
+                digit => digit.filter(char::is_ascii_digit).into_iter().collect(),
+            };
+            // Java takes a further digit only while there is such a group.
+            while let Some(digit) = rest.next_if(|digit| digit.is_ascii_digit() && is_known(&format!("{group}{digit}")))
+            {
+                group.push(digit);
+            }
+            if !is_known(&group) {
+                return conflict(format!("the replacement has ${group}, and the regular expression no such group"));
+            }
+            replacement.push_str(&format!("${{{group}}}"));
+        }
+        Ok(Self { whole, first, replacement })
+    }
+
+    pub fn apply(&self, name: &str) -> Option<String> {
+        self.whole.matches(name).then(|| self.first.replace(name, &self.replacement).into_owned())
+    }
+}

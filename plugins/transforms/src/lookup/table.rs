@@ -1,0 +1,194 @@
+//! The table that is looked in, and the queries of it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tidewire_oceanbase_sql::{Session, Table, TableColumn, server_code, sql, typed_value};
+use tidewire_sdk::{Column, Error, Fault, Result, Scratch, Type, Value, did_you_mean};
+
+use super::options::Options;
+use crate::layout::Image;
+
+pub const SQL_MODE: &str = "";
+const KEYS_IN_QUERY: usize = 500;
+/// Such a query compares each row with each key.
+const KEYS_IN_MATCHING_QUERY: usize = 50;
+const UNKNOWN_COLUMN: u16 = 1054;
+
+/// As SQL spells it: `(1,'a')`.
+pub type Key = String;
+/// The columns that are added.
+pub type Row = Arc<[mysql_async::Value]>;
+
+#[derive(Clone)]
+pub enum Found {
+    None,
+    One(Row),
+    Many,
+}
+
+impl Found {
+    fn add(&mut self, row: &Row) {
+        *self = if matches!(self, Self::None) { Self::One(row.clone()) } else { Self::Many };
+    }
+}
+
+pub struct Dimension {
+    session: Session,
+    table: Table,
+    on: Vec<TableColumn>,
+    /// Those that are added, under their new names.
+    pub columns: Vec<Column>,
+    selection: String,
+}
+
+fn names(columns: &[TableColumn]) -> String {
+    columns.iter().map(|column| sql::name(&column.name)).collect::<Vec<_>>().join(",")
+}
+
+impl Dimension {
+    pub async fn open(mut session: Session, options: &Options) -> Result<Self> {
+        let table = session.describe_one(&options.table).await??;
+        let find = |name: &str| match table.position(name).map(|index| &table.columns[index]) {
+            Some(column) if column.ty == Type::Unknown => Err(Fault::new(
+                format!("column {name} is of the type {}, which is not supported", column.declared),
+                "List columns, and leave it out",
+            )),
+            Some(column) => Ok(column.clone()),
+            None => {
+                let hint = did_you_mean(name, table.columns.iter().map(|column| &*column.name));
+                Err(Fault::new(
+                    format!("{} has no column {name}", table.name),
+                    hint.unwrap_or("Correct on or columns".into()),
+                ))
+            }
+        };
+        let on = options.on.iter().map(|(_, name)| find(name)).collect::<Result<Vec<_>, _>>()?;
+        let others = table
+            .columns
+            .iter()
+            .filter(|column| !on.contains(column))
+            .map(|column| (column.name.clone(), column.name.clone()));
+        let chosen = if options.columns.is_empty() { others.collect() } else { options.columns.clone() };
+        let selected = chosen.iter().map(|(name, _)| find(name)).collect::<Result<Vec<_>, _>>()?;
+        let columns: Vec<_> =
+            chosen.iter().zip(&selected).map(|((_, name), own)| Column::new(name, own.ty.clone(), true)).collect();
+        if let Some(index) =
+            (1..columns.len()).find(|&index| columns[..index].iter().any(|other| other.name == columns[index].name))
+        {
+            return Err(Error::stop(
+                format!("columns has {} twice", columns[index].name),
+                "Give one another name with AS",
+            ));
+        }
+        let selection = names(&[&*selected, &on].concat());
+        Ok(Self { session, table, on, columns, selection })
+    }
+
+    /// `None` if no row can match. The `columns` are the image's.
+    pub fn key_of(&self, image: &Image<'_>, columns: &[usize], scratch: &mut Scratch) -> Result<Option<Key>, Fault> {
+        let (schema, mut key) = (image.change.schema, Vec::new());
+        for (&index, own) in columns.iter().zip(&self.on) {
+            let at = |fault: Fault| fault.at(format_args!("column {}", schema.columns()[index].name));
+            let (value, conventions) = match image.get(index) {
+                Value::Null => return Ok(None),
+                Value::Absent => {
+                    return Err(at(Fault::new("its value is not in the change", "Have the source send whole rows")));
+                }
+                value => (value, schema.conventions_of(index)),
+            };
+            // A number or a label that the table's column cannot hold just has no match.
+            let wider: &[Type] = match own.ty {
+                Type::Int { .. } => &[Type::Int { bytes: 8, unsigned: false }, Type::Int { bytes: 8, unsigned: true }],
+                Type::Enum { .. } => &[Type::Text],
+                _ => &[],
+            };
+            match conventions.read(value, &own.ty, scratch).and_then(|value| append(value, &mut key)) {
+                Err(_) if wider.iter().any(|ty| conventions.read(value, ty, scratch).is_ok()) => return Ok(None),
+                outcome => outcome.map_err(at)?,
+            }
+        }
+        Ok(Some(finish(key)))
+    }
+
+    pub fn value<'a>(&self, row: &'a Row, column: usize) -> Value<'a> {
+        typed_value(&row[column], &self.columns[column].ty).unwrap_or(Value::Absent)
+    }
+
+    pub fn ambiguity(&self) -> Fault {
+        Fault::new(format!("several rows of {} match it", self.table.name), "Join on a unique key of that table")
+    }
+
+    /// What each key matches. Each query adds to `queries`.
+    pub async fn fetch(&mut self, keys: &[&Key], queries: &mut u64) -> Result<Vec<Found>> {
+        let mut found = vec![Found::None; keys.len()];
+        // By its collation, the server may hold keys equal whose bytes are not.
+        let is_exact = !self.on.iter().any(|column| column.ty == Type::Text);
+        let size = if is_exact { KEYS_IN_QUERY } else { KEYS_IN_MATCHING_QUERY };
+        for (keys, found) in keys.chunks(size).zip(found.chunks_mut(size)) {
+            *queries += 1;
+            let (on, listed) = (names(&self.on), keys.iter().map(|key| key.as_str()).collect::<Vec<_>>());
+            let tests = listed.iter().map(|key| format!("({on})={key}"));
+            let matches =
+                if is_exact { "''".into() } else { format!("CONCAT({})", tests.collect::<Vec<_>>().join(",")) };
+            let query = format!(
+                "SELECT {},{matches} FROM {} WHERE ({on}) IN ({})",
+                self.selection,
+                self.table.name.quoted(),
+                listed.join(",")
+            );
+            let places: HashMap<_, _> = listed.into_iter().zip(0..).collect();
+            for row in self.query(&query).await? {
+                let (row, key, matches) = self.read(row.unwrap()).ok_or_else(|| self.altered())?;
+                let matching =
+                    matches.iter().zip(0..keys.len()).filter(|(digit, _)| **digit == b'1').map(|(_, place)| place);
+                let places: Vec<usize> =
+                    if is_exact { places.get(&*key).copied().into_iter().collect() } else { matching.collect() };
+                if places.is_empty() {
+                    return Err(self.altered());
+                }
+                places.into_iter().for_each(|place| found[place].add(&row));
+            }
+        }
+        Ok(found)
+    }
+
+    async fn query(&mut self, query: &str) -> Result<Vec<mysql_async::Row>> {
+        let answer = self.session.attempt_typed(query).await?;
+        answer.map_err(|error| {
+            if server_code(&error) == Some(UNKNOWN_COLUMN) { self.altered() } else { self.session.classify(&error) }
+        })
+    }
+
+    fn altered(&self) -> Error {
+        Error::retry(
+            format!("the rows of {} do not fit its definition", self.table.name),
+            "If it was just altered, this passes",
+        )
+    }
+
+    /// The columns to add, the key, and a digit for each key that was asked for.
+    fn read(&self, mut values: Vec<mysql_async::Value>) -> Option<(Row, Key, Vec<u8>)> {
+        let mysql_async::Value::Bytes(matches) = values.pop()? else { return None };
+        let (own_key, mut key) = (values.split_off(self.columns.len().min(values.len())), Vec::new());
+        for (value, column) in own_key.iter().zip(&self.on) {
+            append(typed_value(value, &column.ty)?, &mut key).ok()?;
+        }
+        let fits = |(value, column): (_, &Column)| match (typed_value(value, &column.ty), &column.ty) {
+            (Some(Value::Decimal(digits)), &Type::Decimal { scale, .. }) => {
+                digits.split_once('.').map_or(0, |parts| parts.1.len()) == usize::from(scale)
+            }
+            (value, _) => value.is_some(),
+        };
+        values.iter().zip(&self.columns).all(fits).then(|| (values.into(), finish(key), matches))
+    }
+}
+
+fn append(value: Value<'_>, key: &mut Vec<u8>) -> Result<(), Fault> {
+    key.push(if key.is_empty() { b'(' } else { b',' });
+    sql::write_literal(value, key)
+}
+
+fn finish(key: Vec<u8>) -> Key {
+    format!("{})", String::from_utf8_lossy(&key))
+}

@@ -1,0 +1,263 @@
+//! The types that expressions have, and their values.
+
+use std::borrow::Cow;
+
+use bigdecimal::{BigDecimal, RoundingMode};
+use tidewire_sdk::{Batch, Column, DateTime, Fault, Time, Timestamp, Type, Value};
+
+use crate::layout::push;
+
+pub const MAX_PRECISION: u8 = 65;
+pub const MAX_SCALE: u8 = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// Of the literal NULL.
+    Null,
+    /// Of a column with no type. Each use says what it takes the value for.
+    Loose,
+    Bool,
+    Int {
+        unsigned: bool,
+    },
+    /// A value may have more digits than its scale until it is shown.
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    /// A decimal whose every value has a scale of its own.
+    Exact,
+    Double,
+    Text,
+    Bytes,
+    Date,
+    /// With its digits after the second, here and below.
+    DateTime(u8),
+    Timestamp(u8),
+    Time(u8),
+}
+
+impl Kind {
+    pub const INT: Self = Self::Int { unsigned: false };
+
+    pub fn decimal(scale: u8) -> Self {
+        Self::Decimal { precision: MAX_PRECISION, scale: scale.min(MAX_SCALE) }
+    }
+
+    pub fn of(column: &Column) -> Self {
+        match column.ty {
+            Type::Bool => Self::Bool,
+            Type::Int { unsigned, .. } => Self::Int { unsigned },
+            Type::Bit { .. } => Self::Int { unsigned: true },
+            Type::Year => Self::INT,
+            Type::Float | Type::Double => Self::Double,
+            Type::Decimal { precision, scale } if precision <= MAX_PRECISION => Self::Decimal { precision, scale },
+            Type::Decimal { .. } => Self::Exact,
+            Type::Text | Type::Json | Type::Enum { .. } | Type::Set { .. } => Self::Text,
+            Type::Bytes | Type::Geometry { .. } => Self::Bytes,
+            Type::Date => Self::Date,
+            Type::Time { precision } => Self::Time(precision),
+            Type::DateTime { precision } => Self::DateTime(precision),
+            Type::Timestamp { precision } => Self::Timestamp(precision),
+            _ => Self::Loose,
+        }
+    }
+
+    pub fn column_type(self) -> Type {
+        match self {
+            Self::Loose | Self::Exact => Type::Unknown,
+            Self::Bool => Type::Bool,
+            Self::Int { unsigned } => Type::Int { bytes: 8, unsigned },
+            Self::Decimal { precision, scale } => Type::Decimal { precision, scale },
+            Self::Double => Type::Double,
+            Self::Null | Self::Text => Type::Text,
+            Self::Bytes => Type::Bytes,
+            Self::Date => Type::Date,
+            Self::DateTime(precision) => Type::DateTime { precision },
+            Self::Timestamp(precision) => Type::Timestamp { precision },
+            Self::Time(precision) => Type::Time { precision },
+        }
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Bool | Self::Int { .. } | Self::Decimal { .. } | Self::Exact | Self::Double)
+    }
+
+    pub fn has_date(self) -> bool {
+        matches!(self, Self::Date | Self::DateTime(_) | Self::Timestamp(_))
+    }
+
+    /// Digits after the point or the second. `None` if they vary.
+    pub fn scale(self) -> Option<u8> {
+        match self {
+            Self::Null | Self::Bool | Self::Int { .. } | Self::Date => Some(0),
+            Self::Decimal { scale, .. } | Self::DateTime(scale) | Self::Timestamp(scale) | Self::Time(scale) => {
+                Some(scale)
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+pub enum Datum<'a> {
+    Null,
+    /// A truth value too.
+    Int(i128),
+    Decimal(BigDecimal),
+    Double(f64),
+    Text(Cow<'a, str>),
+    Bytes(Cow<'a, [u8]>),
+    /// A date too.
+    Clock(Clock),
+    /// Microseconds, here and below.
+    Instant(i64),
+    Time(i64),
+    Loose(Loose<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Clock(pub DateTime);
+
+impl PartialOrd for Clock {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        let fields = |Self(DateTime { date, time }): &Self| (date.year, date.month, date.day, time.0);
+        fields(self).partial_cmp(&fields(other))
+    }
+}
+
+/// It has no order until it is taken for something.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Loose<'a>(pub Value<'a>);
+
+impl PartialOrd for Loose<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        (self == other).then_some(std::cmp::Ordering::Equal)
+    }
+}
+
+pub type Outcome<'a> = Result<Datum<'a>, Fault>;
+
+pub fn out_of_range(what: impl std::fmt::Display, kind: Kind) -> Fault {
+    Fault::new(
+        format!("{:.80} is out of range for {}", what.to_string(), kind.column_type()),
+        "CAST to a type that holds it",
+    )
+}
+
+/// SQL's rounding of exact numbers: a half goes away from zero.
+pub fn round(number: &BigDecimal, scale: i64) -> BigDecimal {
+    number.with_scale_round(scale, RoundingMode::HalfUp)
+}
+
+/// Those that take a datum apart are for one whose kind the compiler has seen to.
+impl<'a> Datum<'a> {
+    pub fn truth(holds: bool) -> Self {
+        Self::Int(holds.into())
+    }
+
+    pub fn of_text(text: impl Into<Cow<'a, str>>) -> Outcome<'a> {
+        Ok(Self::Text(text.into()))
+    }
+
+    pub fn of_clock(clock: Option<DateTime>) -> Self {
+        clock.map_or(Self::Null, |clock| Self::Clock(Clock(clock)))
+    }
+
+    pub fn is_true(&self) -> bool {
+        matches!(self, Self::Int(number) if *number != 0)
+    }
+
+    pub fn int(&self) -> i128 {
+        if let Self::Int(number) = *self { number } else { 0 }
+    }
+
+    pub fn double(&self) -> f64 {
+        if let Self::Double(number) = *self { number } else { 0.0 }
+    }
+
+    pub fn exact(self) -> BigDecimal {
+        if let Self::Decimal(number) = self { number } else { self.int().into() }
+    }
+
+    pub fn text(&self) -> &str {
+        if let Self::Text(text) = self { text } else { "" }
+    }
+
+    pub fn clock(&self) -> DateTime {
+        if let Self::Clock(Clock(clock)) = *self { clock } else { DateTime::default() }
+    }
+
+    pub fn borrowed(&self) -> Datum<'_> {
+        match self {
+            Self::Text(text) => Datum::Text(Cow::Borrowed(text)),
+            other => other.clone(),
+        }
+    }
+
+    /// What is loose has no value of its own, and becomes NULL.
+    pub fn into_owned(self) -> Datum<'static> {
+        match self {
+            Self::Null | Self::Loose(_) => Datum::Null,
+            Self::Int(number) => Datum::Int(number),
+            Self::Decimal(number) => Datum::Decimal(number),
+            Self::Double(number) => Datum::Double(number),
+            Self::Text(text) => Datum::Text(text.into_owned().into()),
+            Self::Bytes(bytes) => Datum::Bytes(bytes.into_owned().into()),
+            Self::Clock(clock) => Datum::Clock(clock),
+            Self::Instant(micros) => Datum::Instant(micros),
+            Self::Time(micros) => Datum::Time(micros),
+        }
+    }
+
+    /// Refuses a number that a column of that kind could not hold.
+    pub fn within(self, kind: Kind) -> Outcome<'a> {
+        let whole_digits = |number: &BigDecimal| number.digits() as i64 - number.fractional_digit_count();
+        match (&self, kind) {
+            (&Self::Int(number), Kind::Int { unsigned: true }) if u64::try_from(number).is_err() => {
+                Err(out_of_range(number, kind))
+            }
+            (&Self::Int(number), Kind::Int { unsigned: false }) if i64::try_from(number).is_err() => {
+                Err(out_of_range(number, kind))
+            }
+            (Self::Double(number), _) if !number.is_finite() => Err(out_of_range(number, kind)),
+            (Self::Decimal(number), _) if whole_digits(number) > MAX_PRECISION.into() && *number != 0 => {
+                Err(out_of_range(number, Kind::decimal(0)))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// Adds it as the next value of a column of that kind.
+    pub fn push(self, kind: Kind, out: &mut Batch) -> Result<(), Fault> {
+        match self {
+            Self::Null => push(Value::Null, out),
+            Self::Int(number) if kind == Kind::Bool => push(Value::Bool(number != 0), out),
+            Self::Int(number) if kind == (Kind::Int { unsigned: true }) => {
+                push(Value::UInt(number.try_into().map_err(|_| out_of_range(number, kind))?), out)
+            }
+            Self::Int(number) => push(Value::Int(number.try_into().map_err(|_| out_of_range(number, kind))?), out),
+            Self::Decimal(number) if kind == Kind::Exact => push(Value::Number(&show(&number, kind)?), out),
+            Self::Decimal(number) => push(Value::Decimal(&show(&number, kind)?), out),
+            Self::Double(number) => push(Value::F64(number), out),
+            Self::Text(text) => push(Value::Text(&text), out),
+            Self::Bytes(bytes) => push(Value::Bytes(&bytes), out),
+            Self::Clock(Clock(clock)) if kind == Kind::Date => push(Value::Date(clock.date), out),
+            Self::Clock(Clock(clock)) => push(Value::DateTime(clock), out),
+            Self::Instant(micros) => push(Value::Timestamp(Timestamp(micros)), out),
+            Self::Time(micros) => push(Value::Time(Time(micros)), out),
+            Self::Loose(Loose(value)) => push(value, out),
+        }
+    }
+}
+
+/// The digits of a decimal of that kind.
+pub fn show(number: &BigDecimal, kind: Kind) -> Result<String, Fault> {
+    let scale = kind.scale().map_or(number.fractional_digit_count().clamp(0, MAX_SCALE.into()), i64::from);
+    let digits = round(number, scale).to_plain_string();
+    let whole = digits.trim_start_matches(['-', '0']).split('.').next().unwrap_or_default().len();
+    match kind {
+        Kind::Decimal { precision, scale } if whole > usize::from(precision - scale) => Err(out_of_range(digits, kind)),
+        _ => Ok(digits),
+    }
+}

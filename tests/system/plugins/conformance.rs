@@ -1,0 +1,169 @@
+//! The SDK's kit, on the bundled plugins and on executables. Flawed plugins show that it can fail.
+
+use std::time::Duration;
+
+use tidewire_sdk::conformance::{self, Keeps};
+use tidewire_sdk::{
+    Batch, Class, Config, Decoder, Encoder, Format, Messages, Plugins, Reject, Spec, TaskInfo, async_trait,
+};
+
+use super::*;
+
+/// The bundled ones, and those of the shelf.
+fn plugins(shelf: &Shelf) -> Result<Plugins> {
+    let directories = [shelf.0.path().to_owned()];
+    let loading = tidewire_runtime::load_executables(tidewire::bundled(), &directories, Duration::from_secs(60));
+    Ok(tokio::runtime::Runtime::new()?.block_on(loading))
+}
+
+fn settings(config: &Value) -> Vec<(&str, &str)> {
+    let text =
+        |value: &Value| -> &'static str { value.as_str().map_or_else(|| value.to_string(), str::to_owned).leak() };
+    config
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(key, _)| *key != "connector.class")
+        .map(|(key, value)| (&**key, text(value)))
+        .collect()
+}
+
+#[test]
+fn every_format_passes() -> Result<()> {
+    let (scene, shelf) = (Scene::new("")?, Shelf::new()?.with_examples()?.with_built("tidewire-plugin-served")?);
+    let plugins = plugins(&shelf)?;
+    assert_eq!(plugins.formats().count(), 11);
+    for spec in plugins.formats() {
+        let (options, keeps) = match spec.name {
+            "avro" => (json!({"schema.registry.url": scene.servers.registry}), Keeps::Rows),
+            "string" | "bytes" => (json!({"column": "name", "key.column": "id"}), Keeps::Columns(&["name"])),
+            "canal-json" => (json!({"dialect": "canal", "time.zone": "UTC"}), Keeps::Rows),
+            "maxwell-json" => (json!({"time.zone": "UTC"}), Keeps::Rows),
+            _ => (json!({}), Keeps::Rows),
+        };
+        let outcome = conformance::format(&*plugins.format(spec.name).unwrap(), &settings(&options), keeps);
+        outcome.map_err(|breach| anyhow::anyhow!("{}: {breach}", spec.name))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn every_transform_passes() -> Result<()> {
+    let scene =
+        Scene::new("CREATE TABLE d (id BIGINT PRIMARY KEY, more TEXT); INSERT INTO d VALUES (1, 'a'), (4, 'b')")?;
+    let (shelf, server) = (Shelf::new()?.with_built("tidewire-plugin-served")?, &scene.servers.oceanbase);
+    let plugins = plugins(&shelf)?;
+    assert_eq!(plugins.transforms().count(), 22);
+    for spec in plugins.transforms() {
+        let options = match spec.name.trim_start_matches("served-") {
+            "Cast" => json!({"spec": "id:string,ratio:float32"}),
+            "DropHeaders" => json!({"headers": "a"}),
+            "ExtractField" | "HoistField" => json!({"field": "name"}),
+            "HeaderFrom" => json!({"fields": "name", "headers": "a", "operation": "move"}),
+            "InsertField" => json!({"topic.field": "topic", "timestamp.field": "at"}),
+            "InsertHeader" => json!({"header": "a", "value.literal": "b"}),
+            "MaskField" => json!({"fields": "name,count,amount,ratio,picture,day,booked,seen"}),
+            "RegexRouter" => json!({"regex": "(.*)", "replacement": "$1-a"}),
+            "ReplaceField" => json!({"exclude": "id", "renames": "name:title"}),
+            "SetSchemaMetadata" => json!({"schema.name": "a"}),
+            "TimestampConverter" => json!({"field": "seen", "target.type": "unix"}),
+            "ValueToKey" => json!({"fields": "name"}),
+            "ByLogicalTableRouter" => json!({"topic.regex": ".*", "topic.replacement": "all"}),
+            "ExtractNewRecordState" => {
+                json!({"delete.tombstone.handling.mode": "rewrite-with-tombstone", "add.fields": "op"})
+            }
+            "Sql" => json!({"select": "*, amount * 2 AS twice", "where": "amount > 100 OR id < 0"}),
+            "Lookup" => {
+                let login =
+                    json!({"url": server.jdbc_url(&scene.name), "username": server.user, "password": server.password});
+                with(login, json!({"table-name": "d", "on": "id", "join": "inner"}))
+            }
+            _ => json!({}),
+        };
+        let outcome = conformance::transform(&*plugins.transform(spec.name).unwrap(), &settings(&options));
+        outcome.map_err(|breach| anyhow::anyhow!("{}: {breach}", spec.name))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_source_and_the_sink_pass_compiled_in_and_as_executables() -> Result<()> {
+    let (mut scene, shelf) = (Scene::new(conformance::TABLE)?, Shelf::new()?.with_built("tidewire-plugin-served")?);
+    scene.source.run(&format!("INSERT INTO ledger (id, name) SELECT n, 'a' FROM {}", numbers(2000)))?;
+    let (plugins, server) = (plugins(&shelf)?, scene.servers.oceanbase.clone());
+    let reading =
+        with(scene.servers.mysql.tidewire_source(&scene.name), json!({"scan.incremental.snapshot.chunk.size": 500}));
+    let writing = json!({"url": server.jdbc_url(&scene.name), "username": server.user, "password": server.password});
+    for prefix in ["", "served-"] {
+        let classes = ["oceanbase-cdc", "oceanbase"].map(|name| plugins.class(&format!("{prefix}{name}")));
+        let [Some(Class::Source(source)), Some(Class::Sink(sink))] = classes else { panic!("they are missing") };
+        conformance::source(&*source, &settings(&reading), 2000)?;
+        scene.target.run("DELETE FROM ledger")?;
+        let mut ids = || {
+            scene
+                .target
+                .rows("SELECT id FROM ledger")
+                .unwrap()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|id| id.parse().unwrap())
+                .collect()
+        };
+        conformance::sink(&*sink, &settings(&writing), &mut ids)?;
+        assert_mentions(&conformance::sink(&*sink, &settings(&writing), Vec::new).unwrap_err().0, &["called durable"]);
+    }
+    let Some(Class::Source(source)) = plugins.class("oceanbase-cdc") else { panic!("it is missing") };
+    assert_mentions(&conformance::source(&*source, &settings(&reading), 1999).unwrap_err().0, &["2000 changes"]);
+    Ok(())
+}
+
+/// `oms-json`, with what it has made spoilt.
+#[derive(Clone, Copy)]
+struct Flawed(fn(&mut Messages), fn(&mut Batch));
+
+struct Spoiling<T: ?Sized>(Flawed, Box<T>);
+
+impl Format for Flawed {
+    fn spec(&self) -> Spec {
+        tidewire_formats::OmsJson.spec()
+    }
+
+    fn encoder(&self, config: &Config, task: &TaskInfo) -> tidewire_sdk::Result<Box<dyn Encoder>> {
+        Ok(Box::new(Spoiling(*self, tidewire_formats::OmsJson.encoder(config, task)?)))
+    }
+
+    fn decoder(&self, config: &Config, task: &TaskInfo) -> tidewire_sdk::Result<Box<dyn Decoder>> {
+        Ok(Box::new(Spoiling(*self, tidewire_formats::OmsJson.decoder(config, task)?)))
+    }
+}
+
+#[async_trait]
+impl Encoder for Spoiling<dyn Encoder> {
+    async fn encode(&mut self, input: &Batch, out: &mut Messages) -> tidewire_sdk::Result<Vec<Reject>> {
+        self.1.encode(input, out).await.inspect(|_| self.0.0(out))
+    }
+}
+
+#[async_trait]
+impl Decoder for Spoiling<dyn Decoder> {
+    async fn decode(&mut self, input: &Messages, out: &mut Batch) -> tidewire_sdk::Result<Vec<Reject>> {
+        self.1.decode(input, out).await.inspect(|_| self.0.1(out))
+    }
+}
+
+#[test]
+fn a_flawed_format_fails() {
+    let rounding = |batch: &mut Batch| {
+        let row = batch.change_mut(batch.len() - 4).after.unwrap();
+        batch.set_value(row, 3, tidewire_sdk::Value::Number("1"));
+    };
+    for (format, words) in [
+        (Flawed(|messages| messages.retain(|index| index != 5), |_| {}), "it makes no message"),
+        (Flawed(|_| {}, |batch| batch.truncate(batch.len() - 1)), "the rows differ"),
+        (Flawed(|_| {}, rounding), "the rows differ"),
+        (Flawed(|_| {}, |batch| batch.change_mut(0).input = 3), "name the inputs"),
+    ] {
+        assert_mentions(&conformance::format(&format, &[], Keeps::Rows).unwrap_err().0, &[words]);
+    }
+}

@@ -1,0 +1,148 @@
+//! Executables that work: found, listed, validated and run as the bundled plugins are.
+
+use super::*;
+use crate::types::{CHANGES, insert, query, table};
+
+#[test]
+fn they_are_listed_and_validated_and_only_they_can_be_named() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let shelf = Shelf::new()?
+        .with_examples()?
+        .with_python("tidewire-plugin-faulty", "tests/system/plugins/faulty.py")?
+        .with_python("tidewire-plugin-twin", "examples/python/tidewire-plugin-rows.py")?
+        .with_script("tidewire-plugin-broken", "#!/bin/sh\necho no libfoo >&2\nexit 3\n")?
+        .with_script("tidewire-plugin-crlf", "#!/bin/sh\r\n")?
+        .with_script("other-program", "#!/bin/sh\ntouch \"$0.ran\"\n")?;
+    fs::write(shelf.0.path().join("tidewire-plugin-plain"), "")?;
+    let worker = scene.worker_with(&format!("plugin.path=/no/such/place, {}", shelf.path()))?;
+    let words = [
+        "/no/such/place",
+        "exit status: 3",
+        "no libfoo",
+        "no CRLF",
+        "tidewire-plugin-plain is not executable",
+        "the name 'rows'",
+    ];
+    assert_mentions(&worker.process.log(), &words);
+
+    let listed = worker.rest.get("/connector-plugins?connectorsOnly=false")?;
+    for (class, ty, version) in [("shareplex-json", "converter", "0.1.0"), ("faulty", "transformation", "7.1")] {
+        assert!(
+            listed.as_array().unwrap().contains(&json!({"class": class, "type": ty, "version": version})),
+            "{listed}"
+        );
+    }
+    assert_eq!(worker.rest.get("/connector-plugins/faulty/config")?[0]["type"], "PASSWORD");
+
+    let other = format!("{}/other-program", shelf.path());
+    let faulty = |key: &str, value| json!({"transforms": "f", "transforms.f.type": "faulty", format!("transforms.f.{key}"): value});
+    for (more, key, words) in [
+        (faulty("level", "9"), "transforms.f.level", "expected 1 to 3"),
+        (faulty("level", "2"), "transforms.f.level", "not that one"),
+        (faulty("levle", "1"), "transforms.f.levle", "Did you mean 'level'?"),
+        (
+            json!({"value.converter": "shareplex-json", "value.converter.time.zone": "Mars"}),
+            "value.converter.time.zone",
+            "+08:00",
+        ),
+        (json!({"value.converter": other}), "value.converter", "there is no"),
+        (json!({"transforms": "f", "transforms.f.type": "../other-program"}), "transforms.f.type", "there is no"),
+        (json!({"plugin.path": "/bin"}), "plugin.path", "unknown key"),
+    ] {
+        assert_mentions(&finding(&worker, &scene.source_config(more), key)?, &[words]);
+    }
+    assert!(!Path::new(&format!("{other}.ran")).exists());
+    Ok(())
+}
+
+#[test]
+fn a_source_a_transform_a_format_and_a_sink_as_executables_carry_every_type() -> Result<()> {
+    let (mut scene, shelf) = (Scene::new(&table())?, Shelf::new()?.with_built("tidewire-plugin-served")?);
+    scene.source.run(&insert(1))?;
+    let served = json!({
+        "value.converter": "served-debezium-json",
+        "value.converter.schemas.enable": true,
+        "value.converter.bigint.unsigned.handling.mode": "precise",
+        "transforms": "all",
+        "transforms.all.type": "served-Sql",
+        "transforms.all.where": "id > 0",
+    });
+    let mut worker = scene.worker_with(&shelf.property())?;
+    worker.rest.create(
+        "source",
+        &scene.source_config(with(served.clone(), json!({"connector.class": "served-oceanbase-cdc"}))),
+    )?;
+    worker
+        .rest
+        .create(&scene.sink_name(), &scene.sink_config(with(served, json!({"connector.class": "served-oceanbase"}))))?;
+    scene.converge(&worker, &query(&[]))?;
+    worker.process.kill();
+
+    scene.source.run(&format!("{}; {CHANGES}", insert(11)))?;
+    let worker = scene.worker_with(&shelf.property())?;
+    assert_eq!(scene.converge(&worker, &query(&[]))?, 11);
+    assert_eq!(scene.changes("t", 1)?.iter().filter(|change| change["payload"]["op"] == "r").count(), 6);
+    request_snapshot(&worker, &format!("{}.t", scene.name))?;
+    assert!(request_snapshot(&worker, "none").is_err());
+    Ok(())
+}
+
+#[test]
+fn the_examples_carry_a_table_to_the_target() -> Result<()> {
+    let shelf = Shelf::new()?.with_examples()?;
+    let own_binary = built("examples").map(|directory| directory.join("own-binary"))?;
+    let plain = "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9), price DECIMAL(30,2), at DATETIME(3), seen TIMESTAMP NULL, \
+                 b BLOB, e ENUM('x', 'y'))";
+    let rows = "INSERT INTO t VALUES (1, '中\"', 1234567890123456789012.50, '2026-01-02 03:04:05.6', '2026-01-02', x'00ff', 'y'), \
+                (2, NULL, NULL, NULL, NULL, NULL, NULL), (3, '', 0, NULL, NULL, '', 'x')";
+    let changes = "UPDATE t SET id = 7 WHERE id = 1; UPDATE t SET name = NULL WHERE id = 3; DELETE FROM t WHERE id = 2";
+    for (format, binary, properties, [table, rows, changes, query]) in [
+        (
+            "shareplex-json",
+            BINARY.into(),
+            shelf.property(),
+            [table(), insert(1), format!("{}; {CHANGES}", insert(11)), query(&[])],
+        ),
+        ("shareplex-json", own_binary, String::new(), [plain, rows, changes, "SELECT * FROM t"].map(str::to_owned)),
+        ("rows", BINARY.into(), shelf.property(), [plain, rows, changes, "SELECT * FROM t"].map(str::to_owned)),
+    ] {
+        let mut scene = Scene::new(&table)?;
+        scene.source.run(&rows)?;
+        let worker = Worker::start_tidewire(&binary, &scene.servers.kafka, &scene.name, &properties)?;
+        worker.rest.create("source", &scene.source_config(json!({"value.converter": format})))?;
+        worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"value.converter": format})))?;
+        scene.converge(&worker, &query)?;
+        scene.source.run(&changes)?;
+        assert!(scene.converge(&worker, &query)? > 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn convert_takes_them_too() -> Result<()> {
+    let shelf = Shelf::new()?.with_examples()?;
+    let run = |from, to, input: &Value| {
+        let (is_done, output, said) =
+            convert(&["--plugin-path", shelf.path(), "--from", from, "--to", to], format!("{input}\n").as_bytes())?;
+        ensure!(is_done, "{said}");
+        Ok(serde_json::from_str::<Value>(&output)?)
+    };
+    // In an update, `data` has the columns that changed, and `key` the whole old row.
+    let update = json!({
+        "data": {"name": "b"},
+        "key": {"id": 7, "name": "a"},
+        "meta": {"op": "upd", "table": "shop.t", "time": "2026-01-02T03:04:05"},
+    });
+    let envelope = run("shareplex-json", "debezium-json", &update)?;
+    assert_eq!([&envelope["before"], &envelope["after"]], [&update["key"], &json!({"id": 7, "name": "b"})]);
+    let again = run("debezium-json", "shareplex-json", &envelope)?;
+    for part in ["/data", "/key", "/meta/op", "/meta/table", "/meta/time"] {
+        assert_eq!(again.pointer(part), update.pointer(part));
+    }
+    assert_eq!(run("shareplex-json", "rows", &update)?, json!(["put", "shop", "t", {"id": "7", "name": "b"}]));
+    assert_mentions(
+        &run("rows", "json", &json!(["put", "shop"])).unwrap_err().to_string(),
+        &["line 1", "it is no row"],
+    );
+    Ok(())
+}
