@@ -84,5 +84,7 @@ pub fn millis(count: i64) -> Timestamp {
 
 /// For a tombstone whose key cannot be read.
 pub fn foreign_key(fault: Fault) -> Fault {
-    Fault::new(fault.cause, "Set key.converter to the format of the topic's keys").at("the key of a tombstone")
+    let remedy = "Set key.converter to the format of the topic's keys. For a bare value that is string, with \
+                  key.converter.key.column";
+    Fault::new(fault.cause, remedy).at("the key of a tombstone")
 }

@@ -73,6 +73,7 @@ pub struct Consumed {
     pub timestamp: Option<Timestamp>,
     /// It had no value, so the change has the key's columns alone.
     pub is_tombstone: bool,
+    pub has_key: bool,
 }
 
 /// These references are valid for the batch that gave them, until it is cleared.
@@ -217,9 +218,9 @@ impl<'a> ChangeView<'a> {
             format!("{}={:.80}", self.schema.columns()[index].name, value.to_string())
         };
         match self.schema.key().iter().map(part).collect::<Vec<_>>().join(", ") {
-            _ if self.event.is_some() => format!("an event of {}", self.schema),
-            key if key.is_empty() => format!("a row of {}", self.schema),
-            key => format!("the row of {} with {key}", self.schema),
+            _ if self.event.is_some() => format!("an event of {}", self.schema.label()),
+            key if key.is_empty() => format!("a row of {}", self.schema.label()),
+            key => format!("the row of {} with {key}", self.schema.label()),
         }
     }
 }

@@ -64,7 +64,13 @@ impl<'a> Message<'a> {
 
     pub fn consumed(&self) -> Consumed {
         let Self { partition, offset, timestamp, .. } = *self;
-        Consumed { partition, offset, timestamp, is_tombstone: self.value.is_none() }
+        Consumed {
+            partition,
+            offset,
+            timestamp,
+            is_tombstone: self.value.is_none(),
+            has_key: self.key.is_some_and(|key| !key.is_empty()),
+        }
     }
 
     /// The database and table, if its value names none: by its headers, or else by the end of its topic.

@@ -248,6 +248,15 @@ impl Schema {
         &self.table
     }
 
+    /// Its table's name in messages to people, as a message need not have one.
+    pub fn label(&self) -> String {
+        match (&*self.database, &*self.table) {
+            (_, "") => "an unnamed table".into(),
+            ("", table) => table.into(),
+            _ => self.to_string(),
+        }
+    }
+
     #[inline]
     pub fn columns(&self) -> &[Column] {
         &self.columns

@@ -106,10 +106,29 @@ pub fn find(schema: &Schema, name: &str) -> Result<usize, Fault> {
     schema.position(name).ok_or_else(|| {
         let hint = did_you_mean(name, schema.columns().iter().map(|column| &*column.name)).unwrap_or_default();
         Fault::new(
-            format!("{schema} has no column {name}"),
+            format!("{} has no column {name}", schema.label()),
             format!("{hint} Correct the name, or give the transform a predicate that picks its tables").trim_start(),
         )
     })
+}
+
+/// As in Kafka Connect, a row may lack the column, since one chain can serve several tables.
+pub fn find_if_there(schema: &Schema, name: &str, is_key_alone: bool) -> Result<Option<usize>, Fault> {
+    let found = find(schema, name);
+    if let (Err(fault), false) = (&found, is_key_alone) {
+        ensure_not_envelope(schema, name)?;
+        tracing::warn!("a transform leaves rows as they are: {}", fault.cause);
+    }
+    Ok(found.ok())
+}
+
+/// A config that was written for Debezium's envelopes would otherwise do nothing, and say nothing.
+pub fn ensure_not_envelope(schema: &Schema, name: &str) -> Result<(), Fault> {
+    if matches!(name.split('.').next(), Some("before" | "after")) && schema.position(name).is_none() {
+        let cause = format!("{name:.100} names a part of an envelope, and transforms act on rows");
+        return Err(Fault::new(cause, "Name the column alone, which covers both images"));
+    }
+    Ok(())
 }
 
 /// For options that do not go together.

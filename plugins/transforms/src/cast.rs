@@ -3,7 +3,7 @@
 use bigdecimal::{RoundingMode, ToPrimitive};
 use tidewire_sdk::{Batch, Config, Conventions, Fault, Opt, Result, TaskInfo, Transform, Type, Value};
 
-use crate::bundled::{Bundled, DEFAULTS, conflict, connect_spec, pairs};
+use crate::bundled::{Bundled, DEFAULTS, conflict, connect_spec, find_if_there, pairs};
 use crate::layout::{Layout, Source, push};
 use crate::scope::Scope;
 use crate::sql::exact_of;
@@ -48,7 +48,7 @@ fn build(config: &Config, task: &TaskInfo) -> Result<Box<dyn Transform>> {
         let mut layout = Layout::of(schema);
         for (name, to) in casts.iter().cloned() {
             let index = match name {
-                Some(name) => schema.position(&name),
+                Some(name) => find_if_there(schema, &name, is_key_alone)?,
                 None if is_key_alone => None,
                 None if schema.columns().len() == 1 => Some(0),
                 None => {

@@ -7,7 +7,7 @@ use tidewire_sdk::{
     Value, is_same_name,
 };
 
-use crate::bundled::{Bundled, DEFAULTS, Each, conflict, connect_spec, find, pairs, pass};
+use crate::bundled::{Bundled, DEFAULTS, Each, conflict, connect_spec, ensure_not_envelope, find, pairs, pass};
 use crate::layout::{Layout, Source, key_schema, push_key};
 use crate::scope::Scope;
 
@@ -28,12 +28,17 @@ pub const REPLACE_FIELD: Bundled = Bundled {
         };
         let (include, exclude, renames) =
             (either(&INCLUDE, &WHITELIST)?, either(&EXCLUDE, &BLACKLIST)?, pairs(&RENAMES, config)?);
-        Scope::of(task).apply(move |schema, _| {
+        Scope::of(task).apply(move |schema, is_key_alone| {
+            let mut names = include.iter().chain(&exclude).chain(renames.iter().map(|(old, _)| old));
+            names.try_for_each(|name| if is_key_alone { Ok(()) } else { ensure_not_envelope(schema, name) })?;
             let mut layout = Layout::of(schema);
             let has = |names: &[String], column: &Column| names.iter().any(|name| is_same_name(name, &column.name));
             layout
                 .columns
                 .retain(|(column, _)| !has(&exclude, column) && (include.is_empty() || has(&include, column)));
+            if layout.columns.is_empty() && !schema.columns().is_empty() && !is_key_alone {
+                return Err(Fault::new("it would be left with no column", "Correct include and exclude"));
+            }
             for (column, _) in &mut layout.columns {
                 if let Some((_, new)) = renames.iter().find(|(old, _)| is_same_name(old, &column.name)) {
                     *column = column.renamed(new);

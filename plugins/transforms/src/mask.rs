@@ -77,6 +77,19 @@ struct Plans {
     row: Plan,
     key: Option<Plan>,
     missing: Option<Fault>,
+    /// Each name that a masked column has had, as it would begin a member of an object.
+    members: Vec<String>,
+}
+
+/// An earlier `HoistField$Key` takes the key's columns out of reach.
+fn ensure_not_nested(members: &[String], value: Value<'_>) -> Result<(), Fault> {
+    match value {
+        Value::Json(object) if members.iter().any(|member| object.to_lowercase().contains(member)) => Err(Fault::new(
+            "the message's key has a masked column inside an object",
+            "Put MaskField before the transform that nests it",
+        )),
+        _ => Ok(()),
+    }
 }
 
 impl Each for Mask {
@@ -89,7 +102,10 @@ impl Each for Mask {
         }
         let mut made = plans.row.change(change, out)?;
         if let Some((plan, key)) = plans.key.as_mut().zip(change.key) {
-            made.key = Some(plan.row(&Image::new(change, key), out)?);
+            let key = plan.row(&Image::new(change, key), out)?;
+            (0..plan.schema.columns().len())
+                .try_for_each(|column| ensure_not_nested(&plans.members, out.row(key).get(column)))?;
+            made.key = Some(key);
         }
         let keep = |name: &str| !matches!(name, "__debezium.oldkey" | "__debezium.newkey");
         push_with_headers(made, change, keep, &[] as &[(&str, &str)], out)
@@ -108,7 +124,10 @@ impl Rules {
         let mut layout = self.layout(schema, is_masked)?;
         layout.shown.key = key.as_ref().map(|key| all_key(&key.schema));
         let missing = self.names.iter().find(|name| !columns().any(|column| is_same_name(name, &column.name)));
-        Ok(Plans { row: layout.plan(schema, false)?, key, missing: missing.and_then(|name| find(schema, name).err()) })
+        let missing = missing.and_then(|name| find(schema, name).err());
+        let names = self.names.iter().map(String::as_str).chain(first_names.iter().copied());
+        let members = names.map(|name| format!("{}:", serde_json::json!(name.to_lowercase()))).collect();
+        Ok(Plans { row: layout.plan(schema, false)?, key, missing, members })
     }
 
     fn layout(&self, schema: &Schema, is_masked: impl Fn(&Column) -> bool) -> Result<Layout, Fault> {
@@ -116,14 +135,18 @@ impl Rules {
         for (index, column) in schema.columns().iter().enumerate().filter(|(_, column)| is_masked(column)) {
             if schema.key().contains(&index) && !self.may_merge_keys {
                 return Err(Fault::new(
-                    format!("column {} is in the key of {schema}, so a constant would make its rows one", column.name),
+                    format!(
+                        "column {} is in the key of {}, so a constant would make its rows one",
+                        column.name,
+                        schema.label()
+                    ),
                     "Set hash.salt. To accept that instead, use the type MaskField$Key",
                 ));
             }
             layout.columns[index] = self
                 .method
                 .mask(index, column)
-                .map_err(|fault| fault.at(format_args!("column {} of {schema}", column.name)))?;
+                .map_err(|fault| fault.at(format_args!("column {} of {}", column.name, schema.label())))?;
         }
         Ok(layout)
     }

@@ -32,7 +32,7 @@ impl Membership {
     }
 
     fn are_upserts(self, change: &ChangeView<'_>) -> bool {
-        let has_key = !change.schema.key().is_empty();
+        let has_key = !change.schema.key().is_empty() || change.consumed.is_some_and(|message| message.has_key);
         self.inserts == "upsert" || self.inserts == "auto" && has_key && change.schema.conventions().inserts_are_upserts
     }
 

@@ -1,8 +1,10 @@
 //! Kafka Connect's `TimestampConverter`. Its dates and times are in UTC, and to the millisecond.
 
-use tidewire_sdk::{Batch, Config, DateTime, Fault, Opt, Result, TaskInfo, Timestamp, Transform, Type, Value};
+use tidewire_sdk::{
+    Batch, Config, DateTime, Fault, Opt, Result, TaskInfo, Temporal, Timestamp, Transform, Type, Value,
+};
 
-use crate::bundled::{Bundled, DEFAULTS, conflict, connect_spec};
+use crate::bundled::{Bundled, DEFAULTS, conflict, connect_spec, find_if_there};
 use crate::java::DatePattern;
 use crate::layout::{Layout, Source, push};
 use crate::scope::Scope;
@@ -59,17 +61,28 @@ fn build(config: &Config, task: &TaskInfo) -> Result<Box<dyn Transform>> {
         "Time" => Type::Time { precision: 3 },
         _ => Type::DateTime { precision: 3 },
     };
+    let has_unit = config.as_typed(&PRECISION).is_some();
     Scope::of(task).apply(move |schema, is_key_alone| {
         let mut layout = Layout::of(schema);
         let index = match &field {
-            Some(name) => schema.position(name),
+            Some(name) => find_if_there(schema, name, is_key_alone)?,
             None if is_key_alone => None,
             None if schema.columns().len() == 1 => Some(0),
             None => return Err(Fault::new("field names no column, and it has several", "Set field")),
         };
         if let Some(index) = index {
             let conversion = conversion.clone();
-            let convert = Source::convert(index, move |value, out| conversion.apply(value, out));
+            let has_counts = !matches!(schema.conventions().temporal, Temporal::Text | Temporal::Zulu);
+            let needs_unit = has_counts && !has_unit && schema.columns()[index].ty == Type::Unknown;
+            let convert = Source::convert(index, move |value, out| match value {
+                Value::Number(count) if needs_unit => Err(Fault::new(
+                    format!(
+                        "{count:.40} could count days, milliseconds or microseconds, and the message has no schema"
+                    ),
+                    "Set unix.precision, or give its type in value.converter.columns",
+                )),
+                _ => conversion.apply(value, out),
+            });
             layout.columns[index] = (schema.columns()[index].retyped(ty.clone()), convert);
         }
         Ok(layout)
@@ -95,7 +108,10 @@ impl Conversion {
 
     fn apply(&self, value: Value<'_>, out: &mut Batch) -> Result<(), Fault> {
         let unfit = || {
-            Fault::new(format!("{:.80} cannot be read as a time", value.to_string()), "Check format and unix.precision")
+            Fault::new(
+                format!("{:.80} cannot be read as a time", value.to_string()),
+                "Check format and unix.precision, or give its type in value.converter.columns",
+            )
         };
         let instant = self.read(value).ok_or_else(unfit)?;
         let clock = Timestamp(instant.0.div_euclid(1000).saturating_mul(1000)).to_utc().ok_or_else(unfit)?;

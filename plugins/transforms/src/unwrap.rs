@@ -1,5 +1,7 @@
 //! Debezium's `ExtractNewRecordState`.
 
+use std::sync::Arc;
+
 use tidewire_sdk::{
     Batch, ChangeView, Column, Config, Fault, Form, Op, Opt, Result, Schema, SchemaCache, SchemaPool, Spec, TaskInfo,
     Timestamp, Transform, Type, Value,
@@ -13,7 +15,7 @@ use crate::text::text_of;
 const MODE: Opt<&str> = Opt::choice(
     "delete.tombstone.handling.mode",
     &["tombstone", "drop", "rewrite", "rewrite-with-tombstone", "delete-to-tombstone"],
-    "What a delete becomes. `rewrite` is the old row with `__deleted`, which a sink then writes as any other.",
+    "What a delete becomes. `rewrite` is the old row with `__deleted`, which a sink with this transform writes as any other.",
 );
 const OLD_MODE: Opt<&str> = Opt::choice("delete.handling.mode", &["drop", "rewrite", "none"], "")
     .renamed("delete.handling.mode", "The old form of that, with the next.");
@@ -50,6 +52,8 @@ pub const EXTRACT_NEW_RECORD_STATE: Bundled = Bundled {
     },
     build,
 };
+
+const FIELDS: &str = "op, ts_ms, ts_us, ts_ns, db, table, name, connector, snapshot, server_id, gtid, file, pos, row";
 
 type Fact = for<'a> fn(&'a ChangeView<'a>, &'a str) -> Value<'a>;
 
@@ -92,7 +96,7 @@ impl Remark {
                 "file" => (text, |change, _| Value::Text(change.source().file)),
                 "pos" => (long, |change, _| Value::Int(change.position.event as i64)),
                 "row" => (Type::Int { bytes: 4, unsigned: false }, |change, _| Value::Int(change.position.row.into())),
-                _ => return conflict(format!("'{field:.100}' is none of the fields that can be added")),
+                _ => return conflict(format!("'{field:.100}' is none of the fields that can be added: {FIELDS}")),
             },
         };
         Ok(Self {
@@ -156,7 +160,14 @@ fn plan(schema: &Schema, rewrites: bool, fields: &[Remark], source_name: &str) -
         let source = Source::make(move |image, out| push(fact(image.change, &source_name), out));
         layout.columns.push((Column::new(name, ty, true), source));
     }
-    layout.plan(schema, true)
+    let mut plan = layout.plan(schema, true)?;
+    if rewrites {
+        // A delete goes on as an insert, which a later filter must not just drop.
+        let mut conventions = schema.conventions();
+        conventions.inserts_are_upserts = true;
+        plan.schema = Arc::new(plan.schema.presented(|_| ()).with_conventions(conventions));
+    }
+    Ok(plan)
 }
 
 impl Each for Unwrap {

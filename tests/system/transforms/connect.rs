@@ -81,7 +81,7 @@ fn what_cannot_work_is_refused_with_its_cause() {
         (one("Cast", json!({"spec": "id:int128"})), "'int128' is none"),
         (
             one("Cast", json!({"spec": "id:int8"})),
-            "line 1: transform t0: a row of .: column id: 300 cannot be cast to TINYINT",
+            "line 1: transform t0: a row of an unnamed table: column id: 300 cannot be cast to TINYINT",
         ),
         (one("ValueToKey", json!({"fields": "idd"})), "Did you mean 'id'?"),
         (one("InsertField", json!({"topic.field": "id"})), "two columns named id"),
@@ -254,4 +254,17 @@ fn the_same_chains_give_what_they_give_on_kafka_connect() -> Result<()> {
     found.retain(|difference| !known.iter().any(|known| difference.contains(known)));
     assert_eq!(found, [""; 0]);
     Ok(())
+}
+
+#[test]
+fn what_would_silently_do_the_wrong_thing_to_an_envelope_is_refused() {
+    let line = r#"{"op":"c","after":{"id":1,"email":"a","born":19000}}"#;
+    for (step, words) in [
+        (("ReplaceField$Value", json!({"exclude": "after.email"})), "names a part of an envelope"),
+        (("Cast$Value", json!({"spec": "after.id:string"})), "names a part of an envelope"),
+        (("ReplaceField$Value", json!({"include": "op"})), "left with no column"),
+        (("TimestampConverter$Value", json!({"field": "born", "target.type": "Date"})), "could count days"),
+    ] {
+        assert_mentions(&shape("--from=debezium-json --to=json", &chain(&[step]), &[line]).unwrap_err(), &[words]);
+    }
 }

@@ -28,6 +28,8 @@ fn keys_match_as_the_database_matches_them() -> Result<()> {
             join(json!({"on": "id AND name", "join": "inner"}), &by_both).unwrap(),
             [r#"{"id":"1","name":"ann","code":"Ab","credit":1.50}"#]
         );
+        let finer = join(json!({"on": "credit", "columns": "id"}), &[r#"{"credit":1.501}"#]);
+        assert_eq!(finer.unwrap(), [r#"{"credit":1.501,"id":null}"#]);
 
         for (options, words) in [
             (json!({"on": "name", "columns": "code"}), "several rows of"),

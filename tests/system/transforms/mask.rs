@@ -55,3 +55,10 @@ fn a_constant_makes_rows_one_only_if_the_key_is_named() {
         [r#"{"id":7}|"#]
     );
 }
+
+#[test]
+fn a_key_that_was_nested_first_does_not_slip_through() {
+    let steps = [("HoistField$Key", json!({"field": "k"})), ("MaskField", json!({"fields": "ID", "hash.salt": "s"}))];
+    let refusal = shape(KEYED, &chain(&steps), &[r#"{"id":7}|{"id":7,"n":1}"#]).unwrap_err();
+    assert_mentions(&refusal, &["Put MaskField before"]);
+}

@@ -40,6 +40,13 @@ fn a_keyed_row_with_no_operation_is_an_upsert() {
     let rows = [r#"{"id":1}|{"id":1,"n":200}"#, r#"{"id":1}|{"id":1,"n":5}"#, r#"|{"id":2,"n":5}"#];
     assert_eq!(shape(KEYED, &sql(json!({"where": "n > 100"})), &rows).unwrap(), [rows[0], r#"{"id":1}|"#]);
     assert_eq!(shape(KEYED, &sql(json!({"where": "n > 100", "inserts": "append"})), &rows).unwrap(), [rows[0]]);
+
+    let deletes = |flags, config, line| shape(flags, &config, &[line]).unwrap().len();
+    assert_eq!(deletes(KEYED, sql(json!({"where": "n > 100"})), r#"1|{"id":1,"n":5}"#), 1, "a bare key is a key");
+    let rewrite = ("ExtractNewRecordState", json!({"delete.tombstone.handling.mode": "rewrite"}));
+    let kept = chain(&[rewrite, ("Sql", json!({"where": "__deleted = 'false'"}))]);
+    let flags = "--from=debezium-json --to=json --from-keys=| --to-keys=|";
+    assert_eq!(shape(flags, &kept, &[r#"{"id":1}|{"op":"d","before":{"id":1}}"#]).unwrap(), [r#"{"id":1}|"#]);
 }
 
 #[test]
@@ -69,7 +76,7 @@ fn a_value_that_is_left_out_is_never_taken_for_null() {
 
 #[test]
 fn loose_values_are_exact_or_refused() {
-    let row = r#"{"a":12345678901234567890.125,"s":"9.50","t":"10.00","at":"2026-01-02T03:04:05","ms":1767323045678,"w":"abc"}"#;
+    let row = r#"{"a":12345678901234567890.125,"s":"9.50","t":"10.00","at":"2026-01-02T03:04:05","ms":1767323045678,"w":"abc","h":"10:00:00"}"#;
     let value = |expression: &str| {
         shape(FLAT, &sql(json!({"select": format!("SELECT {expression} AS v;")})), &[row]).map(|lines| lines[0].clone())
     };
@@ -78,6 +85,7 @@ fn loose_values_are_exact_or_refused() {
         ("cast(s * 1.1 as decimal(10, 1))", "10.5"),
         ("s < 10", "true"),
         ("s = '9.50'", "true"),
+        ("h > '9:00'", "true"),
         ("at < '2026-01-02 12:00:00'", "true"),
         ("DATE_FORMAT(at + INTERVAL '1' DAY, '%d/%m')", r#""03/01""#),
         ("`W` LIKE 'a_c'", "true"),
@@ -88,6 +96,8 @@ fn loose_values_are_exact_or_refused() {
     let (deep, long) = (format!("{}a{}", "(".repeat(3000), ")".repeat(3000)), vec!["a"; 3900].join("+"));
     for (expression, words) in [
         ("s < t", "their order depends on it"),
+        ("s = '9.5'", "their order depends on it"),
+        ("t = '2026-01-02 03:04:05'", "their order depends on it"),
         ("YEAR(ms)", "--from-option columns"),
         ("w + 1", "'abc' cannot be taken for a number"),
         ("CAST(a AS DECIMAL(10,2))", "out of range for DECIMAL(10,2)"),

@@ -97,15 +97,23 @@ impl Dimension {
                 }
                 value => (value, schema.conventions_of(index)),
             };
-            // A number or a label that the table's column cannot hold just has no match.
+            // A value that the table's column cannot hold just has no match.
             let wider: &[Type] = match own.ty {
                 Type::Int { .. } => &[Type::Int { bytes: 8, unsigned: false }, Type::Int { bytes: 8, unsigned: true }],
                 Type::Enum { .. } => &[Type::Text],
+                Type::Decimal { .. } => &[Type::Decimal { precision: 65, scale: 30 }],
+                // The unit of a count goes by the type.
+                _ if matches!(value, Value::Number(_)) => &[],
+                Type::Date | Type::DateTime { .. } => &[Type::DateTime { precision: 6 }],
+                Type::Timestamp { .. } => &[Type::Timestamp { precision: 6 }],
+                Type::Time { .. } => &[Type::Time { precision: 6 }],
                 _ => &[],
             };
             match conventions.read(value, &own.ty, scratch).and_then(|value| append(value, &mut key)) {
                 Err(_) if wider.iter().any(|ty| conventions.read(value, ty, scratch).is_ok()) => return Ok(None),
-                outcome => outcome.map_err(at)?,
+                outcome => outcome.map_err(|fault| {
+                    at(Fault::new(fault.cause, "Join columns of one kind, or give its type in value.converter.columns"))
+                })?,
             }
         }
         Ok(Some(finish(key)))

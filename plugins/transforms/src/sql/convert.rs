@@ -8,8 +8,8 @@ use tidewire_sdk::{Conventions, DateTime, Decimal, Fault, Scratch, Time, Timesta
 use super::datum::{Clock, Datum, Kind, Loose, Outcome, out_of_range, round, show};
 use super::node::{Compiled, Typed};
 
-const DECLARE: &str =
-    "If the value is right, CAST the column to its own type first, or give that in value.converter.columns";
+const DECLARE: &str = "If the value is right, give the column's type in value.converter.columns, or CAST it to that \
+                       first, as in CONCAT(CAST(n AS SIGNED))";
 
 #[derive(Clone, Copy)]
 pub struct Context {

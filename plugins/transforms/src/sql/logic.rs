@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use tidewire_sdk::{DateTime, Fault, Value};
+use tidewire_sdk::{DateTime, Fault, Time, Value};
 
 use super::convert::{Context, parse_exact};
 use super::datum::{Datum, Kind, Loose, Outcome};
@@ -170,15 +170,20 @@ impl Comparison {
             [left, right].map(parse_exact),
             [left, right].map(|text| DateTime::parse(text.trim_end_matches('Z')).is_some()),
         );
-        let is_plain_equality = self.is_equality && self.kinds.contains(&Kind::Text);
+        let is_time = |text: &str| text.contains(':') && Time::parse(text).is_some();
+        // `code = '007'` is about text, as no DECIMAL is written so. `price = '1.50'` may not be.
+        let is_plain_equality = self.is_equality
+            && self.kinds.contains(&Kind::Text)
+            && ![left, right].iter().any(|text| text.contains('.'));
         let is_doubtful = match (&numbers, is_clock) {
             (_, [true, true]) => return Ok(Kind::DateTime(6)),
-            ([Some(a), Some(b)], _) if self.is_equality => (a == b) != (left == right),
+            _ if is_time(left) && is_time(right) => return Ok(Kind::Time(6)),
+            ([Some(a), Some(b)], _) if self.is_equality => (a == b) != (left == right) && !is_plain_equality,
             ([Some(a), Some(b)], _) => a.cmp(b) != left.cmp(right),
             ([Some(_), _], [_, true]) | ([_, Some(_)], [true, _]) => true,
             _ => false,
         };
-        if is_doubtful && !is_plain_equality {
+        if is_doubtful {
             let cause = format!("'{left:.40}' and '{right:.40}' have no type, and their order depends on it");
             return Err(Fault::new(cause, "CAST them, or give their types in value.converter.columns"));
         }
