@@ -11,20 +11,22 @@ import msgpack
 SPEC = {"kind": "format", "name": "rows", "summary": "Each row as a JSON array, with its values as text."}
 
 
-def spell(value: Any) -> str | None:
-    value = value[1] if isinstance(value, list) else value  # an ENUM or a SET: its number and its label
+def spell(value: Any, column: dict[str, Any]) -> str | None:
+    value = value[1] if isinstance(value, list) else int(value) if isinstance(value, bool) else value  # an ENUM's label
+    value = value.to_bytes(8, "big") if column["type"]["type"] == "bit" and isinstance(value, int) else value
     return base64.b64encode(value).decode() if isinstance(value, bytes) else None if value is None else str(value)
 
 
 def encode(batch: dict[str, Any]) -> dict[str, Any]:
     messages = []
     for index, change in enumerate(batch["changes"]):
-        if values := change["after"] or change["before"]:  # an event has neither
-            schema = batch["schemas"][change["schema"]]
-            row = {column["name"]: spell(v) for column, v in zip(schema["columns"], values) if v is not ...}
-            value = json.dumps(["put" if change["after"] else "delete", schema["database"], schema["table"], row])
-            key = json.dumps([spell(values[i]) for i in schema["key"]]).encode() if schema["key"] else None
-            messages.append({"input": index, "key": key, "value": value.encode()})
+        schema = batch["schemas"][change["schema"]]
+        gone = None if change["after"] and schema["key"] else change["before"]  # with a key, a put replaces its row
+        for verb, values in filter(lambda pair: pair[1], [("delete", gone), ("put", change["after"])]):
+            row = {c["name"]: spell(v, c) for c, v in zip(schema["columns"], values) if v is not ...}
+            key = json.dumps([row.get(schema["columns"][i]["name"]) for i in schema["key"]]).encode()
+            value = json.dumps([verb, schema["database"], schema["table"], row]).encode()
+            messages.append({"input": index, "key": key if schema["key"] else None, "value": value})
     return {"messages": messages}
 
 
@@ -36,7 +38,8 @@ def decode(messages: list[dict[str, Any]]) -> dict[str, Any]:
             "".join([database, table, *row, *(v for v in row.values() if v is not None)]).encode()  # all is text
             op, image = {"put": ("insert", "after"), "delete": ("delete", "before")}[verb]
             changes.append({"input": index, "op": op, "schema": len(schemas), image: list(row.values())})
-            schemas.append({"database": database, "table": table, "columns": [{"name": name} for name in row]})
+            names = {"database": database, "table": table, "columns": [{"name": name} for name in row]}
+            schemas.append(names | {"conventions": {"inserts_are_upserts": True}})
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             rejects.append({"input": index, "cause": f"it is no row: {error}", "remedy": "Correct the message"})
     return {"batch": {"schemas": schemas, "changes": changes}, "rejects": rejects}

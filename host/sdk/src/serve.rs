@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -35,7 +36,7 @@ pub fn serve(plugins: Plugins) -> ExitCode {
 }
 
 fn converse(plugins: Plugins) -> io::Result<()> {
-    let mut replies = File::from(nix::unistd::dup(io::stdout())?);
+    let mut replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
     let (runtime, mut requests) = (tokio::runtime::Runtime::new()?, io::stdin().lock());
     let _context = runtime.enter();
@@ -118,7 +119,14 @@ impl Server {
             (Request::Poll { wait_ms }, Instance::Source(source)) => {
                 let Polled { offsets, state, progress, finished } =
                     source.poll(made, Instant::now() + Duration::from_millis(wait_ms)).await?;
-                answer = Answer { batch: Some(WireBatch::of(made)), offsets, state, progress, finished, ..answer };
+                answer = Answer {
+                    batch: Some(WireBatch::of(made)),
+                    offsets: Some(offsets),
+                    state,
+                    progress,
+                    finished,
+                    ..answer
+                };
             }
             (Request::Write { upto, .. }, Instance::Sink(sink)) => {
                 answer.rejects = sink.write(received, &upto.into()).await?

@@ -6,8 +6,7 @@ fn start(properties: &str) -> Result<(Scene, Shelf, Worker)> {
     let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, note TEXT); CREATE TABLE other (id INT PRIMARY KEY)")?;
     let shelf = Shelf::new()?.with_python("tidewire-plugin-faulty", "tests/system/plugins/faulty.py")?;
     let worker = scene.worker_with(&(shelf.property() + properties))?;
-    let faulty =
-        json!({"table-name": "t", "transforms": "f", "transforms.f.type": "faulty", "transforms.f.token": "hunter2"});
+    let faulty = json!({"table-name": "t", "transforms": "f", "transforms.f.type": "faulty", "transforms.f.token": "hunter2\\ "});
     worker.rest.create("source", &scene.source_config(faulty))?;
     wait_until_streaming(&worker, "source")?;
     Ok((scene, shelf, worker))
@@ -38,10 +37,13 @@ fn each_fault_restarts_its_task_alone_and_loses_nothing() -> Result<()> {
     let (mut scene, shelf, worker) = start("plugin.timeout.ms=4s")?;
     worker.rest.create("bystander", &scene.source_config(json!({"table-name": "other"})))?;
     wait_until_streaming(&worker, "bystander")?;
-    let faults: [(&str, &[&str]); 8] = [
+    let faults: [(&str, &[&str]); 11] = [
         ("crash", &["ended with exit status: 1", "RuntimeError: out of cheese"]),
         ("hang", &["did not answer within 4s", "plugin.timeout.ms"]),
         ("print", &["broke the protocol", "\"hell\" is no length"]),
+        ("indent", &["begins no frame"]),
+        ("orphan", &["ended with exit status: 3"]),
+        ("retype", &["column id: 'one' cannot be read as INT"]),
         ("repeat", &["it answered request"]),
         ("forget", &["no member 'batch'"]),
         ("shorten", &["a row has 1 values for 2 columns"]),
@@ -64,11 +66,11 @@ fn each_fault_restarts_its_task_alone_and_loses_nothing() -> Result<()> {
         scene.changes("t", id + 1)?;
     }
     fs::write(shelf.0.path().join("fault"), "crash")?;
-    scene.source.run("INSERT INTO t VALUES (8, 'by itself')")?;
+    scene.source.run("INSERT INTO t VALUES (11, 'by itself')")?;
     retries_of(&worker, "source", 1)?;
     fs::remove_file(shelf.0.path().join("fault"))?;
-    let ids: Vec<_> = scene.changes("t", 9)?.iter().map(|change| change["after"]["id"].clone()).collect();
-    assert_eq!(ids, Vec::from_iter(0..9));
+    let ids: Vec<_> = scene.changes("t", 12)?.iter().map(|change| change["after"]["id"].clone()).collect();
+    assert_eq!(ids, Vec::from_iter(0..12));
     wait_until_gone(&hanging(&shelf)?)?;
     let log = worker.process.log();
     assert!(

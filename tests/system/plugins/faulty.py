@@ -23,11 +23,19 @@ def send(number, answer):
 
 
 def misbehave(fault, number, answer):
-    print(f"about to {fault}, with the token {config.get('token')}", file=sys.stderr, flush=True)
+    print(f"about to {fault}, with the token {config.get('token')} in {config}", file=sys.stderr, flush=True)
     changes = answer["batch"]["changes"]
     if fault == "crash":
         raise RuntimeError("out of cheese")
+    if fault == "orphan":
+        subprocess.Popen(["sleep", "600"])
+        os._exit(3)
+    if fault == "indent":
+        print("\tno frame", flush=True)
+    if fault == "retype":
+        changes[0]["after"][0] = "one"
     if fault == "hang":
+        os.setpgid(0, 0)
         helper = subprocess.Popen(["sleep", "600"])
         (SHELF / "pids").write_text(f"{os.getpid()} {helper.pid}")
         time.sleep(600)

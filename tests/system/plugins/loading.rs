@@ -92,9 +92,9 @@ fn the_examples_carry_a_table_to_the_target() -> Result<()> {
     let shelf = Shelf::new()?.with_examples()?;
     let own_binary = built("examples").map(|directory| directory.join("own-binary"))?;
     let plain = "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9), price DECIMAL(30,2), at DATETIME(3), seen TIMESTAMP NULL, \
-                 b BLOB, e ENUM('x', 'y'))";
-    let rows = "INSERT INTO t VALUES (1, '中\"', 1234567890123456789012.50, '2026-01-02 03:04:05.6', '2026-01-02', x'00ff', 'y'), \
-                (2, NULL, NULL, NULL, NULL, NULL, NULL), (3, '', 0, NULL, NULL, '', 'x')";
+                 b BLOB, e ENUM('x', 'y'), f BIT(32))";
+    let rows = "INSERT INTO t VALUES (1, '中\"', 1234567890123456789012.50, '2026-01-02 03:04:05.6', '2026-01-02', x'00ff', 'y', 1234), \
+                (2, NULL, NULL, NULL, NULL, NULL, NULL, NULL), (3, '', 0, NULL, NULL, '', 'x', 0)";
     let changes = "UPDATE t SET id = 7 WHERE id = 1; UPDATE t SET name = NULL WHERE id = 3; DELETE FROM t WHERE id = 2";
     for (format, binary, properties, [table, rows, changes, query]) in [
         (
@@ -139,7 +139,11 @@ fn convert_takes_them_too() -> Result<()> {
     for part in ["/data", "/key", "/meta/op", "/meta/table", "/meta/time"] {
         assert_eq!(again.pointer(part), update.pointer(part));
     }
-    assert_eq!(run("shareplex-json", "rows", &update)?, json!(["put", "shop", "t", {"id": "7", "name": "b"}]));
+    let flags = ["--plugin-path", shelf.path(), "--from", "shareplex-json", "--to", "rows"];
+    assert_eq!(
+        Vec::from_iter(convert(&flags, format!("{update}\n").as_bytes())?.1.lines()),
+        [r#"["delete", "shop", "t", {"id": "7", "name": "a"}]"#, r#"["put", "shop", "t", {"id": "7", "name": "b"}]"#]
+    );
     assert_mentions(
         &run("rows", "json", &json!(["put", "shop"])).unwrap_err().to_string(),
         &["line 1", "it is no row"],

@@ -1,18 +1,21 @@
 //! A plugin's process, which never outlives its owner.
 //!
 //! It runs in a process group of its own, which whatever it starts inherits. The group's leader is a shell that waits
-//! for the end of a pipe from this process, and then kills the group. The kernel closes that pipe however this process
-//! dies, so neither a SIGKILL here nor a plugin that hangs can leave one behind.
+//! for the end of a pipe from this process, and then kills the group, and any that the plugin leads. The kernel
+//! closes that pipe however this process dies, so neither a SIGKILL here nor a plugin that hangs can leave one behind.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal::SIGKILL, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use tokio::net::unix::pipe;
 
@@ -31,13 +34,29 @@ pub struct Child {
 
 /// Texts that a plugin was given and may print.
 #[derive(Clone)]
-pub struct Secrets(pub Vec<String>);
+pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// Line by line, as that is how its output is read.
+    /// Line by line, as that is how its output is read, and also as programs quote them.
+    pub fn new(secrets: &[String]) -> Self {
+        let lines = secrets.iter().flat_map(|secret| secret.lines()).map(str::trim).filter(|line| !line.is_empty());
+        let spellings = |line: &str| {
+            let escaped = line.replace('\\', "\\\\");
+            [line.to_owned(), escaped.replace('"', "\\\""), escaped.replace('\'', "\\'"), escaped]
+        };
+        let mut all: Vec<_> = lines.flat_map(spellings).collect();
+        // One may begin with another.
+        all.sort_by_key(|spelling| Reverse(spelling.len()));
+        all.dedup();
+        Self(all)
+    }
+
+    pub fn are_in(&self, text: &str) -> bool {
+        self.0.iter().any(|secret| text.contains(secret))
+    }
+
     pub fn hide(&self, text: &str) -> String {
-        let lines = self.0.iter().flat_map(|secret| secret.lines()).filter(|line| !line.trim().is_empty());
-        lines.fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
     }
 }
 
@@ -45,7 +64,11 @@ impl Child {
     /// Also returns its standard input and output.
     pub fn spawn(path: &Path, secrets: Secrets) -> io::Result<(Self, pipe::Sender, pipe::Receiver)> {
         let mut guard = Command::new("/bin/sh");
-        guard.args(["-c", "read _; kill -s KILL 0"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        guard
+            .args(["-c", "read id; read _; [ -z $id ] || kill -s KILL -- -$id $id; kill -s KILL 0"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let (last_lines, fell_silent) = Default::default();
         let mut child = Self { guard: guard.process_group(0).spawn()?, process: None, last_lines, fell_silent };
 
@@ -57,8 +80,9 @@ impl Child {
             let _ = nix::fcntl::fcntl(end, nix::fcntl::F_SETPIPE_SZ(512 << 10));
         }
         let group = child.guard.id() as i32;
-        child.process =
-            Some(Command::new(path).stdin(stdin).stdout(stdout).stderr(stderr).process_group(group).spawn()?);
+        let process = Command::new(path).stdin(stdin).stdout(stdout).stderr(stderr).process_group(group).spawn()?;
+        let id = child.process.insert(process).id();
+        child.guard.stdin.iter_mut().try_for_each(|guard| writeln!(guard, "{id}"))?;
         child.follow(path, errors, secrets)?;
         Ok((child, pipe::Sender::from_owned_fd(requests)?, pipe::Receiver::from_owned_fd(replies)?))
     }
@@ -89,12 +113,25 @@ impl Child {
         lock(&self.last_lines).make_contiguous().join("\n")
     }
 
+    /// It is not waited for, so its id stays its own.
+    pub async fn ended(&self) {
+        let Some(id) = self.process.as_ref().map(|process| Pid::from_raw(process.id() as i32)) else { return };
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+            if waitid(Id::Pid(id), flags) != Ok(WaitStatus::StillAlive) {
+                return;
+            }
+        }
+    }
+
     /// Returns how it ended, the first time.
     pub fn kill(&mut self) -> Option<ExitStatus> {
         // The guard has not been waited for, so its id is still this group's.
         let _ = killpg(Pid::from_raw(self.guard.id() as i32), SIGKILL);
         let mut process = self.process.take()?;
-        // It may have left the group.
+        // It may have made a group of its own, as `timeout` does.
+        let _ = killpg(Pid::from_raw(process.id() as i32), SIGKILL);
         let _ = process.kill();
         process.wait().ok()
     }

@@ -12,7 +12,7 @@ use tidewire_sdk::protocol::{self, Answer, Reply, Request};
 use tidewire_sdk::{Error, Fault, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::child::{Child, Secrets};
 
@@ -38,7 +38,7 @@ enum Failure {
 
 impl Conversation {
     pub fn start(path: &Path, patience: Duration, secrets: Vec<String>) -> Result<Self> {
-        let secrets = Secrets(secrets);
+        let secrets = Secrets::new(&secrets);
         let (child, requests, replies) = Child::spawn(path, secrets.clone()).map_err(|error| {
             Error::retry(
                 format!("cannot start the plugin {}: {error}", path.display()),
@@ -62,24 +62,17 @@ impl Conversation {
                 "Leave the column out",
             )
         })?;
-        let exchanged = timeout(self.patience, self.exchange()).await.unwrap_or(Err(Failure::Silent));
+        let exchanged = tokio::select! {
+            biased;
+            exchanged = exchange(&mut self.requests, &mut self.replies, &mut self.frame) => exchanged,
+            // What it has started can keep its output open.
+            () = self.child.ended() => Err(Failure::Ended),
+            () = sleep(self.patience) => Err(Failure::Silent),
+        };
         match exchanged.and_then(|()| self.interpret(read).map_err(Failure::Garbage)) {
             Ok(outcome) => outcome,
             Err(failure) => Err(self.explain(failure).await),
         }
-    }
-
-    async fn exchange(&mut self) -> Result<(), Failure> {
-        // What it wrote before it stopped reading says more than the broken pipe would.
-        if self.requests.write_all(&self.frame).await.is_err_and(|error| error.kind() != ErrorKind::BrokenPipe) {
-            return Err(Failure::Ended);
-        }
-        let mut header = [0; 4];
-        self.replies.read_exact(&mut header).await.map_err(|_| Failure::Ended)?;
-        let length = protocol::body_length(header).map_err(Failure::Garbage)?;
-        protocol::reuse(&mut self.frame);
-        let read = (&mut self.replies).take(length).read_to_end(&mut self.frame).await;
-        read.ok().filter(|&count| count as u64 == length).map(drop).ok_or(Failure::Ended)
     }
 
     fn interpret<T>(&self, read: impl FnOnce(Answer<'_>) -> Result<T, String>) -> Result<Result<T>, String> {
@@ -91,6 +84,7 @@ impl Conversation {
             (_, Reply::Ok(mut answer)) => {
                 answer.findings.iter_mut().for_each(|finding| finding.message = self.secrets.hide(&finding.message));
                 answer.rejects.iter_mut().for_each(|reject| reject.fault = hide(reject.fault.clone()));
+                answer.progress = answer.progress.take().filter(|progress| !self.secrets.are_in(&progress.to_string()));
                 read(*answer).map(Ok)
             }
             (_, Reply::Retry(fault)) => Ok(Err(Error::Retry(hide(fault)))),
@@ -119,4 +113,27 @@ impl Conversation {
         let output = output.map(|lines| format!(". Its standard error ends:\n{lines}")).unwrap_or_default();
         Error::retry(format!("the plugin {} {what}", self.path.display()), format!("{remedy}{output}"))
     }
+}
+
+/// Sends `frame`, and leaves the reply's body in it.
+async fn exchange(
+    requests: &mut pipe::Sender,
+    replies: &mut pipe::Receiver,
+    frame: &mut Vec<u8>,
+) -> Result<(), Failure> {
+    // What it wrote before it stopped reading says more than the broken pipe would.
+    if requests.write_all(frame).await.is_err_and(|error| error.kind() != ErrorKind::BrokenPipe) {
+        return Err(Failure::Ended);
+    }
+    let mut head = [0; 5];
+    replies.read_exact(&mut head).await.map_err(|_| Failure::Ended)?;
+    let [header @ .., first] = head;
+    let length = protocol::body_length(header).map_err(Failure::Garbage)?;
+    if length == 0 || !protocol::begins_body(first) {
+        return Err(Failure::Garbage(format!("\"{}\" begins no frame", head.escape_ascii())));
+    }
+    protocol::reuse(frame);
+    frame.push(first);
+    let read = replies.take(length - 1).read_to_end(frame).await;
+    read.ok().filter(|_| frame.len() as u64 == length).map(drop).ok_or(Failure::Ended)
 }

@@ -19,6 +19,7 @@ use tidewire_sdk::{Error, PluginKind, Plugins, Result};
 
 use self::conversation::Conversation;
 use self::proxies::Remote;
+use crate::transforms::filter_spec;
 
 const PREFIX: &str = "tidewire-plugin-";
 /// The start waits for it.
@@ -35,7 +36,9 @@ pub async fn load_executables(mut plugins: Plugins, directories: &[PathBuf], pat
             let is_connector = |kind| matches!(kind, PluginKind::Source | PluginKind::Sink);
             let is_rival = |other| other == kind || is_connector(other) && is_connector(kind);
             if spec.name.trim().is_empty()
-                || plugins.all().any(|(other, known)| is_rival(other) && known.is_named(spec.name))
+                || plugins.all().chain([(PluginKind::Transform, filter_spec())]).any(|(other, known)| {
+                    is_rival(other) && spec.aliases.iter().chain([&spec.name]).any(|name| known.is_named(name))
+                })
             {
                 tracing::warn!("left out: the name '{}' in {} is blank or taken. Rename it", spec.name, path.display());
                 continue;

@@ -217,12 +217,14 @@ impl Source for Instance {
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled> {
         let read = |answer: Answer<'_>, schemas: &mut SchemaPool| {
             needed(answer.batch, "batch")?.read_into(None, schemas, out)?;
-            if !answer.offsets.iter().all(|(partition, offset)| partition.is_object() && offset.is_object()) {
+            let offsets =
+                if out.is_empty() { answer.offsets.unwrap_or_default() } else { needed(answer.offsets, "offsets")? };
+            if !offsets.iter().all(|(partition, offset)| partition.is_object() && offset.is_object()) {
                 return Err("each partition and each offset must be a map".into());
             }
             let mut polled = Polled::default();
             (polled.offsets, polled.state, polled.progress, polled.finished) =
-                (answer.offsets, answer.state, answer.progress, answer.finished);
+                (offsets, answer.state, answer.progress, answer.finished);
             Ok(polled)
         };
         let wait_ms = until.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000) as u64;

@@ -63,7 +63,7 @@ impl Pipeline<'_> {
             self.partitions.read(&mut self.messages)?;
             let rejected = self.task.drive(grace, self.write())?;
             let why = if rejected.is_some() { Flush::Stop } else { Flush::Tick };
-            self.durable = self.task.drive(grace, self.sink.flush(why))?;
+            self.durable.extend(self.task.drive(grace, self.sink.flush(why))?);
             rejected.map_or(Ok(()), Err)?;
             self.partitions.store_if_due(&self.durable, host.config.offset_flush_interval)?;
             self.task.report_progress(|shown| {
@@ -71,7 +71,7 @@ impl Pipeline<'_> {
                 self.chain.add_counters(shown);
             });
         }
-        self.durable = self.task.drive(grace, self.sink.flush(Flush::Stop))?;
+        self.durable.extend(self.task.drive(grace, self.sink.flush(Flush::Stop))?);
         Ok(())
     }
 

@@ -119,9 +119,9 @@ impl<'a> Chain<'a> {
         Ok(rejects.into_iter().map(locate).collect())
     }
 
-    /// A transform can make an update change its key, and a source must send that as a delete and an insert.
+    /// An update that changes its key, as a transform can make one do, must go out as a delete and an insert.
     pub fn split_key_changes(&mut self, batch: &mut Batch) {
-        if !self.links.is_empty() && batch.changes().any(|change| change.moves_key()) {
+        if batch.changes().any(|change| change.moves_key()) {
             self.next.clear();
             for change in batch.changes() {
                 let copy = self.next.copy_change(&change, change.schema);

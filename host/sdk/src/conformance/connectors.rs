@@ -82,27 +82,30 @@ pub fn sink(
     let (config, batch) = (configure(&plugin.spec(), settings)?, sample(false));
     let partition = Partition { topic: task().topic_of(batch.change(0).schema), number: 0 };
     let upto = |offset: usize| Offsets::from([(partition.clone(), offset as i64)]);
-    for changes in [0..batch.len() - 1, 3..batch.len()] {
-        run(async {
+    // The first run ends as in a crash.
+    for (changes, last) in [(0..5, Flush::Tick), (0..batch.len() - 1, Flush::Stop), (3..batch.len(), Flush::Stop)] {
+        let durable = run(async {
             no_findings(&plugin.check(&config).await)?;
-            let mut sink = plugin.build(&config, &task())?;
+            let (mut sink, mut durable) = (plugin.build(&config, &task())?, Offsets::new());
             sink.open().await?;
             no_rejects(&sink.write(&Batch::default(), &upto(changes.start)).await?)?;
             for index in changes.clone() {
                 no_rejects(&sink.write(&alone(&batch.change(index)), &upto(index + 1)).await?)?;
-                let durable = sink.flush(Flush::Tick).await?;
+                durable.extend(sink.flush(if index + 1 == changes.end { last } else { Flush::Tick }).await?);
                 let is_given = durable.iter().all(|(own, &offset)| *own == partition && offset <= index as i64 + 1);
                 ensure(is_given, || format!("it calls {durable:?} durable after {} changes", index + 1))?;
             }
-            let durable = sink.flush(Flush::Stop).await?;
-            ensure(durable == upto(changes.end), || {
+            ensure(last == Flush::Tick || durable == upto(changes.end), || {
                 format!("it stops with {durable:?} durable, of {} changes", changes.end)
-            })
+            })?;
+            Ok(durable.get(&partition).map_or(0, |&offset| offset as usize))
         })?;
         let mut written = sample(false);
-        written.truncate(changes.end);
+        written.truncate(durable);
         let mut found: Vec<_> = ids().into_iter().map(|id| format!("id {id}: {{}}")).collect();
         let mut expected = outcome(&written, &[])?;
+        // That run only inserts, and more may be there than is durable.
+        found.retain(|row| last == Flush::Stop || expected.contains(row));
         [&mut found, &mut expected].into_iter().for_each(|rows| rows.sort());
         ensure_same("its rows differ from those that it called durable", &expected, &found)?;
     }

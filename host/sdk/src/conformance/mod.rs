@@ -50,7 +50,7 @@ fn ensure(holds: bool, breach: impl FnOnce() -> String) -> Result<(), Breach> {
     if holds { Ok(()) } else { Err(Breach(breach())) }
 }
 
-fn run(test: impl Future<Output = Result<(), Breach>>) -> Result<(), Breach> {
+fn run<T>(test: impl Future<Output = Result<T, Breach>>) -> Result<T, Breach> {
     tokio::runtime::Runtime::new().map_err(|error| Breach(format!("there is no runtime: {error}")))?.block_on(test)
 }
 

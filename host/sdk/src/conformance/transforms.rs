@@ -16,6 +16,7 @@ pub fn transform(plugin: &dyn Plugin<dyn Transform>, settings: &[(&str, &str)]) 
         no_rejects(&transform.apply(&Batch::default(), &mut made).await?)?;
         ensure(made.is_empty(), || "it makes changes of an empty batch".into())?;
         no_rejects(&transform.apply(&batch, &mut made).await?)?;
+        ensure(made.changes().any(|change| change.event.is_none()), || "it lets no row through".into())?;
         ensure_traced(made.changes().map(|change| change.input), batch.len(), &[])?;
         for change in made.changes() {
             let has_images = match change.op {

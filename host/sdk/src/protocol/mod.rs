@@ -19,7 +19,6 @@ use crate::{
 };
 
 pub const VERSION: u32 = 1;
-/// Printed text begins a length above this, so it is refused at once.
 const MAX_FRAME_BYTES: usize = (512 << 20) - 1;
 const MAX_DEPTH: usize = 64;
 const KEPT_BYTES: usize = 8 << 20;
@@ -117,7 +116,7 @@ pub struct Answer<'a> {
     pub batch: Option<WireBatch<'a>>,
     pub rejects: Vec<Reject>,
     pub counters: BTreeMap<String, u64>,
-    pub offsets: Vec<(Json, Json)>,
+    pub offsets: Option<Vec<(Json, Json)>>,
     pub state: Vec<(String, Option<Json>)>,
     pub progress: Option<Json>,
     pub finished: bool,
@@ -166,6 +165,11 @@ pub fn body_length(header: [u8; 4]) -> Result<u64, String> {
         length if length as usize <= MAX_FRAME_BYTES => Ok(length.into()),
         _ => Err(format!("\"{}\" is no length of up to {MAX_FRAME_BYTES} bytes", header.escape_ascii())),
     }
+}
+
+/// Whether a frame can begin so. Printed text cannot, and is refused with no wait for the rest of it.
+pub fn begins_body(first: u8) -> bool {
+    matches!(first, 0x92 | 0xdc | 0xdd)
 }
 
 /// Reads what follows the length.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::Bytes;
 use serde_json::value::RawValue;
 
-use crate::{Batch, Column, Date, DateTime, Decimal, Row, RowRef, Scratch, Time, Timestamp, Type, Value};
+use crate::{Batch, Column, Conventions, Date, DateTime, Fault, Row, RowRef, Scratch, Time, Timestamp, Type, Value};
 
 const ABSENT: i8 = 0;
 const DECIMAL: i8 = 1;
@@ -35,20 +35,33 @@ impl WireRow<'_> {
             }
         };
         for (&Received(value), column) in values.iter().zip(columns) {
-            out.push_value(match (value, &column.ty) {
-                (Value::Int(number @ 0..), Type::Int { unsigned: true, .. } | Type::Bit { .. }) => {
-                    Value::UInt(number as u64)
-                }
-                // Formats write its digits as they are, and take them to be at the column's scale.
-                (Value::Decimal(digits), &Type::Decimal { scale, .. })
-                    if fraction_length(digits) != usize::from(scale) =>
-                {
-                    crate::Conventions::default().read(value, &column.ty, scratch).map_err(|fault| fault.cause)?
-                }
-                _ => value,
-            });
+            let unfit = |fault: Fault| format!("column {}: {}", column.name, fault.cause);
+            out.push_value(fit(value, &column.ty, scratch).map_err(unfit)?);
         }
         Ok(out.finish_row())
+    }
+}
+
+/// Formats take a value to be of its column's type, and a DECIMAL's digits to be at its scale.
+#[inline]
+fn fit<'a>(value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Result<Value<'a>, Fault> {
+    match (value, ty) {
+        (Value::Int(number @ 0..), Type::Int { unsigned: true, .. } | Type::Bit { .. }) => {
+            Ok(Value::UInt(number as u64))
+        }
+        (Value::Decimal(digits), &Type::Decimal { scale, .. }) if fraction_length(digits) == usize::from(scale) => {
+            Ok(value)
+        }
+        (Value::Null | Value::Absent, _)
+        | (_, Type::Unknown)
+        | (Value::Int(_), Type::Int { bytes: 8, unsigned: false })
+        | (Value::Text(_), Type::Text)
+        | (Value::Text(_) | Value::Enum(..) | Value::Ordinal(_), Type::Enum { .. } | Type::Set { .. }) => Ok(value),
+        // Nothing says how it spells them.
+        (Value::Text(_), Type::Bytes | Type::Bit { .. } | Type::Geometry { .. }) => {
+            Err(Fault::new(format!("a string is no value of {ty}"), ""))
+        }
+        _ => Conventions::default().read(value, ty, scratch),
     }
 }
 
@@ -194,7 +207,10 @@ impl<'de> Visitor<'de> for AnyValue {
 #[inline]
 fn read_extension(code: i8, text: &str) -> Option<Value<'_>> {
     // Formats put these digits into their messages unquoted.
-    let is_number = || Decimal::parse(text).is_some() && serde_json::from_str::<&RawValue>(text).is_ok();
+    let is_number = || {
+        text.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+            && serde_json::from_str::<&RawValue>(text).is_ok_and(|raw| raw.get().len() == text.len())
+    };
     match code {
         ABSENT => Some(Value::Absent),
         DECIMAL => (is_number() && !text.contains(['e', 'E'])).then_some(Value::Decimal(text)),
