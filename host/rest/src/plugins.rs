@@ -54,7 +54,10 @@ pub async fn validate(
         }
         _ => Connector::check(&worker.plugins, &settings).await,
     };
-    let findings = report.outcome.err().unwrap_or_default();
+    let (findings, warnings) = match report.outcome {
+        Ok(connector) => (Vec::new(), connector.warnings().await),
+        Err(findings) => (findings, Vec::new()),
+    };
     if report.groups.is_empty() {
         return Err(ApiError::invalid_config(&findings));
     }
@@ -69,7 +72,11 @@ pub async fn validate(
         configs.push(json!({"definition": null, "value": value}));
     }
     let groups: Vec<_> = report.groups.iter().map(|group| group.spec.name).collect();
-    Ok(axum::Json(json!({"name": class, "error_count": findings.len(), "groups": groups, "configs": configs})))
+    let mut answer = json!({"name": class, "error_count": findings.len(), "groups": groups, "configs": configs});
+    if !warnings.is_empty() {
+        answer["warnings"] = json!(warnings);
+    }
+    Ok(axum::Json(answer))
 }
 
 /// Each option with its full name and Connect's `KeyInfo`.

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use tidewire_sdk::{
-    ByteSize, Class, Command, Config, Direction, Fault, Finding, Opt, Pattern, Plugins, Settings, Spec, TaskInfo,
-    did_you_mean, legal_topic,
+    ByteSize, Class, Command, Config, Direction, Fault, Finding, Opt, Pattern, Plugins, SINK_COLUMNS, SINK_KEY,
+    Settings, Spec, TaskInfo, did_you_mean, legal_topic,
 };
 
+use crate::errors;
 use crate::formats::{Chosen, Formats};
 use crate::kafka::topics::Count;
 use crate::kafka::{self, Overrides};
@@ -56,7 +57,7 @@ pub(crate) const TOPICS_REGEX: Opt<Pattern> =
 pub(crate) const SKIPPED: Opt<&str> = Opt::choice(
     "skipped.operations",
     &["none", "t"],
-    "A sink passes over DDL, but stops at any that truncates or drops. With `t` it passes over that too.",
+    "A sink stops at DDL that truncates or drops, unless it applies that. With `t` it passes over it.",
 );
 
 const KEY_FORMAT_PREFIX: &str = "key.converter.";
@@ -102,10 +103,14 @@ pub fn option_groups(direction: Direction) -> [OptionGroup; 2] {
                 .option(&PARTITION)
                 .option(&COMMIT_INTERVAL)
         }
-        Direction::Sink => Spec::new("sink", "Every sink takes these, and librdkafka's under `consumer.override.`.")
-            .option(&TOPICS)
-            .option(&TOPICS_REGEX)
-            .option(&SKIPPED),
+        Direction::Sink => errors::declare(
+            Spec::new("sink", "Every sink takes these, and librdkafka's under `consumer.override.`.")
+                .option(&TOPICS)
+                .option(&TOPICS_REGEX)
+                .option(&SINK_COLUMNS)
+                .option(&SINK_KEY)
+                .option(&SKIPPED),
+        ),
     };
     [common, directed].map(OptionGroup::unprefixed)
 }
@@ -202,6 +207,13 @@ impl Connector {
         report
     }
 
+    pub async fn warnings(&self) -> Vec<Finding> {
+        match &self.class {
+            Class::Source(plugin) => plugin.warnings(&self.config).await,
+            Class::Sink(plugin) => plugin.warnings(&self.config).await,
+        }
+    }
+
     pub async fn check_command(&self, command: &Command) -> Result<(), Fault> {
         match &self.class {
             Class::Source(plugin) => plugin.check_command(&self.config, command).await,
@@ -263,12 +275,15 @@ pub(crate) fn unknown(key: &str, typed: &str, known: impl Iterator<Item = Spec>)
     let hint = did_you_mean(typed.rsplit('.').next().unwrap_or(typed), names.iter().copied())
         .map(|hint| format!(" {hint}"))
         .unwrap_or_default();
-    Finding::new(key, format!("{what}{hint} This program and its plugin.path have: {}", names.join(", ")))
+    Finding::new(
+        key,
+        format!("{what}{hint} This program and the tidewire-plugin-* in its plugin.path have: {}", names.join(", ")),
+    )
 }
 
 /// The rules that no one option's type can state.
 fn check_together(config: &Config, direction: Direction) -> Vec<Finding> {
-    let mut findings = Vec::new();
+    let mut findings = Vec::from_iter(errors::check(config));
     let name = config.get(&NAME).unwrap_or_default();
     if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         findings

@@ -3,6 +3,7 @@
 
 mod connector;
 mod convert;
+mod errors;
 mod events;
 mod executable;
 mod formats;

@@ -20,7 +20,7 @@ pub enum Op {
     Delete,
     /// A message with a key and no value. The before image holds the key's columns alone.
     Tombstone,
-    /// No row, but an [`Event`]. The host hands none to a sink.
+    /// No row, but an [`Event`]. A sink gets only DDL, and only if it [asks](crate::Intake).
     Event,
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Type, Value, Zone};
+use crate::{Fault, Type, Value, Zone, handwritten};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -96,13 +96,23 @@ impl Conventions {
 
     pub(crate) fn refusal(self, value: Value<'_>, ty: &Type) -> Fault {
         let is_text = matches!(value, Value::Text(_));
-        let is_clock = crate::loose::wall_clock(value).is_some();
+        let spelled = match (value, ty) {
+            (Value::Text(text), Type::Date | Type::DateTime { .. } | Type::Timestamp { .. }) => {
+                if let Some(why) = handwritten::doubt(text) {
+                    let cause = format!("{:.80} is ambiguous: {why}", value.to_string());
+                    return Fault::new(cause, "Write the year first, or give the format to a TimestampConverter");
+                }
+                handwritten::read(text).unwrap_or(value)
+            }
+            _ => value,
+        };
+        let is_clock = crate::loose::wall_clock(spelled).is_some();
         let remedy = match ty {
             Type::Enum { .. } if matches!(value, Value::Text("") | Value::Enum(_, "") | Value::Ordinal(0)) => {
                 "It is MySQL's mark for an invalid ENUM value. Add the label '' to the column, or correct the source"
             }
             _ if matches!(value, Value::Ordinal(_)) => "Give its labels in value.converter.columns",
-            Type::DateTime { .. } if matches!(value, Value::Timestamp(_)) && self.zone.is_none() => {
+            Type::DateTime { .. } if matches!(spelled, Value::Timestamp(_)) && self.zone.is_none() => {
                 "It is an instant: make the column a TIMESTAMP, or set value.converter.time.zone"
             }
             Type::Timestamp { .. } if is_clock && self.zone.is_none() => {

@@ -62,7 +62,7 @@ impl From<Fault> for Error {
     }
 }
 
-/// One input that can never be handled. The host decides its fate; at present it stops the task.
+/// One input that can never be handled. It stops the task, unless a sink has `errors.tolerance=all`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reject {
     /// The index of the change or message among those that the call was given.

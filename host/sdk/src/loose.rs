@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 
 use crate::{
     BinaryText, Conventions, Date, DateTime, Decimal, Fault, Geometry, Temporal, Time, Timestamp, Type, Value, Zone,
+    handwritten,
 };
 
 /// Room for a value that had to be rewritten.
@@ -26,7 +27,25 @@ impl Conventions {
         scratch.bytes.clear();
         self.ensure_one_reading(value, ty)?;
         let is_raw = self.raw || self.may_be_raw && self.is_raw_alone(value, ty)?;
-        Self { raw: is_raw, ..self }.convert(value, ty, scratch).ok_or_else(|| self.refusal(value, ty))
+        let read = Self { raw: is_raw, ..self }.convert(value, ty, scratch);
+        read.or_else(|| self.convert_handwritten(value, ty)).ok_or_else(|| self.refusal(value, ty))
+    }
+
+    #[cold]
+    fn convert_handwritten(self, value: Value<'_>, ty: &Type) -> Option<Value<'static>> {
+        let Value::Text(text) = value else { return None };
+        let spelled = match ty {
+            Type::Time { .. } => Value::Time(handwritten::read_time(text)?),
+            Type::Date | Type::DateTime { .. } | Type::Timestamp { .. } => handwritten::read(text)?,
+            _ => return None,
+        };
+        match self.convert(spelled, ty, &mut Scratch::default())? {
+            Value::Date(date) => Some(Value::Date(date)),
+            Value::Time(time) => Some(Value::Time(time)),
+            Value::DateTime(clock) => Some(Value::DateTime(clock)),
+            Value::Timestamp(instant) => Some(Value::Timestamp(instant)),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -55,6 +74,15 @@ impl Conventions {
                         value.to_string()
                     ),
                     "Set value.converter.decimal.handling.mode to the producer's: string or precise",
+                ))
+            }
+            // Messages that name no operation are the ones that people make.
+            (Type::Timestamp { .. }, Value::Text(digits) | Value::Number(digits))
+                if self.inserts_are_upserts && self.temporal == Temporal::Text && handwritten::is_date_too(digits) =>
+            {
+                Err(Fault::new(
+                    format!("{value} could be a date, or seconds since 1970"),
+                    "Write it as 2026-01-02T03:04:05Z",
                 ))
             }
             (Type::Bytes, Value::Text(text))
@@ -127,9 +155,7 @@ impl Conventions {
             (Type::Float, Value::F32(_)) | (Type::Double, Value::F64(_)) => value,
             (Type::Double, Value::F32(single)) => Value::F64(single.into()),
             (Type::Float, _) => Value::F32(single(digits(value, &mut scratch.text)?)?),
-            (Type::Double, _) => {
-                Value::F64(digits(value, &mut scratch.text)?.parse().ok().filter(|double: &f64| double.is_finite())?)
-            }
+            (Type::Double, _) => Value::F64(double(digits(value, &mut scratch.text)?)?),
             (&Type::Decimal { precision, scale }, _) => {
                 let mut spelled = String::new();
                 let digits = match value {
@@ -358,6 +384,28 @@ fn single(digits: &str) -> Option<f32> {
     (single.is_finite() && (f64::from(single) == double || shortest() || rounded())).then_some(single)
 }
 
+/// The DOUBLE that prints as `digits`. Programs print up to 17, and not always the nearest, but no whole number so.
+fn double(digits: &str) -> Option<f64> {
+    let (double, exact) = (digits.parse().ok().filter(|double: &f64| double.is_finite())?, Decimal::parse(digits)?);
+    let count = exact.significant_digits();
+    let prints_so = |printed: &str| Decimal::parse(printed) == Some(exact);
+    let is_kept = match count {
+        0 => true,
+        ..=15 if double.is_normal() => true,
+        ..=17
+            if double != 0.0
+                && (digits.contains(['e', 'E'])
+                    || double.abs() < 1.0
+                    || prints_so(ryu::Buffer::new().format(double))) =>
+        {
+            true
+        }
+        ..=800 => prints_so(&format!("{double:.*e}", count - 1)),
+        _ => false,
+    };
+    is_kept.then_some(double)
+}
+
 fn decode<'a>(spelling: BinaryText, text: &str, bytes: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     match spelling {
         BinaryText::Base64 => STANDARD.decode_vec(text, bytes).ok()?,
@@ -390,6 +438,9 @@ mod tests {
             (Value::Number("16777217"), Type::Float),
             (Value::Number("1e-60"), Type::Float),
             (Value::Text("NaN"), Type::Double),
+            (Value::Number("9007199254740993"), Type::Double),
+            (Value::Decimal("1234567890123456.78"), Type::Double),
+            (Value::Number("1e-400"), Type::Double),
             (Value::Number("26"), Type::Year),
             (Value::Text("2"), Type::Enum { labels: labels() }),
             (Value::Text("a,c"), Type::Set { labels: labels() }),
@@ -423,6 +474,9 @@ mod tests {
             (adaptive, Value::Text("AQI="), Type::Bit { width: 16 }, "513"),
             (text, Value::Text("AQI="), Type::Bit { width: 16 }, "258"),
             (text, Value::Number("1.25E+2"), Type::Int { bytes: 1, unsigned: false }, "125"),
+            (text, Value::Number("0.10000000000000001"), Type::Double, "0.1"),
+            (text, Value::Number("4.9E-324"), Type::Double, &5e-324.to_string()),
+            (text, Value::Text("2026/1/2"), Type::Date, "2026-01-02"),
             (text, Value::Number("3.140000104904175"), Type::Float, "3.14"),
             (text, Value::Number("1.17549435E-38"), Type::Float, &f32::MIN_POSITIVE.to_string()),
             (text, Value::Text("1700000000.5"), Type::Timestamp { precision: 1 }, "1700000000.5"),

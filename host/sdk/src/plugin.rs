@@ -14,7 +14,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Config, Fault, Finding, Messages, Reject, Result, Schema, Spec};
+use crate::{Assignment, Batch, Config, Fault, Finding, Intake, Messages, Reject, Result, Schema, Spec};
 
 pub type Json = serde_json::Value;
 
@@ -90,6 +90,11 @@ pub trait Plugin<T: ?Sized>: Send + Sync {
     /// Tries `config`, which already fits the spec, against the real system, changing nothing there.
     async fn check(&self, config: &Config) -> Vec<Finding>;
 
+    /// What a user should know of a `config` that passes [`check`](Self::check).
+    async fn warnings(&self, _config: &Config) -> Vec<Finding> {
+        Vec::new()
+    }
+
     /// Whether a user's command makes sense for a connector with `config`, before the host stores it.
     async fn check_command(&self, _config: &Config, _command: &Command) -> Result<(), Fault> {
         Err(Fault::new(format!("{} takes no such request", self.spec().name), "Send it to a source that does"))
@@ -150,7 +155,7 @@ pub trait Source: Send {
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled>;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Partition {
     pub topic: String,
     pub number: i32,
@@ -167,6 +172,8 @@ pub enum Flush {
     Tick,
     /// The task is ending. The sink should make everything durable.
     Stop,
+    /// Likewise, but more follows. Only a sink that [keeps its own offsets](Sink::assign) is asked this.
+    Now,
 }
 
 /// Writes changes to the outside.
@@ -175,10 +182,23 @@ pub trait Sink: Send {
     /// Called once, first.
     async fn open(&mut self) -> Result<()>;
 
+    /// Asked once it is open.
+    fn intake(&self) -> Intake {
+        Intake::default()
+    }
+
+    /// Called before the first changes of these partitions. A sink that stores offsets with its rows must shut out any
+    /// earlier task, and then return those that it has. The task resumes there, unless someone has moved the consumer
+    /// group's: it is then first given an empty batch with those as `upto`.
+    async fn assign(&mut self, _assignment: &Assignment) -> Result<Option<Offsets>> {
+        Ok(None)
+    }
+
     /// Takes the changes of all messages before `upto` that it has not had yet, in each partition's order.
     /// The batch may be empty. Changes since the last durable offsets come again after a restart.
     ///
-    /// If it rejects a change it must keep none of the batch. The host then offers the changes before that one.
+    /// If it rejects a change it must keep none of the batch. The host then offers the changes before that one's
+    /// message, or under `errors.tolerance=all` those of all other messages.
     async fn write(&mut self, batch: &Batch, upto: &Offsets) -> Result<Vec<Reject>>;
 
     /// Returns an `upto` before which everything is durable. The host stores no other offsets.

@@ -102,6 +102,12 @@ impl Server {
             },
             (Request::Open { plugin, role, config, task, stored, .. }, instance) => {
                 *instance = open(plugins, role, &plugin, config, &task, stored.unwrap_or_default()).await?;
+                if let Instance::Sink(sink) = instance {
+                    (answer.intake, answer.takes_assignments) = (sink.intake(), true);
+                }
+            }
+            (Request::Assign(assignment), Instance::Sink(sink)) => {
+                answer.durable = sink.assign(&assignment).await?.as_ref().map(Into::into)
             }
             (Request::Encode { .. }, Instance::Encoder(encoder)) => {
                 answer.rejects = encoder.encode(received, messages).await?;

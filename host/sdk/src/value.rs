@@ -89,6 +89,13 @@ pub struct Decimal<'a> {
     point: i64,
 }
 
+impl PartialEq for Decimal<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|number| number.parts[0].bytes().chain(number.parts[1].bytes()));
+        (self.negative, self.point) == (other.negative, other.point) && own.eq(others)
+    }
+}
+
 impl<'a> Decimal<'a> {
     /// Reads `[+-]digits[.digits][e[+-]digits]`.
     pub fn parse(text: &'a str) -> Option<Self> {
@@ -109,6 +116,10 @@ impl<'a> Decimal<'a> {
             ["", ""] => Self { negative: false, parts: ["", ""], point: 0 },
             parts => Self { negative: text.starts_with('-'), parts, point },
         })
+    }
+
+    pub(crate) fn significant_digits(&self) -> usize {
+        self.parts[0].len() + self.parts[1].len()
     }
 
     /// Appends it with exactly `scale` digits after the point. `None`, with nothing appended, if it needs more

@@ -74,7 +74,12 @@ fn offset(text: &str) -> Option<Offset> {
         signed => signed,
     };
     let length = signed.strip_prefix(['+', '-'])?;
-    let length = Time::parse(&format!("{length}:00")).filter(|length| length.0 >= 0 && length.0 % 60_000_000 == 0)?;
+    let (hours, minutes) = match length.split_once(':') {
+        None if length.len() == 4 => length.split_at_checked(2)?,
+        parts => parts.unwrap_or((length, "00")),
+    };
+    let length =
+        Time::parse(&format!("{hours}:{minutes}:00")).filter(|length| length.0 >= 0 && length.0 % 60_000_000 == 0)?;
     let seconds = i32::try_from(length.0 / 1_000_000).ok().filter(|&seconds| seconds <= 18 * 3600)?;
     Offset::from_seconds(if signed.starts_with('-') { -seconds } else { seconds }).ok()
 }

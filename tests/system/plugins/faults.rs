@@ -39,7 +39,7 @@ fn each_fault_restarts_its_task_alone_and_loses_nothing() -> Result<()> {
     wait_until_streaming(&worker, "bystander")?;
     let faults: [(&str, &[&str]); 11] = [
         ("crash", &["ended with exit status: 1", "RuntimeError: out of cheese"]),
-        ("hang", &["did not answer within 4s", "plugin.timeout.ms"]),
+        ("hang", &["did not answer apply within 4s", "plugin.timeout.ms"]),
         ("print", &["broke the protocol", "\"hell\" is no length"]),
         ("indent", &["begins no frame"]),
         ("orphan", &["ended with exit status: 3"]),

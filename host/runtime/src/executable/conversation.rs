@@ -33,7 +33,10 @@ pub struct Conversation {
 enum Failure {
     Ended,
     Silent,
+    /// No frame.
     Garbage(String),
+    /// A frame that is no answer to the request.
+    Misshapen(String),
 }
 
 impl Conversation {
@@ -69,9 +72,9 @@ impl Conversation {
             () = self.child.ended() => Err(Failure::Ended),
             () = sleep(self.patience) => Err(Failure::Silent),
         };
-        match exchanged.and_then(|()| self.interpret(read).map_err(Failure::Garbage)) {
+        match exchanged.and_then(|()| self.interpret(read).map_err(Failure::Misshapen)) {
             Ok(outcome) => outcome,
-            Err(failure) => Err(self.explain(failure).await),
+            Err(failure) => Err(self.explain(request.name(), failure).await),
         }
     }
 
@@ -92,7 +95,7 @@ impl Conversation {
         }
     }
 
-    async fn explain(&mut self, failure: Failure) -> Error {
+    async fn explain(&mut self, request: &str, failure: Failure) -> Error {
         if matches!(failure, Failure::Ended) {
             let _ = timeout(LAST_WORDS, self.child.fell_silent.raised()).await;
         }
@@ -100,8 +103,16 @@ impl Conversation {
         let _ = timeout(LAST_WORDS, self.child.fell_silent.raised()).await;
         let (what, remedy) = match failure {
             Failure::Ended => (format!("ended{status}"), "If it lasts, mend the plugin"),
+            Failure::Silent if request == "describe" => (
+                format!("did not describe itself within {:?}", self.patience),
+                "Have it flush each reply, and put off slow work until open",
+            ),
+            Failure::Misshapen(why) => (
+                format!("broke the protocol in its reply to {request}: {}", self.secrets.hide(&why)),
+                "Mend the plugin. docs/protocol.md has the shape of each reply",
+            ),
             Failure::Silent => (
-                format!("did not answer within {:?}", self.patience),
+                format!("did not answer {request} within {:?}", self.patience),
                 "Have it flush each reply. If it is only slow, raise the worker's plugin.timeout.ms",
             ),
             Failure::Garbage(why) => (

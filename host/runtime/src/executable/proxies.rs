@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use tidewire_sdk::protocol::{Answer, Request, Role, VERSION, WireBatch, WireMessages, settings};
 use tidewire_sdk::{
-    Batch, Command, Config, Decoder, Encoder, Error, Fault, Finding, Flush, Format, Kind, Messages, Offsets, Plugin,
-    PluginKind, Polled, Reject, Result, SchemaPool, Sink, Source, Spec, Stored, TaskInfo, Transform, async_trait,
+    Assignment, Batch, Command, Config, Decoder, Encoder, Error, Fault, Finding, Flush, Format, Intake, Json, Kind,
+    Messages, Offsets, Plugin, PluginKind, Polled, Reject, Result, SchemaPool, Sink, Source, Spec, Stored, TaskInfo,
+    Transform, async_trait,
 };
 
 use super::conversation::Conversation;
@@ -40,8 +41,19 @@ impl Remote {
 
     fn instance(&self, role: Role, config: &Config, task: &TaskInfo) -> Box<Instance> {
         let (remote, config, task) = (self.clone(), config.clone(), task.clone());
-        let (conversation, schemas, counters, offered) = Default::default();
-        Box::new(Instance { remote, role, config, task, conversation, schemas, counters, offered })
+        let (conversation, schemas, counters, offered, intake, takes_assignments) = Default::default();
+        Box::new(Instance {
+            remote,
+            role,
+            config,
+            task,
+            conversation,
+            schemas,
+            counters,
+            offered,
+            intake,
+            takes_assignments,
+        })
     }
 }
 
@@ -131,6 +143,8 @@ pub struct Instance {
     counters: BTreeMap<String, u64>,
     /// How far a sink has been given, and has rejected nothing.
     offered: Offsets,
+    intake: Intake,
+    takes_assignments: bool,
 }
 
 impl Instance {
@@ -139,7 +153,9 @@ impl Instance {
             (self.remote.spec.name.to_owned(), settings(&self.config).clone(), self.task.clone());
         let request = Request::Open { protocol: VERSION, plugin, role: self.role, config, task, stored };
         let mut conversation = self.remote.start(&self.config)?;
-        conversation.ask(&request, |_| Ok(())).await.map(|()| conversation)
+        (self.intake, self.takes_assignments) =
+            conversation.ask(&request, |answer| Ok((answer.intake, answer.takes_assignments))).await?;
+        Ok(conversation)
     }
 
     /// The request has a number of `inputs`, which rejects may name.
@@ -219,8 +235,11 @@ impl Source for Instance {
             needed(answer.batch, "batch")?.read_into(None, schemas, out)?;
             let offsets =
                 if out.is_empty() { answer.offsets.unwrap_or_default() } else { needed(answer.offsets, "offsets")? };
-            if !offsets.iter().all(|(partition, offset)| partition.is_object() && offset.is_object()) {
-                return Err("each partition and each offset must be a map".into());
+            let is_flat = |map: &Json| {
+                map.as_object().is_some_and(|map| map.values().all(|value| !value.is_object() && !value.is_array()))
+            };
+            if !offsets.iter().all(|(partition, offset)| is_flat(partition) && is_flat(offset)) {
+                return Err("each partition and each offset must be a map with no map or list in it".into());
             }
             let mut polled = Polled::default();
             (polled.offsets, polled.state, polled.progress, polled.finished) =
@@ -239,11 +258,25 @@ impl Sink for Instance {
         Ok(())
     }
 
+    fn intake(&self) -> Intake {
+        self.intake
+    }
+
+    async fn assign(&mut self, assignment: &Assignment) -> Result<Option<Offsets>> {
+        if !self.takes_assignments {
+            return Ok(None);
+        }
+        let own =
+            self.ask(Request::Assign(assignment.clone()), 0, |answer, _| Ok(answer.durable.map(Offsets::from))).await?;
+        self.offered.extend(own.clone().unwrap_or_default());
+        Ok(own)
+    }
+
     async fn write(&mut self, batch: &Batch, upto: &Offsets) -> Result<Vec<Reject>> {
         let request = Request::Write { batch: WireBatch::of(batch), upto: upto.into() };
         let rejects = self.ask(request, batch.len(), |answer, _| Ok(answer.rejects)).await?;
         if rejects.is_empty() {
-            self.offered.clone_from(upto);
+            self.offered.extend(upto.clone());
         }
         Ok(rejects)
     }

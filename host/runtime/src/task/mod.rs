@@ -3,7 +3,6 @@
 //! Every attempt builds its plugin and Kafka clients afresh and resumes from what was stored, so recovering from a
 //! passing fault is the same code as recovering from a crash.
 
-mod partitions;
 mod router;
 mod sink;
 mod source;

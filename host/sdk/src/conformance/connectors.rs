@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::sample::outcome;
 use super::{Breach, alone, configure, ensure, ensure_same, no_findings, no_rejects, print, run, sample, task};
-use crate::{Batch, Config, Flush, Json, Offsets, Partition, Plugin, Polled, Sink, Source, Stored};
+use crate::{Assignment, Batch, Config, Flush, Json, Offsets, Partition, Plugin, Polled, Sink, Source, Stored};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const RESUMPTIONS: usize = 5;
@@ -88,6 +88,8 @@ pub fn sink(
             no_findings(&plugin.check(&config).await)?;
             let (mut sink, mut durable) = (plugin.build(&config, &task())?, Offsets::new());
             sink.open().await?;
+            let (partitions, topics) = (vec![partition.clone()], [(partition.topic.clone(), 1)].into());
+            sink.assign(&Assignment { partitions, topics, ..Assignment::default() }).await?;
             no_rejects(&sink.write(&Batch::default(), &upto(changes.start)).await?)?;
             for index in changes.clone() {
                 no_rejects(&sink.write(&alone(&batch.change(index)), &upto(index + 1)).await?)?;

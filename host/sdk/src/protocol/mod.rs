@@ -15,7 +15,8 @@ pub use self::batch::WireBatch;
 pub use self::messages::WireMessages;
 pub use self::spec::WireSpec;
 use crate::{
-    Command, Config, Fault, Finding, Flush, Json, Offsets, Partition, PluginKind, Reject, Settings, Stored, TaskInfo,
+    Assignment, Command, Config, Fault, Finding, Flush, Intake, Json, Offsets, Partition, PluginKind, Reject, Settings,
+    Stored, TaskInfo,
 };
 
 pub const VERSION: u32 = 1;
@@ -64,6 +65,7 @@ pub enum Request<'a> {
     Poll {
         wait_ms: u64,
     },
+    Assign(Assignment),
     Write {
         #[serde(borrow)]
         batch: WireBatch<'a>,
@@ -72,6 +74,24 @@ pub enum Request<'a> {
     Flush {
         why: Flush,
     },
+}
+
+impl Request<'_> {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Describe { .. } => "describe",
+            Self::Check { .. } => "check",
+            Self::CheckCommand { .. } => "check_command",
+            Self::Open { .. } => "open",
+            Self::Encode { .. } => "encode",
+            Self::Decode { .. } => "decode",
+            Self::Apply { .. } => "apply",
+            Self::Poll { .. } => "poll",
+            Self::Assign(_) => "assign",
+            Self::Write { .. } => "write",
+            Self::Flush { .. } => "flush",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +141,8 @@ pub struct Answer<'a> {
     pub progress: Option<Json>,
     pub finished: bool,
     pub durable: Option<WireOffsets>,
+    pub intake: Intake,
+    pub takes_assignments: bool,
 }
 
 /// Topics, partitions and offsets.
@@ -174,9 +196,19 @@ pub fn begins_body(first: u8) -> bool {
 
 /// Reads what follows the length.
 pub fn unpack<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<(u64, T), String> {
-    let mut reader = rmp_serde::Deserializer::from_read_ref(body);
-    reader.set_max_depth(MAX_DEPTH);
-    Deserialize::deserialize(&mut reader).map_err(|error| format!("{:.300}", error.to_string()))
+    let reader = || {
+        let mut reader = rmp_serde::Deserializer::from_read_ref(body);
+        reader.set_max_depth(MAX_DEPTH);
+        reader
+    };
+    // Keeping track of the place costs time, so only what has failed is read that way.
+    Deserialize::deserialize(&mut reader()).or_else(|_| serde_path_to_error::deserialize(&mut reader())).map_err(
+        |error| {
+            let place = error.path().to_string();
+            let place = Some(place.trim_start_matches("[1]").trim_start_matches('.')).filter(|place| !place.is_empty());
+            format!("{:.300}, in {:.200}", error.inner().to_string(), place.unwrap_or("the frame"))
+        },
+    )
 }
 
 /// Whether a member can be left out.

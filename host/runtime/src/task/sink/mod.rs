@@ -1,0 +1,76 @@
+//! From Kafka to a sink. One batch is read and decoded while the one before is written, and only offsets that the sink
+//! calls durable are stored.
+
+mod dead_letters;
+mod delivery;
+mod group;
+mod load;
+mod narrowing;
+mod partitions;
+
+use std::panic::resume_unwind;
+use std::time::Duration;
+
+use serde_json::json;
+use tidewire_sdk::{Flush, Plugin, Result, Sink};
+
+use self::delivery::Delivery;
+use self::load::{Load, Loader};
+use self::partitions::Partitions;
+use super::Task;
+
+pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
+    task.host.log.ensure_owner()?;
+    let mut sink = plugin.build(&task.connector.config, &task.info)?;
+    task.drive(Duration::ZERO, sink.open())?;
+    let mut pipeline = Pipeline {
+        task,
+        partitions: Partitions::new(task, sink.intake())?,
+        loader: Loader::new(task, &plugin.spec(), sink.intake())?,
+        delivery: Delivery::new(task, sink)?,
+    };
+    let outcome = pipeline.run();
+    // However it ended, what is durable need not be written again. A successor's offsets are left alone.
+    if task.host.log.superseded.is_raised() {
+        return outcome;
+    }
+    outcome.and(pipeline.partitions.store_if_due(&pipeline.delivery.durable, Duration::ZERO))
+}
+
+struct Pipeline<'a> {
+    task: &'a Task,
+    partitions: Partitions<'a>,
+    loader: Loader<'a>,
+    delivery: Delivery<'a>,
+}
+
+impl Pipeline<'_> {
+    fn run(&mut self) -> Result<()> {
+        let Self { task, partitions, loader, delivery } = self;
+        let (mut ready, mut next) = (Load::default(), Load::default());
+        partitions.search(delivery)?;
+        task.report_running();
+        while !task.stop.is_raised() {
+            let mut read = || partitions.read(&mut next).and_then(|()| loader.decode(&mut next));
+            if ready.messages.is_empty() {
+                delivery.write(&mut ready).and_then(|()| read())?;
+            } else {
+                let span = tracing::Span::current();
+                std::thread::scope(|scope| {
+                    let writing = scope.spawn(|| span.in_scope(|| delivery.write(&mut ready)));
+                    let read = read();
+                    writing.join().unwrap_or_else(|panic| resume_unwind(panic)).and(read)
+                })?;
+            }
+            std::mem::swap(&mut ready, &mut next);
+            partitions.store_if_due(&delivery.durable, task.host.config.offset_flush_interval)?;
+            partitions.search(delivery)?;
+            task.report_progress(|shown| {
+                *shown = json!({"topics": Vec::from_iter(partitions.topics())});
+                delivery.add_counters(shown);
+                loader.add_counters(shown);
+            });
+        }
+        delivery.flush(Flush::Stop)
+    }
+}

@@ -1,0 +1,194 @@
+//! A sink task's share of its topics, and reading it.
+//!
+//! The worker owns every task, so a task's share follows from its number and needs no group membership. That way
+//! a restart never waits for a dead member's session to end.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::Headers;
+use rdkafka::{Message, Offset};
+use tidewire_sdk::{Assignment, Intake, Offsets, Partition, Pattern, Result, Timestamp};
+
+use super::delivery::Delivery;
+use super::group::Group;
+use super::load::Load;
+use crate::connector::{TOPICS, TOPICS_REGEX};
+use crate::task::Task;
+
+const BATCH_MESSAGES: usize = 2000;
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+
+pub struct Partitions<'a> {
+    task: &'a Task,
+    group: Group<'a>,
+    intake: Intake,
+    listed: Vec<String>,
+    pattern: Option<Pattern>,
+    /// As the sink was last told.
+    assignment: Assignment,
+    /// The ends that the schema topics had at a time. Other topics are not begun until the group is there.
+    awaited: Option<(Timestamp, Offsets)>,
+    next_search: Instant,
+    /// Past everything that has been handed out.
+    position: Offsets,
+}
+
+impl<'a> Partitions<'a> {
+    pub fn new(task: &'a Task, intake: Intake) -> Result<Self> {
+        Ok(Self {
+            task,
+            group: Group::new(task)?,
+            intake,
+            listed: task.connector.config.optional(&TOPICS)?.unwrap_or_default(),
+            pattern: task.connector.config.optional(&TOPICS_REGEX)?,
+            assignment: Assignment::default(),
+            awaited: None,
+            next_search: Instant::now(),
+            position: Offsets::new(),
+        })
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &String> {
+        self.assignment.topics.keys()
+    }
+
+    /// Takes on new partitions, if it is time to look.
+    pub fn search(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
+        if Instant::now() < self.next_search {
+            return Ok(());
+        }
+        let (Task { connector, info, .. }, mut next) = (self.task, self.assignment.clone());
+        next.topics = self.find_topics()?;
+        for (topic, &count) in &next.topics {
+            // So that topics of one partition spread over the tasks too.
+            let first_task = topic.bytes().map(usize::from).sum::<usize>();
+            let mine = (0..count).filter(|number| (first_task + number) % connector.tasks == info.index);
+            let mine = mine.map(|number| Partition { topic: topic.clone(), number: number as i32 });
+            next.partitions.extend(mine.filter(|partition| !self.position.contains_key(partition)));
+        }
+        if self.intake.takes_ddl {
+            self.put_schemas_first(&mut next)?;
+        }
+        let is_waiting = next.topics.len() < self.listed.len().max(1) || self.awaited.is_some();
+        self.next_search = Instant::now() + Duration::from_millis(if is_waiting { 500 } else { 5000 });
+        if next != self.assignment {
+            self.position.extend(self.group.take_on(&next, delivery)?);
+            next.partitions.clear();
+            self.assignment = next;
+        }
+        Ok(())
+    }
+
+    fn find_topics(&self) -> Result<BTreeMap<String, usize>> {
+        let host = &self.task.host;
+        let is_own = |topic: &str| host.config.topics().iter().any(|own| own.name == topic) || topic.starts_with("__");
+        let is_wanted = |topic: &str| match &self.pattern {
+            Some(pattern) => pattern.matches(topic) && !is_own(topic),
+            None => self.listed.iter().any(|listed| listed == topic),
+        };
+        let metadata = host.cluster.metadata(None)?;
+        let topics = metadata.topics().iter().filter(|topic| is_wanted(topic.name()));
+        Ok(topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+    }
+
+    /// Debezium's DDL for `prefix.database.table` is in the topic `prefix`.
+    fn put_schemas_first(&mut self, next: &mut Assignment) -> Result<()> {
+        let has_tables = |topic: &&String| {
+            let prefix = format!("{topic}.");
+            next.topics.range(prefix.clone()..).next().is_some_and(|(other, _)| other.starts_with(&prefix))
+        };
+        next.schema_topics = next.topics.keys().filter(has_tables).cloned().collect();
+        let is_of_rows = |partition: &Partition| !next.schema_topics.contains(&partition.topic);
+        if next.schema_topics.is_empty() || !next.partitions.iter().any(is_of_rows) {
+            self.awaited = None;
+            return Ok(());
+        }
+        let (time, ends) = match self.awaited.take() {
+            Some(awaited) => awaited,
+            None => {
+                let end = |topic: &String| {
+                    Ok((Partition { topic: topic.clone(), number: 0 }, self.task.host.cluster.watermarks(topic, 0)?.1))
+                };
+                (Timestamp::now(), next.schema_topics.iter().map(end).collect::<Result<_>>()?)
+            }
+        };
+        if self
+            .group
+            .committed(ends.keys())?
+            .iter()
+            .all(|(partition, offset, _)| *offset >= ends.get(partition).copied())
+        {
+            next.schemas_known_at = Some(time);
+        } else {
+            next.partitions.retain(|partition| !is_of_rows(partition));
+            self.awaited = Some((time, ends));
+        }
+        Ok(())
+    }
+
+    /// Waits a moment for a first message, and then takes what is at hand, or what the sink would linger for.
+    pub fn read(&mut self, load: &mut Load) -> Result<()> {
+        let (out, most_bytes) = (&mut load.messages, (self.task.info.memory_budget / 16) as usize);
+        let Intake { least_messages, linger_ms, most_messages, .. } = self.intake;
+        let mut first_at = None;
+        out.clear();
+        while out.len() < most_messages.unwrap_or(BATCH_MESSAGES).max(1) && out.byte_len() < most_bytes {
+            let wait = if out.is_empty() { IDLE_WAIT } else { Duration::from_millis(2) };
+            let message = match self.group.consumer.poll(wait) {
+                None if (1..least_messages).contains(&out.len())
+                    && first_at.get_or_insert_with(Instant::now).elapsed() < Duration::from_millis(linger_ms)
+                    && !self.task.stop.is_raised() =>
+                {
+                    continue;
+                }
+                None => break,
+                Some(Ok(message)) => message,
+                // librdkafka reconnects by itself, and the next search notices if it cannot.
+                Some(Err(KafkaError::MessageConsumption(
+                    RDKafkaErrorCode::BrokerTransportFailure
+                    | RDKafkaErrorCode::AllBrokersDown
+                    | RDKafkaErrorCode::Resolve,
+                ))) => break,
+                // The next attempt looks at the offsets, and names any gap.
+                Some(Err(error)) => return self.group.kafka("reading", Err(error)),
+            };
+            message.key().into_iter().for_each(|key| out.write_key(|bytes| bytes.extend_from_slice(key)));
+            message.payload().into_iter().for_each(|value| out.write_value(|bytes| bytes.extend_from_slice(value)));
+            for header in message.headers().into_iter().flat_map(readable_headers) {
+                out.add_header(header.key, header.value.unwrap_or_default());
+            }
+            out.set_timestamp(message.timestamp().to_millis().map(|millis| Timestamp(millis.saturating_mul(1000))));
+            out.finish_consumed(message.topic(), message.partition(), message.offset());
+        }
+        // The consumer's position is past transaction markers too, whose deletion would otherwise look like a gap.
+        for element in self.group.kafka("reading", self.group.consumer.position())?.elements() {
+            if let Offset::Offset(offset) = element.offset() {
+                self.position
+                    .insert(Partition { topic: element.topic().to_owned(), number: element.partition() }, offset);
+            }
+        }
+        load.upto.clone_from(&self.position);
+        Ok(())
+    }
+
+    pub fn store_if_due(&mut self, durable: &Offsets, interval: Duration) -> Result<()> {
+        // Other tasks may be waiting for it.
+        let is_urgent = |topic: &String| {
+            let partition = Partition { topic: topic.clone(), number: 0 };
+            durable.get(&partition) > self.group.stored.get(&partition)
+        };
+        let interval = if self.assignment.schema_topics.iter().any(is_urgent) { Duration::ZERO } else { interval };
+        self.group.store_if_due(durable, interval)
+    }
+}
+
+/// rdkafka panics on a header whose name is not UTF-8, and has no way to ask first.
+fn readable_headers(
+    headers: &rdkafka::message::BorrowedHeaders,
+) -> impl Iterator<Item = rdkafka::message::Header<'_, &[u8]>> {
+    let get = |index| std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
+    (0..headers.count()).filter_map(get)
+}
