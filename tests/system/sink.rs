@@ -126,7 +126,7 @@ fn a_bad_message_stops_the_sink_just_before_it() -> Result<()> {
         (raw(&format!(r#"{{"op":"c","after":{}}}"#, "[".repeat(100_000))), &["not debezium-json"]),
         (insert(json!({"id": 2, "b": 1.5})), &["column b", "1.5"]),
         (insert(json!({"id": 2, "a": 20455})), &["column a", "20455"]),
-        (insert(json!({"id": 2, "a": "too long"})), &["too long", "'a'"]),
+        (insert(json!({"id": 2, "a": "too long"})), &["too long", "column a"]),
         (insert(json!({"id": 2, "bb": 1})), &["no column bb", "unknown-columns=ignore"]),
         (delete(json!({"b": 1})), &["no value for the key"]),
         (raw(r#"{"op":"c","after":{"id":2},"source":{"table":"nowhere"}}"#), &["nowhere does not exist"]),

@@ -137,6 +137,11 @@ impl Config {
             .map_err(|expected| Error::stop(format!("{}: {expected}", option.name()), "Correct the config"))
     }
 
+    /// The same, with a fault laid to the option.
+    pub fn checked<T: OptionValue>(&self, option: &Opt<T>) -> Result<Option<T>, Finding> {
+        self.optional(option).map_err(|error| Finding::new(option.name(), error))
+    }
+
     /// The value of an option that is required or has a default.
     pub fn get<T: OptionValue>(&self, option: &Opt<T>) -> Result<T> {
         self.optional(option)?

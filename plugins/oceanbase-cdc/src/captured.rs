@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::{Flavor, Table, TableColumn, is_same_name, max_bytes};
-use tidewire_sdk::{Column, Error, Result, Schema, Type};
+use tidewire_oceanbase_sql::{Flavor, Table, TableColumn, is_same_name};
+use tidewire_sdk::{Error, Result, Schema, Type};
 
 use crate::charset::Charset;
 use crate::options::Options;
@@ -57,7 +57,7 @@ impl Captured {
         };
         let key = table.key.iter().map(place).collect::<Result<_>>()?;
         let message_key = message_key(&table, &options)?.iter().map(place).collect::<Result<_>>()?;
-        let columns = kept.iter().map(|&at| column_of(&table.columns[at]));
+        let columns = kept.iter().map(|&at| table.columns[at].to_column());
         let schema = Arc::new(Schema::new(&table.name.database, &table.name.table, columns.collect(), message_key));
         Ok(Arc::new(Self { table, schema, kept, key, charsets }))
     }
@@ -68,20 +68,10 @@ impl Captured {
     }
 }
 
-fn column_of(own: &TableColumn) -> Column {
-    let mut column = Column::new(&own.name, own.ty.clone(), own.nullable);
-    let has_length = own.declared.ends_with("char") || own.declared.ends_with("binary");
-    let characters = own.length.map(|bytes| bytes / own.charset.as_deref().map_or(1, max_bytes)).filter(|_| has_length);
-    if matches!(own.ty, Type::Text | Type::Bytes | Type::Geometry { .. }) {
-        column.declared = characters.map_or_else(|| own.declared.clone(), |count| format!("{}({count})", own.declared));
-    }
-    column
-}
-
 /// A table as a message about its DDL shows it.
 pub fn outline(table: &Table, options: &Options) -> Arc<Schema> {
     let kept = table.columns.iter().filter(|column| options.keeps_column(&table.name, &column.name));
-    let columns: Vec<_> = kept.map(column_of).collect();
+    let columns: Vec<_> = kept.map(TableColumn::to_column).collect();
     let key = table.key_columns().filter_map(|own| columns.iter().position(|column| column.name == own.name)).collect();
     Arc::new(Schema::new(&table.name.database, &table.name.table, columns, key))
 }

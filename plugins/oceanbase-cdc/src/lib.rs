@@ -13,7 +13,6 @@ mod server;
 mod shape;
 mod snapshot;
 mod source;
-mod statement;
 mod status;
 mod stored;
 

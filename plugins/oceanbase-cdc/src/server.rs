@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tidewire_oceanbase_sql::statement::{self, Context, Statement};
 use tidewire_oceanbase_sql::{Flavor, Session, charset_of};
 use tidewire_sdk::{Error, Origin, Result};
 use tokio::time::sleep;
@@ -11,7 +12,6 @@ use tokio::time::sleep;
 use crate::binlog::{self, Mark, Query};
 use crate::charset::Charset;
 use crate::options::Options;
-use crate::statement::{self, Context, Statement};
 
 /// A proxy or firewall would cut an idle connection without a word.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(10);

@@ -1,158 +1,129 @@
-//! Many changes to few statements, with the same outcome.
+//! Many writes to few statements, with the same outcome.
 //!
-//! Within a run of changes to one table, all that matters of a key is whether it was deleted and what was last
-//! written after that. So a run becomes its deletes and then its upserts, and a key that was deleted and inserted
-//! again is in both. A run ends where the set of columns changes, since a later row with fewer columns does not
-//! replace an earlier one.
+//! All that matters of a key is whether it was deleted, and the last value of each column that was set after that. So a
+//! table's writes become its deletes and then the rest, and a key that was deleted and inserted again is in both.
 //!
-//! Keys are compared as bytes, and the target may hold two spellings equal. That is safe: a source deletes one
-//! spelling before it inserts the other, and deletes go first. Order across keys is lost, which a second unique
-//! key can notice; the caller then falls back on one change at a time.
+//! That takes knowing which keys are equal, and the target may hold two spellings of a text so. Keys are hashed without
+//! what a common collation ignores in plain text. If two spellings then meet, or a key is not plain, the table's writes
+//! stay in their order. So they do if a foreign key could see the difference. A second unique key can see it too, but
+//! only by refusing a statement, and then the caller falls back on the order as it came.
 
-use std::collections::BTreeMap;
-use std::hash::BuildHasher;
-use std::ops::Range;
-use std::sync::Arc;
+use std::hash::{DefaultHasher, Hasher};
 
-use hashbrown::{DefaultHashBuilder, HashTable};
-use tidewire_oceanbase_sql::TableName;
-use tidewire_sdk::{ChangeView, Fault, Op, Row, Scratch};
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use tidewire_sdk::Type;
 
-use crate::plan::Plan;
+use crate::target::{Partitioning, Target};
+use crate::writes::{Cell, Verb, Write};
 
-/// Well under any server's `max_allowed_packet`. A larger row goes alone.
-const STATEMENT_BYTES: usize = 1 << 20;
+/// In these, ASCII and Chinese characters are equal only to themselves in some letter case.
+const COMMON_COLLATIONS: [&str; 7] =
+    ["_bin", "_general_ci", "_unicode_ci", "_unicode_520_ci", "mb4_0900_ai_ci", "mb4_0900_as_cs", "mb4_0900_as_ci"];
 
-pub struct Collapser {
-    rows_per_statement: usize,
-    runs: BTreeMap<TableName, Run>,
-    statements: Vec<Vec<u8>>,
-    scratch: Scratch,
-}
-
-struct Run {
-    plan: Arc<Plan>,
-    shape: Vec<usize>,
-    /// SQL tuples, of which the ranges below are parts.
-    text: Vec<u8>,
-    outcomes: Vec<Outcome>,
-    by_key: HashTable<usize>,
-    hasher: DefaultHashBuilder,
-}
-
-#[derive(Default)]
-struct Outcome {
-    key: Range<usize>,
-    deleted: bool,
-    values: Option<Range<usize>>,
-}
-
-impl Collapser {
-    pub fn new(rows_per_statement: usize) -> Self {
-        Self { rows_per_statement, runs: BTreeMap::new(), statements: Vec::new(), scratch: Scratch::default() }
-    }
-
-    pub fn add(&mut self, plan: &Arc<Plan>, change: &ChangeView<'_>) -> Result<(), Fault> {
-        let table = &plan.table;
-        // The delete before it has been applied, and the target's key is not the topic's.
-        if change.op == Op::Tombstone && !change.before.is_some_and(|key| plan.has_key(key)) {
-            return Ok(());
-        }
-        if table.key.is_empty() && !matches!(change.op, Op::Read | Op::Insert) {
-            let cause = format!("{} has no key by which to update or delete a row", table.name);
-            return Err(Fault::new(cause, "Give it a primary key"));
-        }
-        if let Some(row) = change.after.filter(|_| change.counterpart.is_some()) {
-            plan.ensure_whole(row, change.counterpart)?;
-        }
-        if !self.runs.contains_key(&table.name) {
-            self.runs.insert(table.name.clone(), Run::new(plan));
-        }
-        let run = self.runs.get_mut(&table.name).expect("it was just added");
-        let reshapes = |row| !plan.shape(row, change.before).eq(run.shape.iter().copied());
-        let is_altered = !Arc::ptr_eq(&run.plan, plan) && run.plan.table != *table;
-        if is_altered || change.after.is_some_and(reshapes) {
-            std::mem::replace(run, Run::new(plan)).finish(self.rows_per_statement, &mut self.statements);
-            run.shape.extend(change.after.into_iter().flat_map(|row| plan.shape(row, change.before)));
-        }
-        if !Arc::ptr_eq(&run.plan, plan) {
-            run.plan = plan.clone();
-        }
-        run.add(change.before, change.after, &mut self.scratch)
-    }
-
-    pub fn finish(mut self) -> Vec<Vec<u8>> {
-        self.runs.into_values().for_each(|run| run.finish(self.rows_per_statement, &mut self.statements));
-        self.statements
-    }
-}
-
-impl Run {
-    fn new(plan: &Arc<Plan>) -> Self {
-        Self {
-            plan: plan.clone(),
-            shape: Vec::new(),
-            text: Vec::new(),
-            outcomes: Vec::new(),
-            by_key: HashTable::new(),
-            hasher: DefaultHashBuilder::default(),
-        }
-    }
-
-    fn add(&mut self, before: Option<Row<'_>>, after: Option<Row<'_>>, scratch: &mut Scratch) -> Result<(), Fault> {
-        // An update may come with no old key, and then the key has not changed.
-        let keyed = before.filter(|&row| after.is_none() || self.plan.has_key(row));
-        let old = keyed.map(|row| self.outcome_of(row, scratch)).transpose()?;
-        let new = after.map(|row| self.outcome_of(row, scratch)).transpose()?;
-        if let Some(old) = old.filter(|&old| Some(old) != new) {
-            after.map_or(Ok(()), |row| self.plan.ensure_whole(row, before))?;
-            (self.outcomes[old].deleted, self.outcomes[old].values) = (true, None);
-        }
-        if let Some((new, row)) = new.zip(after) {
-            let start = self.text.len();
-            self.plan.write_values(row, before, scratch, &mut self.text)?;
-            self.outcomes[new].values = Some(start..self.text.len());
-        }
-        Ok(())
-    }
-
-    /// The index of the outcome for the row's key. With no key, every row has its own.
-    fn outcome_of(&mut self, row: Row<'_>, scratch: &mut Scratch) -> Result<usize, Fault> {
-        let next = self.outcomes.len();
-        let start = self.text.len();
-        if !self.plan.table.key.is_empty() {
-            self.plan.write_key(row, scratch, &mut self.text)?;
-            let (key, key_of) = (&self.text[start..], |&index: &usize| &self.text[self.outcomes[index].key.clone()]);
-            let rehash = |index: &usize| self.hasher.hash_one(key_of(index));
-            let index =
-                *self.by_key.entry(self.hasher.hash_one(key), |i| key_of(i) == key, rehash).or_insert(next).get();
-            if index != next {
-                return Ok(index);
+/// The same for all keys that the target holds equal, or `None` if that cannot be told.
+pub fn hash_of_key(write: &Write<'_>) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    for cell in write.key {
+        let (column, literal) = (&write.target.table.columns[cell.column], write.literal(cell));
+        match (&column.ty, column.collation.as_deref()) {
+            (Type::Text, collation) => {
+                let is_plain = |character| matches!(character, ' '..='~' | '\u{4e00}'..='\u{9fa5}');
+                let is_binary = collation.is_none_or(|name| name.ends_with("_bin"));
+                let is_common = collation.is_some_and(|name| COMMON_COLLATIONS.iter().any(|end| name.ends_with(end)));
+                // A NUL is escaped, and some collations ignore it.
+                let text = || std::str::from_utf8(literal).ok().filter(|text| !text.contains("\\0"));
+                (is_binary || is_common && text()?.chars().all(is_plain)).then_some(())?;
+                literal
+                    .iter()
+                    .filter(|&&byte| byte != b' ')
+                    .for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
             }
+            // Zero has two signs.
+            (Type::Float | Type::Double, _) => return None,
+            _ => hasher.write(literal),
         }
-        self.outcomes.push(Outcome { key: start..self.text.len(), ..Outcome::default() });
-        Ok(next)
     }
+    Some(hasher.finish())
+}
 
-    fn finish(self, rows_per_statement: usize, statements: &mut Vec<Vec<u8>>) {
-        let mut write = |(before, after): (String, String), tuples: &mut dyn Iterator<Item = Range<usize>>| {
-            let mut tuples = tuples.peekable();
-            while let Some(first) = tuples.next() {
-                let mut sql = [before.as_bytes(), &self.text[first]].concat();
-                for _ in 1..rows_per_statement {
-                    let Some(next) = tuples.next_if(|next| sql.len() + next.len() < STATEMENT_BYTES) else { break };
-                    sql.push(b',');
-                    sql.extend_from_slice(&self.text[next]);
+pub fn collapse(writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
+    let (mut collapsed, mut free): (Vec<_>, Vec<_>) = writes.into_iter().partition(|write| write.target.is_tied);
+    // In one order for all tasks, so that they do not deadlock across tables.
+    free.sort_by(|a, b| {
+        if std::ptr::eq(a.target, b.target) { std::cmp::Ordering::Equal } else { a.target.quoted.cmp(&b.target.quoted) }
+    });
+    for of_table in free.chunk_by(|a, b| std::ptr::eq(a.target, b.target)) {
+        let is_keyed = of_table.iter().all(|write| matches!(write.verb, Verb::Put | Verb::Delete | Verb::Mark));
+        let mut own = is_keyed.then(|| outcomes(of_table)).flatten().unwrap_or_else(|| of_table.to_vec());
+        if let Target { partitioning: Some(partitioning), table, .. } = of_table[0].target
+            && table.key.is_empty()
+            && own.iter().all(|write| write.verb == Verb::Add)
+        {
+            own.sort_by_cached_key(|write| place(write, *partitioning));
+        }
+        collapsed.append(&mut own);
+    }
+    collapsed
+}
+
+/// `None` if it cannot be told which keys are equal.
+fn outcomes<'a>(writes: &[Write<'a>]) -> Option<Vec<Write<'a>>> {
+    struct Outcome<'a> {
+        hash: u64,
+        key: &'a [u8],
+        delete: Option<Write<'a>>,
+        last: Option<Write<'a>>,
+    }
+    let (mut outcomes, mut by_hash) =
+        (Vec::<Outcome<'a>>::with_capacity(writes.len()), HashTable::with_capacity(writes.len()));
+    for write in writes {
+        let (hash, key) = (hash_of_key(write)?, write.list(write.key));
+        let index =
+            match by_hash.entry(hash, |&index: &usize| outcomes[index].hash == hash, |&index| outcomes[index].hash) {
+                Entry::Occupied(known) => Some(*known.get()).filter(|&index| outcomes[index].key == key)?,
+                Entry::Vacant(new) => {
+                    outcomes.push(Outcome { hash, key, delete: None, last: None });
+                    *new.insert(outcomes.len() - 1).get()
                 }
-                sql.extend_from_slice(after.as_bytes());
-                statements.push(sql);
-            }
-        };
-        let deleted = self.outcomes.iter().filter(|outcome| outcome.deleted);
-        write(self.plan.delete_around(), &mut deleted.map(|outcome| outcome.key.clone()));
-        write(
-            self.plan.upsert_around(&self.shape),
-            &mut self.outcomes.iter().filter_map(|outcome| outcome.values.clone()),
-        );
+            };
+        let outcome = &mut outcomes[index];
+        match (write.verb, outcome.last.take()) {
+            (Verb::Delete, _) => outcome.delete = Some(write.clone()),
+            (_, Some(earlier)) => outcome.last = Some(merge(earlier, write)),
+            (_, None) => outcome.last = Some(write.clone()),
+        }
     }
+    let (mut deletes, mut others) = (Vec::new(), Vec::with_capacity(outcomes.len()));
+    for Outcome { delete, last, .. } in outcomes {
+        deletes.extend(delete);
+        others.extend(last);
+    }
+    if let Some(partitioning) = writes[0].target.partitioning {
+        for writes in [&mut deletes, &mut others] {
+            writes.sort_by_cached_key(|write| place(write, partitioning));
+        }
+    }
+    others.sort_by(|a, b| a.shape().cmp(b.shape()));
+    deletes.append(&mut others);
+    Some(deletes)
+}
+
+fn merge<'a>(earlier: Write<'a>, later: &Write<'a>) -> Write<'a> {
+    let is_replaced = |cell: &&Cell| later.values.binary_search_by_key(&cell.column, |own| own.column).is_ok();
+    let mut merged = later.clone();
+    if earlier.shape().ne(later.shape()) {
+        let values = merged.values.to_mut();
+        values.extend(earlier.values.iter().filter(|cell| !is_replaced(cell)).cloned());
+        values.sort_by_key(|cell| cell.column);
+    }
+    Write { verb: if earlier.verb == Verb::Put { Verb::Put } else { later.verb }, ..merged }
+}
+
+/// Puts rows of one partition side by side, if that goes by a remainder, a range or a list.
+fn place<'a>(write: &Write<'a>, Partitioning { column, modulus }: Partitioning) -> (u64, &'a [u8]) {
+    let cell = write.key.iter().chain(&*write.values).find(|cell| cell.column == column);
+    let literal = cell.map_or(&[][..], |cell| write.literal(cell));
+    let number = || std::str::from_utf8(literal).ok()?.trim_start_matches('-').parse::<u64>().ok();
+    modulus.and_then(|modulus| Some((number()? % modulus, &[][..]))).unwrap_or((literal.len() as u64, literal))
 }

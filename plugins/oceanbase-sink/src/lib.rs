@@ -1,13 +1,27 @@
-//! The `oceanbase` sink: changes become multi-row upserts and deletes, on OceanBase or MySQL.
+//! The `oceanbase` sink: changes become multi-row statements, on OceanBase or MySQL.
+//!
+//! A batch is planned against its [`targets`], rendered as [`writes`], shared out among [`lanes`], and there
+//! [collapsed](collapse) into [statements](statement).
 
+mod cell;
+mod check;
 mod collapse;
+mod evolve;
+mod lanes;
+mod memstore;
+mod offsets;
 mod options;
 mod plan;
 mod sink;
+mod statement;
+mod target;
+mod targets;
+mod transaction;
+mod writes;
 
 use tidewire_sdk::{Config, Finding, Plugin, Result, Sink, Spec, TaskInfo, async_trait};
 
-use crate::options::Options;
+pub use crate::options::{Mode, Options};
 
 pub struct OceanBaseSink;
 
@@ -18,10 +32,14 @@ impl Plugin<dyn Sink> for OceanBaseSink {
     }
 
     async fn check(&self, config: &Config) -> Vec<Finding> {
-        sink::check(config).await.err().into_iter().collect()
+        check::config(config).await.err().into_iter().collect()
     }
 
-    fn build(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(sink::Writer::new(Options::read(config)?)))
+    async fn warnings(&self, config: &Config) -> Vec<Finding> {
+        check::warnings(config).await.unwrap_or_default()
+    }
+
+    fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(sink::Writer::new(Options::read(config)?, task)))
     }
 }

@@ -1,38 +1,108 @@
-//! Writing each batch in one database transaction. Its offsets are durable once that has committed.
+//! Writing each batch whole or not at all. Its offsets are durable once it has been committed.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::time::Instant;
 
-use tidewire_oceanbase_sql::{Session, URL, back_off, server_code, sql};
+use tidewire_oceanbase_sql::back_off;
 use tidewire_sdk::{
-    Batch, ChangeView, Config, Error, Fault, Finding, Flush, Offsets, Reject, Result, SchemaCache, Sink, async_trait,
+    Assignment, Batch, Error, Fault, Flush, Intake, Offsets, Reject, Result, Sink, TaskInfo, async_trait,
 };
 
-use crate::collapse::Collapser;
-use crate::options::{Options, SCHEMA_NAME, TABLE_NAME};
+use crate::evolve::{Evolution, Origins};
+use crate::lanes::{Failure, Lanes, Share, share_out};
+use crate::memstore::Memstore;
+use crate::offsets::Ledger;
+use crate::options::Options;
 use crate::plan::Plan;
+use crate::targets::Targets;
+use crate::transaction::Connection;
+use crate::writes::{Misfit, Writes};
 
-/// The server refuses what it would have to cut, keeps zero dates, and takes a key of 0 as 0.
-const SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO";
+/// Fewer would leave the second lane a short statement.
+const LEAST_BATCH: usize = 2000;
 
 pub struct Writer {
     options: Options,
-    session: Option<Session>,
-    plans: SchemaCache<Arc<Plan>>,
+    connector: String,
+    lanes: Lanes,
+    targets: Targets,
+    memstore: Option<Memstore>,
+    ledger: Option<Ledger>,
+    origins: Option<Origins>,
+    assignment: Assignment,
     durable: Offsets,
 }
+
+/// By the schema's id.
+type Plans = HashMap<u64, Result<Arc<Plan>, Fault>>;
 
 #[async_trait]
 impl Sink for Writer {
     async fn open(&mut self) -> Result<()> {
-        self.write_with_retries(&Batch::default()).await.map(drop)
+        let mut failures = 0;
+        let mut connection = loop {
+            match self.lanes.take(&self.options).await {
+                Err(Error::Retry(fault)) if failures < self.options.max_retries => {
+                    back_off(&mut failures, &fault).await
+                }
+                outcome => break outcome?,
+            }
+        };
+        if let Some(name) = &self.options.offsets {
+            let ledger = self.ledger.insert(Ledger::open(&mut connection, name, &self.connector).await?);
+            if self.options.destroys {
+                self.origins = Some(Origins::open(&mut connection, &ledger.name).await?);
+            }
+        }
+        self.lanes.give_back(connection);
+        Ok(())
+    }
+
+    fn intake(&self) -> Intake {
+        let (rows_per_statement, mut intake) = (self.options.rows_per_statement, Intake::default());
+        intake.takes_ddl = self.options.creates || self.options.evolves;
+        (intake.least_messages, intake.linger_ms) = (rows_per_statement, self.options.linger.as_millis() as u64);
+        let most = LEAST_BATCH.max(rows_per_statement * self.options.lanes);
+        intake.most_messages = Some(if self.options.writes_singly { 1 } else { most });
+        intake
+    }
+
+    async fn assign(&mut self, assignment: &Assignment) -> Result<Option<Offsets>> {
+        self.assignment = assignment.clone();
+        let Some(ledger) = &mut self.ledger else { return Ok(None) };
+        let mut connection = self.lanes.take(&self.options).await?;
+        let offsets = ledger.take_on(&mut connection, &assignment.partitions).await?;
+        self.lanes.give_back(connection);
+        self.durable.extend(offsets.clone());
+        Ok(Some(offsets))
     }
 
     async fn write(&mut self, batch: &Batch, upto: &Offsets) -> Result<Vec<Reject>> {
-        let reject = if batch.is_empty() { None } else { self.write_with_retries(batch).await? };
-        if reject.is_none() {
-            self.durable.clone_from(upto);
+        let moved = upto.iter().filter(|&(partition, offset)| self.durable.get(partition) != Some(offset));
+        let moved: Offsets = moved.map(|(partition, &offset)| (partition.clone(), offset)).collect();
+        let (began, mut since, mut failures) = (Instant::now(), None, 0);
+        while !batch.is_empty() || self.ledger.is_some() && !moved.is_empty() {
+            let changes = self.targets.changes;
+            match self.attempt(batch, &moved, began, since, failures > 0).await {
+                Ok(rejects) if rejects.is_empty() => break,
+                // A target may have been altered since it was described.
+                Ok(_) if since.is_none() || self.targets.changes != changes => {}
+                Ok(rejects) => return Ok(rejects),
+                Err(Failure::InDoubt(error)) if self.ledger.is_some() => return Err(error),
+                Err(Failure::Undone(Error::Retry(fault)) | Failure::InDoubt(Error::Retry(fault)))
+                    if failures < self.options.max_retries =>
+                {
+                    self.lanes = Lanes::default();
+                    back_off(&mut failures, &fault).await;
+                }
+                Err(Failure::Undone(error) | Failure::InDoubt(error) | Failure::Waiting(error)) => return Err(error),
+            }
+            since = Some(began);
         }
-        Ok(reject.into_iter().collect())
+        self.durable.extend(moved);
+        Ok(Vec::new())
     }
 
     async fn flush(&mut self, _: Flush) -> Result<Offsets> {
@@ -40,135 +110,88 @@ impl Sink for Writer {
     }
 }
 
-/// Why a batch was not written.
-enum Failure {
-    /// Of the connection or the server, whatever the rows.
-    Server(Error),
-    /// The server would not take some row.
-    Refused(Fault),
-    Rejected(Reject),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Server(error)
-    }
-}
-
 impl Writer {
-    pub fn new(options: Options) -> Self {
-        Self { options, session: None, plans: SchemaCache::default(), durable: Offsets::new() }
+    pub fn new(options: Options, task: &TaskInfo) -> Self {
+        let (connector, memstore) = (task.connector.clone(), options.memstore.map(Memstore::new));
+        let (lanes, targets, ledger, origins, assignment, durable) = Default::default();
+        Self { options, connector, lanes, targets, memstore, ledger, origins, assignment, durable }
     }
 
-    async fn write_with_retries(&mut self, batch: &Batch) -> Result<Option<Reject>> {
-        let mut failures = 0;
-        loop {
-            match self.write_once(batch).await {
-                Err(Error::Retry(fault)) if failures < self.options.max_retries => {
-                    back_off(&mut failures, &fault).await
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    /// The session is kept only after a commit. Dropping it rolls back whatever was left open.
-    async fn write_once(&mut self, batch: &Batch) -> Result<Option<Reject>> {
-        let mut session = match self.session.take() {
-            Some(session) => session,
-            None => self.options.login.connect(SQL_MODE).await?,
-        };
-        session.run("BEGIN").await?;
-        let mut outcome = self.apply(&mut session, batch, 0..batch.len()).await;
-        if let Err(Failure::Refused(_)) = outcome {
-            // The order may have mattered. If not, this finds the row.
-            session.run("ROLLBACK").await?;
-            session.run("BEGIN").await?;
-            outcome = self.apply_one_by_one(&mut session, batch).await;
-        }
-        match outcome {
-            Ok(()) => session.run("COMMIT").await?,
-            Err(Failure::Rejected(reject)) => return session.run("ROLLBACK").await.map(|()| Some(reject)),
-            Err(Failure::Refused(fault)) => return Err(fault.into()),
-            Err(Failure::Server(error)) => return Err(error),
-        }
-        self.session = Some(session);
-        Ok(None)
-    }
-
-    async fn apply_one_by_one(&mut self, session: &mut Session, batch: &Batch) -> Result<(), Failure> {
-        for input in 0..batch.len() {
-            self.apply(session, batch, input..input + 1).await.map_err(|failure| match failure {
-                Failure::Refused(fault) => Failure::Rejected(Reject { input, fault }),
-                other => other,
-            })?;
-        }
-        Ok(())
-    }
-
-    async fn apply(
+    /// Targets are taken as described at `since` or later. With `has_failed`, lanes may have been in each other's way.
+    async fn attempt(
         &mut self,
-        session: &mut Session,
         batch: &Batch,
-        inputs: std::ops::Range<usize>,
-    ) -> Result<(), Failure> {
-        let mut collapser = Collapser::new(self.options.rows_per_statement);
-        for input in inputs {
-            let (change, rejected) = (batch.change(input), |fault| Failure::Rejected(Reject { input, fault }));
-            let plan = match self.plans.get_or_make(change.schema, || Err(())) {
-                Ok(plan) => plan,
-                Err(()) => {
-                    let plan = self.plan(session, &change).await?.map_err(rejected)?;
-                    self.plans.get_or_make(change.schema, || Ok::<_, Error>(Arc::new(plan)))?
-                }
-            };
-            collapser.add(plan, &change).map_err(rejected)?;
+        moved: &Offsets,
+        began: Instant,
+        since: Option<Instant>,
+        has_failed: bool,
+    ) -> Result<Vec<Reject>, Failure> {
+        let mut connection = self.lanes.take(&self.options).await?;
+        if let Some(memstore) = &mut self.memstore {
+            memstore.wait_for_room(&mut connection).await?;
         }
-        for statement in collapser.finish() {
-            if let Err(error) = session.attempt(&statement).await? {
-                return Err(refusal(session, &error));
+        let rendered = self.render(&mut connection, batch, began, since).await?;
+        self.lanes.give_back(connection);
+        let writes = match rendered {
+            Ok(writes) => writes,
+            Err(rejects) => return Ok(rejects),
+        };
+        let (all, ledger) = (|| Share { writes: writes.all(), offsets: moved.clone() }, self.ledger.as_ref());
+        let shares = share_out(all(), batch, if has_failed { 1 } else { self.options.lanes }, ledger.is_some());
+        if self.lanes.write_shares(shares, ledger, &self.options).await? {
+            return Ok(Vec::new());
+        }
+        // The order may have mattered. If not, this finds the rows.
+        self.lanes.write_in_order(all(), batch, ledger, &self.options).await
+    }
+
+    /// Follows the batch's DDL, and makes its targets fit its rows as far as that is allowed.
+    async fn render(
+        &mut self,
+        connection: &mut Connection,
+        batch: &Batch,
+        began: Instant,
+        since: Option<Instant>,
+    ) -> Result<Result<Writes, Vec<Reject>>, Failure> {
+        let Self { options, targets, ledger, origins, assignment, .. } = self;
+        let mut evolution = Evolution {
+            session: connection,
+            options,
+            targets,
+            ledger: ledger.as_ref(),
+            origins: origins.as_mut(),
+            assignment,
+            began,
+        };
+        for (input, change) in batch.changes().enumerate().filter(|(_, change)| change.event.is_some()) {
+            if let Err(fault) = evolution.follow(&change).await? {
+                return Ok(Err(vec![Reject { input, fault }]));
             }
         }
-        Ok(())
-    }
-
-    /// The target is described afresh for each new schema, so a column that was added to both sides is found.
-    async fn plan(&self, session: &mut Session, change: &ChangeView<'_>) -> Result<Result<Plan, Fault>> {
-        let table = match self.options.target_of(change.schema) {
-            Ok(name) => session.describe_one(&name).await?,
-            Err(fault) => Err(fault),
-        };
-        Ok(table.and_then(|table| Plan::new(change.schema, table, self.options.ignores_unknown_columns)))
-    }
-}
-
-fn refusal(session: &Session, error: &mysql_async::Error) -> Failure {
-    /// How the guard in [`Plan::upsert_around`] fires.
-    const OVERFLOW: u16 = 1690;
-    match session.classify(error) {
-        Error::Stop(fault) if server_code(error) == Some(OVERFLOW) && fault.cause.contains(&u64::MAX.to_string()) => {
-            Failure::Refused(Fault::new(
-                "the row clashes with another on a unique key that is not the table's key",
-                "Remove the other row, or drop that unique key from the target",
-            ))
-        }
-        Error::Stop(fault) => Failure::Refused(fault),
-        retry => Failure::Server(retry),
-    }
-}
-
-/// Tries the login, and as much of the target's name as has no placeholder.
-pub async fn check(config: &Config) -> Result<(), Finding> {
-    let of_server = |error| Finding::new(URL.name(), error);
-    let Options { login, target, .. } = Options::read(config).map_err(of_server)?;
-    let mut session = login.connect_to_check(SQL_MODE, URL.name()).await?;
-    if !target.database.contains('{') {
-        let entered = session.run(&format!("USE {}", sql::name(&target.database))).await;
-        entered.map_err(|error| Finding::new(SCHEMA_NAME.name(), error))?;
-        if !target.table.contains('{') {
-            let table = session.describe_one(&target).await.map_err(of_server)?;
-            table.map_err(|fault| Finding::new(TABLE_NAME.name(), fault))?;
+        let rows = || batch.changes().enumerate().filter(|(_, change)| change.event.is_none());
+        loop {
+            let (changes, mut plans, mut last) = (evolution.targets.changes, Plans::new(), None);
+            for (_, change) in rows() {
+                if last.replace(change.schema.id()) != Some(change.schema.id())
+                    && let Entry::Vacant(slot) = plans.entry(change.schema.id())
+                {
+                    slot.insert(evolution.plan(&change, since).await?);
+                }
+            }
+            let (mut writes, mut rejects, mut misfits) = (Writes::new(options), Vec::new(), HashMap::new());
+            for (input, change) in rows() {
+                let plan = plans[&change.schema.id()].as_ref().map_err(|fault| Misfit::from(fault.clone()));
+                if let Err(Misfit { fault, link }) = plan.and_then(|plan| writes.add(input, &change, plan, options)) {
+                    misfits.extend(link.map(|link| ((change.schema.id(), link.source), input)));
+                    rejects.push(Reject { input, fault });
+                }
+            }
+            for ((_, source), input) in misfits {
+                evolution.widen_for(&batch.change(input), source).await?;
+            }
+            if evolution.targets.changes == changes {
+                return Ok(if rejects.is_empty() { Ok(writes) } else { Err(rejects) });
+            }
         }
     }
-    Ok(())
 }

@@ -5,10 +5,13 @@
 //! the last one left, and makes Kafka refuse all that it may still send, even from a frozen worker's queue. Only
 //! then are offsets read. So a committed reader sees each change exactly once, in order.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::poll_immediate;
 use rdkafka::message::{Header, OwnedHeaders};
-use tidewire_sdk::{Batch, Messages, Plugin, Polled, Result, Source, Timestamp};
+use tidewire_sdk::{Batch, Json, Messages, Plugin, Polled, Result, Source, Timestamp};
 
 use super::Task;
 use super::router::Router;
@@ -44,21 +47,76 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     let mut stored = store.load(&host.cluster)?;
     let receipt = host.log.view().snapshots.get(&connector.name).map(|requests| requests.hand_over(&mut stored));
 
-    let mut pipeline = Pipeline {
+    let mut input = Input { source: plugin.build(&connector.config, info)?, spare: Vec::new() };
+    let mut outbound = Outbound::new(connector, info)?;
+    let mut output = Output {
         task,
-        source: plugin.build(&connector.config, info)?,
-        outbound: Outbound::new(connector, info)?,
-        batch: Batch::default(),
-        messages: Messages::default(),
         router: Router::new(&host.cluster, &connector.config, info)?,
         writer,
         store,
         receipt,
+        progress: None,
+        interval: connector.config.get(&COMMIT_INTERVAL)?,
         uncommitted: 0,
+        begun_at: Instant::now(),
+        committed_at: Instant::now(),
     };
-    task.drive(Duration::ZERO, pipeline.source.open(stored))?;
+    task.drive(Duration::ZERO, input.source.open(stored))?;
     task.report_running();
-    pipeline.run(connector.config.get(&COMMIT_INTERVAL)?)
+    let outcome = pump(task, &mut input, &mut outbound, &mut output)?;
+    output.commit().and(outcome)
+}
+
+/// After the inner error, nothing of a batch has been sent, and those before it are whole.
+///
+/// While a batch is away at an executable or a database, the one before it is sent and the one after it is read.
+fn pump(task: &Task, input: &mut Input, outbound: &mut Outbound<'_>, output: &mut Output<'_>) -> Result<Result<()>> {
+    // Half the grace, which leaves time to commit the batches before this one.
+    let grace = task.host.config.grace / 2;
+    let (mut unsent, mut ahead): (Option<Step>, Option<Result<Step>>) = (None, None);
+    let outcome = loop {
+        if task.stop.is_raised() {
+            break Ok(());
+        }
+        let wait = if output.uncommitted > 0 { LULL } else { IDLE };
+        let mut step = match ahead.take().unwrap_or_else(|| task.drive(grace, input.read(wait))) {
+            Ok(step) => step,
+            Err(error) => break Err(error),
+        };
+        let has_more = step.fill == Fill::Full && !step.polled.finished;
+        let encoded = {
+            let mut encoding = pin!(outbound.encode(&mut step.batch, &mut step.messages));
+            let at_once = task.drive(grace, poll_immediate(&mut encoding).map(Option::transpose));
+            if let Some(earlier) = unsent.take() {
+                input.spare.push(output.deliver(earlier)?);
+            }
+            match at_once {
+                Ok(None) if has_more => task.drive(grace, async {
+                    let (encoded, next) = tokio::join!(encoding, input.read(LULL));
+                    encoded.map(|()| ahead = Some(next))
+                }),
+                Ok(None) => task.drive(grace, encoding),
+                done => done.map(drop),
+            }
+        };
+        if encoded.is_err() {
+            break encoded;
+        }
+        let is_finished = step.polled.finished;
+        match ahead {
+            Some(_) => unsent = Some(step),
+            None => input.spare.push(output.deliver(step)?),
+        }
+        task.report_progress(|shown| {
+            output.progress.take().into_iter().for_each(|progress| *shown = progress);
+            outbound.add_counters(shown);
+        });
+        if is_finished {
+            break Ok(());
+        }
+    };
+    unsent.map(|step| output.deliver(step)).transpose()?;
+    Ok(outcome)
 }
 
 /// Of a batch as the source gave it, before any transform.
@@ -69,80 +127,82 @@ enum Fill {
     Full,
 }
 
-struct Pipeline<'a> {
-    task: &'a Task,
-    source: Box<dyn Source>,
-    outbound: Outbound<'a>,
+/// One poll on its way to Kafka.
+struct Step {
     batch: Batch,
     messages: Messages,
+    polled: Polled,
+    fill: Fill,
+}
+
+struct Input {
+    source: Box<dyn Source>,
+    spare: Vec<(Batch, Messages)>,
+}
+
+impl Input {
+    async fn read(&mut self, wait: Duration) -> Result<Step> {
+        let (mut batch, mut messages) = self.spare.pop().unwrap_or_default();
+        batch.clear();
+        messages.clear();
+        let polled = self.source.poll(&mut batch, Instant::now() + wait).await?;
+        let fill = match &batch {
+            batch if batch.is_empty() => Fill::Empty,
+            batch if batch.is_full() => Fill::Full,
+            _ => Fill::Partial,
+        };
+        Ok(Step { batch, messages, polled, fill })
+    }
+}
+
+struct Output<'a> {
+    task: &'a Task,
     router: Router<'a>,
     writer: Writer,
     store: ConnectorStore<'a>,
     /// For the commands that the source was opened with. It goes with the first poll.
     receipt: Option<Polled>,
+    /// The latest that has not been shown.
+    progress: Option<Json>,
+    interval: Duration,
     uncommitted: usize,
+    begun_at: Instant,
+    committed_at: Instant,
 }
 
-impl Pipeline<'_> {
-    fn run(&mut self, interval: Duration) -> Result<()> {
-        let (mut committed_at, mut begun_at) = (Instant::now(), Instant::now());
-        while !self.task.stop.is_raised() {
-            let (mut polled, fill) = match self.next_batch() {
-                Ok(next) => next,
-                // Nothing of this batch was sent, and those before it are whole.
-                Err(error) => return self.commit().and(Err(error)),
-            };
-            if self.uncommitted == 0 {
-                begun_at = Instant::now();
-            }
-            self.send()?;
-            let (progress, finished) = (polled.progress.take(), polled.finished);
-            self.store.note(polled);
-            self.receipt.take().into_iter().for_each(|receipt| self.store.note(receipt));
-
-            let is_idle = fill == Fill::Empty || fill == Fill::Partial && self.uncommitted < BUSY_RECORDS;
-            let is_due = match self.uncommitted {
-                0 => {
-                    self.store.has_state() || self.store.has_offsets() && committed_at.elapsed() >= BARE_OFFSET_INTERVAL
-                }
-                _ => is_idle || begun_at.elapsed() >= interval,
-            };
-            if is_due || finished {
-                self.commit()?;
-                committed_at = Instant::now();
-            }
-            self.task.report_progress(|shown| {
-                progress.into_iter().for_each(|progress| *shown = progress);
-                self.outbound.add_counters(shown);
-            });
-            if finished {
-                break;
-            }
+impl Output<'_> {
+    /// Sends it, commits if that is due, and gives its buffers back.
+    fn deliver(&mut self, step: Step) -> Result<(Batch, Messages)> {
+        if self.uncommitted == 0 {
+            self.begun_at = Instant::now();
         }
-        self.commit()
+        self.send(&step)?;
+        let Step { batch, messages, mut polled, fill } = step;
+        let (progress, finished) = (polled.progress.take(), polled.finished);
+        self.store.note(polled);
+        self.receipt.take().into_iter().for_each(|receipt| self.store.note(receipt));
+
+        let is_idle = fill == Fill::Empty || fill == Fill::Partial && self.uncommitted < BUSY_RECORDS;
+        let is_due = match self.uncommitted {
+            0 => {
+                self.store.has_state()
+                    || self.store.has_offsets() && self.committed_at.elapsed() >= BARE_OFFSET_INTERVAL
+            }
+            _ => is_idle || self.begun_at.elapsed() >= self.interval,
+        };
+        if is_due || finished {
+            self.commit()?;
+            self.committed_at = Instant::now();
+        }
+        self.progress = progress.or(self.progress.take());
+        Ok((batch, messages))
     }
 
-    fn next_batch(&mut self) -> Result<(Polled, Fill)> {
-        self.batch.clear();
-        self.messages.clear();
-        let until = Instant::now() + if self.uncommitted > 0 { LULL } else { IDLE };
-        // Half the grace, which leaves time to commit the batches before this one.
-        self.task.drive(self.task.host.config.grace / 2, async {
-            let polled = self.source.poll(&mut self.batch, until).await?;
-            let fill = match &self.batch {
-                batch if batch.is_empty() => Fill::Empty,
-                batch if batch.is_full() => Fill::Full,
-                _ => Fill::Partial,
-            };
-            self.outbound.encode(&mut self.batch, &mut self.messages).await.map(|()| (polled, fill))
-        })
-    }
-
-    fn send(&mut self) -> Result<()> {
+    fn send(&mut self, Step { batch, messages, .. }: &Step) -> Result<()> {
         // Or librdkafka would read the clock for each record.
         let timestamp = Some(Timestamp::now().0 / 1000);
-        for message in self.messages.iter() {
-            let change = self.batch.change(message.input);
+        for message in messages.iter() {
+            let change = batch.change(message.input);
             let mut send = |topic: &str, partition| {
                 let headers = (change.headers().len() + message.headers().len() > 0).then(|| {
                     let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value: Some(value) });
@@ -166,7 +226,7 @@ impl Pipeline<'_> {
                 places.iter().try_for_each(|(topic, partition)| send(topic, Some(*partition)))?;
             }
         }
-        self.uncommitted += self.messages.len();
+        self.uncommitted += messages.len();
         self.writer.check()
     }
 

@@ -4,13 +4,20 @@ use std::collections::BTreeMap;
 
 use tidewire_sdk::{Fault, Result, Timestamp, Type};
 
-use crate::{Flavor, Index, Session, Table, TableColumn, TableName, sql};
+use crate::{Dialect, Flavor, Index, Session, Table, TableColumn, TableName, is_same_name, oracle, sql};
 
 impl Session {
     /// Every table that the login can see, except the server's own.
     pub async fn table_names(&mut self) -> Result<Vec<TableName>> {
-        let query = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE' \
-                     AND table_schema NOT IN ('information_schema', 'mysql', 'oceanbase', 'performance_schema', 'sys')";
+        let query = match self.dialect {
+            Dialect::MySql => {
+                "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE' \
+                 AND table_schema NOT IN ('information_schema', 'mysql', 'oceanbase', 'performance_schema', 'sys')"
+            }
+            Dialect::Oracle => {
+                "SELECT owner, table_name FROM all_tables WHERE owner NOT IN ('SYS', 'LBACSYS', 'ORAAUDITOR')"
+            }
+        };
         let mut names: Vec<_> = self.records(query).await?.into_iter().map(|[db, t]| TableName::new(db, t)).collect();
         names.sort();
         Ok(names)
@@ -18,6 +25,9 @@ impl Session {
 
     /// Those of `names` that exist, in the order of their names as the server spells them.
     pub async fn describe(&mut self, names: &[TableName]) -> Result<Vec<Table>> {
+        if self.dialect == Dialect::Oracle {
+            return oracle::describe(self, names).await;
+        }
         let mut tables = BTreeMap::new();
         for group in names.chunk_by(|a, b| a.database == b.database).flat_map(|group| group.chunks(500)) {
             let listed: Vec<_> = group.iter().map(|name| sql::string(&name.table)).collect();
@@ -31,9 +41,23 @@ impl Session {
         Ok(tables.into_values().collect())
     }
 
-    /// Under that name, or else the one that the server takes it for.
+    /// Under that name, or else the only one that differs from it in letter case alone.
     pub async fn describe_one(&mut self, name: &TableName) -> Result<Result<Table, Fault>> {
+        let name = &TableName::new(self.spelled(&name.database), self.spelled(&name.table));
         let mut tables = self.describe(std::slice::from_ref(name)).await?;
+        if tables.is_empty() && self.dialect == Dialect::MySql {
+            let query = format!(
+                "SELECT table_schema, table_name FROM information_schema.tables \
+                 WHERE LOWER(table_schema) = LOWER({}) AND LOWER(table_name) = LOWER({})",
+                sql::string(&name.database),
+                sql::string(&name.table)
+            );
+            let found =
+                self.records(&query).await?.into_iter().map(|[database, table]| TableName::new(database, table));
+            tables = self.describe(&Vec::from_iter(found)).await?;
+        }
+        // The catalogue's collation may hold more names equal than that.
+        tables.retain(|table| is_same_name(&table.name.table, &name.table));
         let exact = tables.iter().position(|table| table.name == *name);
         Ok(exact.or((tables.len() == 1).then_some(0)).map(|index| tables.swap_remove(index)).ok_or_else(|| {
             Fault::new(

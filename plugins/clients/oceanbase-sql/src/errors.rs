@@ -13,6 +13,39 @@ pub fn server_code(error: &Driver) -> Option<u16> {
     }
 }
 
+/// The number in `ORA-00942` or `OBE-00942`.
+fn oracle_code(error: &Driver) -> Option<u16> {
+    let Driver::Server(answer) = error else { return None };
+    answer.message.strip_prefix("ORA-").or(answer.message.strip_prefix("OBE-"))?.get(..5)?.parse().ok()
+}
+
+/// Whether a row's own values are why it was refused, so that other rows may still be written.
+pub fn is_bad_row(error: &Driver) -> bool {
+    let Driver::Server(answer) = error else { return false };
+    match oracle_code(error) {
+        Some(code) => {
+            matches!(code, 1 | 1400 | 1401 | 1407 | 1426 | 1438 | 1461 | 1489 | 1704 | 1722 | 1830..=1899 | 2290..=2292)
+                || matches!(code, 12899 | 14400 | 14402 | 20000..=20999 | 40441)
+        }
+        // Data, constraints and triggers; then what has no class of its own: charsets, partitions, geometry, JSON, checks.
+        None => {
+            ["22", "23", "45"].iter().any(|class| answer.state.starts_with(class))
+                || matches!(answer.code, 1118 | 1265 | 1300 | 1364 | 1366 | 1416 | 1526 | 1591 | 1735 | 3037 | 3105)
+                || matches!(answer.code, 3140..=3158 | 3548 | 3616 | 3617 | 3643 | 3819 | 3988)
+        }
+    }
+}
+
+/// Whether a table or a column that a statement names is not there.
+pub fn is_missing(error: &Driver) -> bool {
+    oracle_code(error).map_or(matches!(server_code(error), Some(1049 | 1054 | 1146)), |code| matches!(code, 904 | 942))
+}
+
+/// How an Oracle-mode tenant answers a login that lacks its capability.
+pub(crate) fn is_oracle_refusal(error: &Driver) -> bool {
+    matches!(error, Driver::Server(answer) if answer.code == 1235 && answer.message.contains("Oracle tenant"))
+}
+
 pub(crate) fn oracle_mode(address: &str) -> Error {
     Error::stop(
         format!("the tenant at {address} is in Oracle mode, which has no binlog"),
@@ -50,10 +83,17 @@ pub fn classify(address: &str, error: &Driver) -> Error {
             "Check the host and port, and that the server is running",
         );
     };
-    if ["ORA-", "OBE-", "Oracle tenant"].iter().any(|mark| answer.message.starts_with(mark)) {
-        return oracle_mode(address);
-    }
     let cause = format!("the database at {address} answered: {} (error {})", answer.message, answer.code);
+    match oracle_code(error) {
+        Some(1017 | 28000 | 28001) => return Error::stop(cause, "Check the username and password"),
+        // Locks, a deadlock, a killed query, an old snapshot, a changed table, a transaction that was rolled back.
+        Some(54 | 60 | 1013 | 1466 | 1555 | 2049 | 8177 | 24761 | 25402 | 25405 | 30006) => {
+            return Error::retry(cause, "If it lasts, look at the server's health");
+        }
+        // The engine's own errors are all ORA-00600, and come under their own numbers.
+        Some(code) if code != 600 => return Error::stop(cause, "Mend that on the server, then restart the task"),
+        _ => {}
+    }
     match answer.code {
         1045 | 1698 | 1862 | 3118 => Error::stop(cause, "Check the username and password"),
         1044 | 1142 | 1143 | 1227 => Error::stop(cause, "Grant the user that privilege"),

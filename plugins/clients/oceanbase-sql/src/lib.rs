@@ -1,18 +1,28 @@
 //! What the plugins that speak MySQL's protocol share: sessions, the catalogue, and SQL text.
 
 mod catalog;
+mod cursor;
+mod dialect;
 mod errors;
+mod keyset;
+mod login;
+mod oracle;
 mod session;
 pub mod sql;
+pub mod statement;
 mod table;
 mod tls;
 mod url;
 mod values;
 
 pub use catalog::{charset_of, max_bytes, parse_type};
-pub use errors::{classify, server_code};
-pub use session::{Flavor, Login, PASSWORD, Session, USERNAME, back_off};
-pub use table::{Index, PRIMARY, Table, TableColumn, TableName, is_same_name};
-pub use tls::{Tls, TlsMode};
+pub use cursor::Cursor;
+pub use dialect::Dialect;
+pub use errors::{classify, is_bad_row, is_missing, server_code};
+pub use keyset::{Bound, keyset};
+pub use login::{Login, OracleMode, PASSWORD, USERNAME};
+pub use session::{Flavor, Session, back_off};
+pub use table::{Index, OFFSETS_TABLE, OWN_TABLE_MARK, PRIMARY, Table, TableColumn, TableName, is_same_name};
+pub use tls::{SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD, SSL_MODE, Tls, TlsMode};
 pub use url::URL;
 pub use values::typed_value;

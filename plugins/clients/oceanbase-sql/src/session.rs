@@ -1,21 +1,16 @@
-//! A connection whose settings make values mean the same on every server, and whose calls cannot hang.
+//! A connection whose calls cannot hang.
 
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, OptsBuilder, Row, Value};
-use tidewire_sdk::{Error, Fault, Finding, Opt, Result, Secret};
+use mysql_async::{Conn, DriverError, Row, Statement, Value};
+use tidewire_sdk::{Error, Fault, Result};
 use tokio::time::timeout;
 
-use crate::errors::oracle_mode;
-use crate::{Tls, TlsMode, classify};
-
-pub const USERNAME: Opt<String> =
-    Opt::new("username", "The login: `user`, `user@tenant` or `user@tenant#cluster`.").required();
-pub const PASSWORD: Opt<Secret> = Opt::new("password", "The login's password.");
+use crate::{Dialect, Login, classify};
 
 /// One statement's limit. A connection that is silent for longer is taken for dead.
-const STATEMENT_TIMEOUT: Duration = Duration::from_secs(300);
+pub(crate) const STATEMENT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -23,96 +18,32 @@ pub enum Flavor {
     OceanBase,
 }
 
-#[derive(Clone, Debug)]
-pub struct Login {
-    pub host: String,
-    pub port: u16,
-    pub user: String,
-    pub password: Secret,
-    pub timeout: Duration,
-    pub tls: Tls,
-}
-
-impl Login {
-    /// Logs in for a user who is waiting on the answer. A refusal is laid to the password, and silence to
-    /// `address_key`.
-    pub async fn connect_to_check(&self, sql_mode: &'static str, address_key: &str) -> Result<Session, Finding> {
-        let impatient = Self { timeout: self.timeout.min(Duration::from_secs(10)), ..self.clone() };
-        impatient.connect(sql_mode).await.map_err(|error| match error {
-            Error::Stop(fault) => Finding::new(PASSWORD.name(), fault),
-            Error::Retry(fault) => Finding::new(address_key, fault),
-        })
-    }
-
-    /// Opens a session in UTC and utf8mb4. `sql_mode` replaces the server's, so backslashes always escape.
-    pub async fn connect(&self, sql_mode: &'static str) -> Result<Session> {
-        let address = format!("{}:{}", self.host, self.port);
-        let connect = async {
-            let connection = match Conn::new(self.options().ssl_opts(self.tls.options())).await {
-                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if self.tls.mode == TlsMode::Preferred =>
-                {
-                    Conn::new(self.options()).await
-                }
-                outcome => outcome,
-            };
-            let connection = connection.map_err(|error| classify(&address, &error))?;
-            let mut session = Session { connection, address: address.clone(), flavor: Flavor::MySql, again: None };
-            session.prepare(sql_mode).await.map(|()| session)
-        };
-        timeout(self.timeout, connect).await.unwrap_or_else(|_| {
-            Err(Error::retry(
-                format!("the database at {address} did not answer within {:?}", self.timeout),
-                "Check the host and port, and any firewall between",
-            ))
-        })
-    }
-
-    /// Opens a session that only reads and keeps nothing between statements. So if its connection is cut, as
-    /// OceanBase's proxy does now and then, it logs in again and repeats the statement once.
-    pub async fn connect_to_read(&self, sql_mode: &'static str) -> Result<Session> {
-        Ok(Session { again: Some((self.clone(), sql_mode)), ..self.connect(sql_mode).await? })
-    }
-
-    fn options(&self) -> OptsBuilder {
-        OptsBuilder::default()
-            .ip_or_hostname(&self.host)
-            .tcp_port(self.port)
-            .user(Some(&self.user))
-            .pass(Some(self.password.expose()))
-            .prefer_socket(false)
-            .tcp_keepalive(Some(Duration::from_secs(30)))
-            .stmt_cache_size(0)
-            // The driver holds incoming packets to this too, and one log event can carry two outsize rows.
-            .max_allowed_packet(Some(1 << 30))
-    }
-}
-
 pub struct Session {
     pub connection: Conn,
     pub address: String,
     pub flavor: Flavor,
-    again: Option<(Login, &'static str)>,
+    pub dialect: Dialect,
+    pub(crate) raises_names: bool,
+    pub(crate) again: Option<(Login, &'static str)>,
+    /// That of the last cursor, which is yet to be closed.
+    pub(crate) prepared: Option<Statement>,
 }
 
 impl Session {
-    async fn prepare(&mut self, sql_mode: &str) -> Result<()> {
-        self.run("SET NAMES utf8mb4").await?;
-        self.run(&format!(
-            "SET time_zone = '+00:00', sql_mode = '{sql_mode}', autocommit = 1, net_write_timeout = 3600"
-        ))
-        .await?;
-        // A proxy chooses the version in its handshake, so that proves nothing.
-        if self.variable("version_comment").await?.to_lowercase().contains("oceanbase") {
-            self.flavor = Flavor::OceanBase;
-            let mode = self.rows("SHOW VARIABLES LIKE 'ob_compatibility_mode'").await?;
-            if mode.iter().flatten().any(|value| value.eq_ignore_ascii_case("oracle")) {
-                return Err(oracle_mode(&self.address));
-            }
-            let limit = STATEMENT_TIMEOUT.as_micros();
-            self.run(&format!("SET ob_query_timeout = {limit}, ob_read_consistency = 'STRONG'")).await?;
-        }
-        Ok(())
+    pub(crate) fn new(connection: Conn, address: String) -> Self {
+        let (flavor, dialect) = (Flavor::MySql, Dialect::MySql);
+        Self { connection, address, flavor, dialect, raises_names: false, again: None, prepared: None }
+    }
+
+    /// The name that one in a config or a message stands for.
+    pub fn spelled(&self, name: &str) -> String {
+        if self.raises_names { name.to_uppercase() } else { name.to_owned() }
+    }
+
+    /// Runs statements once, and counts the rows that the last one found.
+    pub async fn execute(&mut self, sql: &[u8]) -> Result<mysql_async::Result<u64>> {
+        let answer = timeout(STATEMENT_TIMEOUT, self.connection.query_drop(sql)).await;
+        Ok(answer.map_err(|_| self.silence(STATEMENT_TIMEOUT))?.map(|()| self.connection.affected_rows()))
     }
 
     /// Runs a statement, and leaves the server's refusal, if any, for the caller to sort.
@@ -170,6 +101,11 @@ impl Session {
     pub async fn records<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
         let rows = self.rows(sql).await?.into_iter().map(<[String; N]>::try_from).collect::<Result<_, _>>();
         rows.map_err(|_| Error::stop("the database answered in an unknown shape", "Use OceanBase 4 or MySQL 8"))
+    }
+
+    /// A variable that the server may not have.
+    pub async fn setting(&mut self, name: &'static str) -> Result<Option<String>> {
+        Ok(self.rows(&format!("SHOW VARIABLES LIKE '{name}'")).await?.into_iter().flatten().nth(1))
     }
 
     /// One variable a query, read by position: OceanBase's Binlog Service answers no more, and ignores aliases.

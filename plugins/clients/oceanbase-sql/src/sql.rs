@@ -11,13 +11,18 @@ pub fn name(name: &str) -> String {
 
 pub fn string(text: &str) -> String {
     let mut out = Vec::new();
-    write_string(text, &mut out);
+    write_quoted(text.as_bytes(), &mut out);
     String::from_utf8_lossy(&out).into_owned()
 }
 
-fn write_string(text: &str, out: &mut Vec<u8>) {
+/// Hex takes twice the room, which a large value may not have in a packet. This is not UTF-8.
+pub fn write_compact_binary(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(b"_binary");
+    write_quoted(bytes, out);
+}
+
+fn write_quoted(mut rest: &[u8], out: &mut Vec<u8>) {
     out.push(b'\'');
-    let mut rest = text.as_bytes();
     while let Some(special) = rest.iter().position(|byte| matches!(byte, b'\'' | b'\\' | 0)) {
         out.extend_from_slice(&rest[..special]);
         out.extend_from_slice(match rest[special] {
@@ -59,7 +64,7 @@ pub fn write_literal(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
         Value::Decimal(digits) | Value::Number(digits) if Decimal::parse(digits).is_some() => {
             out.extend_from_slice(digits.as_bytes());
         }
-        Value::Text(text) | Value::Json(text) | Value::Enum(_, text) => write_string(text, out),
+        Value::Text(text) | Value::Json(text) | Value::Enum(_, text) => write_quoted(text.as_bytes(), out),
         Value::Bytes(bytes) => {
             out.extend_from_slice(b"x'");
             let start = out.len();

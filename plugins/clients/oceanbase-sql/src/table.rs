@@ -3,12 +3,16 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tidewire_sdk::Type;
 pub use tidewire_sdk::is_same_name;
+use tidewire_sdk::{Column, Type};
 
-use crate::sql;
+use crate::{max_bytes, sql};
 
 pub const PRIMARY: &str = "PRIMARY";
+/// The sink's own tables have this column whatever their names, and no source reads a table that has it.
+pub const OWN_TABLE_MARK: &str = "tidewire_version";
+/// What their names begin with by default.
+pub const OFFSETS_TABLE: &str = "_tidewire_offsets";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -84,9 +88,32 @@ pub struct TableColumn {
     pub has_doubtful_labels: bool,
 }
 
+impl TableColumn {
+    /// The most characters that its text has, or bytes that its binary has.
+    pub fn characters(&self) -> Option<u64> {
+        self.length.map(|bytes| bytes / self.charset.as_deref().map_or(1, max_bytes))
+    }
+
+    pub fn to_column(&self) -> Column {
+        let mut column = Column::new(&self.name, self.ty.clone(), self.nullable);
+        let characters =
+            self.characters().filter(|_| self.declared.ends_with("char") || self.declared.ends_with("binary"));
+        if matches!(self.ty, Type::Text | Type::Bytes | Type::Geometry { .. }) {
+            column.declared =
+                characters.map_or_else(|| self.declared.clone(), |count| format!("{}({count})", self.declared));
+        }
+        column
+    }
+}
+
 impl Table {
     pub fn position(&self, column: &str) -> Option<usize> {
         self.columns.iter().position(|own| is_same_name(&own.name, column))
+    }
+
+    /// Whether a sink keeps its own records in it.
+    pub fn is_tidewires(&self) -> bool {
+        self.columns.first().is_some_and(|column| is_same_name(&column.name, OWN_TABLE_MARK))
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &TableColumn> + Clone {

@@ -3,7 +3,18 @@
 use std::path::PathBuf;
 
 use mysql_async::{ClientIdentity, SslOpts};
-use tidewire_sdk::Secret;
+use tidewire_sdk::{Config, Finding, Opt, Secret};
+
+pub const SSL_MODE: Opt<&str> = Opt::choice(
+    "database.ssl.mode",
+    &["disabled", "preferred", "required", "verify_ca", "verify_identity"],
+    "Whether to use TLS. `verify_ca` checks the server's certificate, and `verify_identity` its host name too.",
+);
+pub const SSL_CA: Opt<String> =
+    Opt::new("database.ssl.ca", "A PEM file of the authorities to trust. By default, the system's.");
+pub const SSL_KEYSTORE: Opt<String> =
+    Opt::new("database.ssl.keystore", "A PKCS #12 file with the client's certificate and key.");
+pub const SSL_KEYSTORE_PASSWORD: Opt<Secret> = Opt::new("database.ssl.keystore.password", "That file's password.");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TlsMode {
@@ -17,6 +28,20 @@ pub enum TlsMode {
     VerifyIdentity,
 }
 
+impl TlsMode {
+    /// In lower case.
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "disabled" => Self::Disabled,
+            "preferred" => Self::Preferred,
+            "required" => Self::Required,
+            "verify_ca" => Self::VerifyCa,
+            "verify_identity" => Self::VerifyIdentity,
+            _ => return None,
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Tls {
     pub mode: TlsMode,
@@ -27,6 +52,39 @@ pub struct Tls {
 }
 
 impl Tls {
+    /// From the options above. The mode is theirs or `at_least`, whichever is stricter.
+    pub fn read(config: &Config, at_least: TlsMode) -> Result<Self, Finding> {
+        let file = |key: &Opt<String>| {
+            let unreadable =
+                |error| Finding::new(key.name(), format!("cannot read that file: {error}. Correct the path"));
+            let path = config.checked(key)?.map(PathBuf::from);
+            path.map(|path| std::fs::File::open(&path).map(|_| path).map_err(unreadable)).transpose()
+        };
+        let mode = config.checked(&SSL_MODE)?.and_then(TlsMode::named).unwrap_or_default().max(at_least);
+        let password = config.checked(&SSL_KEYSTORE_PASSWORD)?.unwrap_or_default();
+        let (authorities, identity) = (file(&SSL_CA)?, file(&SSL_KEYSTORE)?.map(|file| (file, password)));
+        if authorities.is_some() && mode < TlsMode::VerifyCa || identity.is_some() && mode == TlsMode::Disabled {
+            let message = "this mode would not use the certificates given. Set verify_ca or verify_identity";
+            return Err(Finding::new(SSL_MODE.name(), message));
+        }
+        Ok(Self { mode, authorities, identity })
+    }
+
+    /// The same as [`Self::options`], for a connection that the driver does not make.
+    pub(crate) fn connector(&self) -> Result<native_tls::TlsConnector, Box<dyn std::error::Error + Send + Sync>> {
+        let mut builder = native_tls::TlsConnector::builder();
+        if let Some(file) = &self.authorities {
+            for authority in native_tls::Certificate::stack_from_pem(&std::fs::read(file)?)? {
+                builder.add_root_certificate(authority).disable_built_in_roots(true);
+            }
+        }
+        if let Some((file, password)) = &self.identity {
+            builder.identity(native_tls::Identity::from_pkcs12(&std::fs::read(file)?, password.expose())?);
+        }
+        builder.danger_accept_invalid_certs(self.mode < TlsMode::VerifyCa);
+        Ok(builder.danger_accept_invalid_hostnames(self.mode < TlsMode::VerifyIdentity).build()?)
+    }
+
     pub(crate) fn options(&self) -> Option<SslOpts> {
         let identity = self.identity.as_ref().map(|(file, password)| {
             ClientIdentity::new(file.clone().into()).with_password(password.expose().to_owned())

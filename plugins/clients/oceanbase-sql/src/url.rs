@@ -2,14 +2,22 @@
 
 use std::time::Duration;
 
-use tidewire_sdk::{Config, Definition, Kind, Opt, OptionValue, Result};
+use tidewire_sdk::{Config, Definition, Fault, Kind, Opt, OptionValue, Result, Spec};
 
-use crate::{Login, PASSWORD, USERNAME};
+use crate::{
+    Login, OracleMode, PASSWORD, SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD, SSL_MODE, Tls, TlsMode, USERNAME,
+};
 
 pub const URL: Opt<JdbcUrl> =
     Opt::new("url", "The server, as `jdbc:mysql://host:port/database` or `jdbc:oceanbase://...`.").required();
 
-pub struct JdbcUrl(mysql_async::Opts);
+const CASE_INSENSITIVE: Opt<bool> = Opt::new(
+    "table.oracle-tenant-case-insensitive",
+    "In an Oracle-mode tenant, whether names stand for their upper case, as they do in SQL without quotes.",
+)
+.default("true");
+
+pub struct JdbcUrl(mysql_async::Opts, TlsMode);
 
 impl OptionValue for JdbcUrl {
     const KIND: Kind = Kind::Text;
@@ -21,34 +29,43 @@ impl OptionValue for JdbcUrl {
         if !matches!(scheme.to_lowercase().trim_start_matches("jdbc:"), "mysql" | "oceanbase") {
             return Err(EXPECTED.into());
         }
-        // The others tune Java's driver, and mean nothing here.
+        let mut tls = TlsMode::Disabled;
         for (key, value) in parameters.to_lowercase().split('&').filter_map(|pair| pair.split_once('=')) {
-            match (key, value) {
-                ("usessl" | "requiressl", "true") | ("sslmode", "required" | "verify_ca" | "verify_identity") => {
-                    return Err("it asks for TLS, which is not supported".into());
-                }
+            tls = tls.max(match (key.trim(), value.trim()) {
+                ("usessl" | "requiressl", "true" | "yes") => TlsMode::Required,
+                ("verifyservercertificate", "true" | "yes") => TlsMode::VerifyCa,
+                ("sslmode", mode) => TlsMode::named(mode).ok_or("sslMode is none of database.ssl.mode's choices")?,
                 ("user" | "password", _) => {
                     return Err("give the login as username and password, not in the URL".into());
                 }
-                _ => {}
-            }
+                // The others tune Java's driver, and mean nothing here.
+                _ => TlsMode::Disabled,
+            });
         }
         let options = mysql_async::Opts::from_url(&format!("mysql://{address}")).ok();
-        options.filter(|options| options.user().is_none()).map(Self).ok_or(EXPECTED.into())
+        options.filter(|options| options.user().is_none()).map(|options| Self(options, tls)).ok_or(EXPECTED.into())
     }
 }
 
 impl Login {
-    /// From the options [`URL`], [`USERNAME`] and [`PASSWORD`]. Also returns the URL's database.
+    /// Adds the options that [`Self::from_url`] reads.
+    pub fn with_url_options(spec: Spec) -> Spec {
+        let spec = spec.option(&URL).option(&USERNAME).option(&PASSWORD).option(&SSL_MODE).option(&SSL_CA);
+        spec.option(&SSL_KEYSTORE).option(&SSL_KEYSTORE_PASSWORD).option(&CASE_INSENSITIVE)
+    }
+
+    /// Also returns the URL's database.
     pub fn from_url(config: &Config) -> Result<(Self, Option<String>)> {
-        let JdbcUrl(url) = config.get(&URL)?;
+        let JdbcUrl(url, tls) = config.get(&URL)?;
         let login = Self {
             host: url.ip_or_hostname().to_owned(),
             port: url.tcp_port(),
             user: config.get(&USERNAME)?,
             password: config.optional(&PASSWORD)?.unwrap_or_default(),
             timeout: Duration::from_secs(30),
-            tls: Default::default(),
+            tls: Tls::read(config, tls)
+                .map_err(|finding| Fault::new(format!("{} is wrong", finding.key), finding.message))?,
+            oracle: if config.get(&CASE_INSENSITIVE)? { OracleMode::UpperCase } else { OracleMode::AsTyped },
         };
         Ok((login, url.db_name().map(str::to_owned)))
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use mysql_async::binlog::events::Event as Raw;
+use tidewire_oceanbase_sql::statement::Statement;
 use tidewire_oceanbase_sql::{Flavor, TableName};
 use tidewire_sdk::{Batch, Change, Ddl, Op, Origin, OriginRef, Position, Schema, Timestamp, Value};
 
@@ -19,7 +20,6 @@ use crate::halt::Halt;
 use crate::options::Options;
 use crate::roster::{Roster, Verdict};
 use crate::server::Server;
-use crate::statement::Statement;
 
 /// Table ids are reassigned as the server runs, so old ones are forgotten once there are this many.
 const MAPS_KEPT: usize = 8192;
@@ -231,6 +231,7 @@ impl Interpreter {
             Verdict::Ignore => false,
             Verdict::Wait => return Ok(Step::Wait),
             Verdict::Unready => return Ok(Step::Prepare(map.name.clone())),
+            Verdict::Read(captured) if captured.table.is_tidewires() => false,
             Verdict::Read(captured) => {
                 if map.layout.as_ref().is_none_or(|layout| !Arc::ptr_eq(&layout.captured, captured)) {
                     let columns = table_map::split_name(body).map(|(_, columns)| columns).unwrap_or_default();

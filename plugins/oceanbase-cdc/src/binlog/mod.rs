@@ -20,6 +20,7 @@ mod transaction;
 use std::time::{Duration, Instant};
 
 use mysql_async::binlog::events::Event as Raw;
+use tidewire_oceanbase_sql::statement::Statement;
 use tidewire_sdk::{Batch, Timestamp};
 use tokio::time::sleep_until;
 
@@ -34,7 +35,6 @@ pub use self::survey::survey;
 use crate::halt::Halt;
 use crate::roster::{Logged, Roster};
 use crate::server::Server;
-use crate::statement::Statement;
 
 /// How long a batch waits to fill once it has a change.
 const LINGER: Duration = Duration::from_millis(5);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tidewire_oceanbase_sql::TableName;
+use tidewire_oceanbase_sql::statement::Statement;
 use tidewire_sdk::Result;
 
 use super::dump::Dump;
@@ -11,7 +12,6 @@ use super::gtid::GtidSet;
 use super::table_map::split_name;
 use super::transaction::Framing;
 use crate::server::Server;
-use crate::statement::Statement;
 
 #[derive(Default)]
 pub struct Sighting {

@@ -1,11 +1,12 @@
 //! The transaction being read, and skipping the part of it that an earlier run committed.
 
+use tidewire_oceanbase_sql::statement::Statement;
+
 use super::gtid::Gtid;
 use super::mark::Stamp;
 use super::offset::LogOffset;
 use super::start::Skip;
 use crate::halt::Halt;
-use crate::statement::Statement;
 
 /// Where a transaction ends.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! Keys that come with a Flink job: other names for ours, those that mean nothing here, and those that are refused.
 
-use tidewire_oceanbase_sql::TlsMode;
+use tidewire_oceanbase_sql::{SSL_MODE, TlsMode};
 use tidewire_sdk::{Config, Definition, Opt, Result, Secret, Spec};
 
 use super::keys;
@@ -15,8 +15,8 @@ pub const KEY_COLUMNS: Opt<KeyColumns> =
 
 const SAME_AS_SSL_MODE: &str = "The same as `database.ssl.mode`. Of several such keys, the strictest holds.";
 const SSL_MODES: [Opt<&str>; 2] = [
-    keys::SSL_MODE.renamed("jdbc.properties.sslMode", SAME_AS_SSL_MODE),
-    keys::SSL_MODE.renamed("debezium.database.ssl.mode", SAME_AS_SSL_MODE),
+    SSL_MODE.renamed("jdbc.properties.sslMode", SAME_AS_SSL_MODE),
+    SSL_MODE.renamed("debezium.database.ssl.mode", SAME_AS_SSL_MODE),
 ];
 const SSL_FLAGS: [(Opt<bool>, TlsMode); 3] = [
     (Opt::new("jdbc.properties.useSSL", "The same as `database.ssl.mode=preferred`."), TlsMode::Preferred),
@@ -108,14 +108,8 @@ pub fn notes(config: &Config) -> Vec<String> {
 
 pub fn tls_mode(config: &Config) -> Result<TlsMode> {
     let mut strictest = TlsMode::Disabled;
-    for key in SSL_MODES.iter().chain([&keys::SSL_MODE]) {
-        strictest = strictest.max(match config.optional(key)? {
-            Some("preferred") => TlsMode::Preferred,
-            Some("required") => TlsMode::Required,
-            Some("verify_ca") => TlsMode::VerifyCa,
-            Some("verify_identity") => TlsMode::VerifyIdentity,
-            _ => TlsMode::Disabled,
-        });
+    for key in SSL_MODES.iter().chain([&SSL_MODE]) {
+        strictest = strictest.max(config.optional(key)?.and_then(TlsMode::named).unwrap_or_default());
     }
     for (flag, mode) in &SSL_FLAGS {
         if config.optional(flag)? == Some(true) {

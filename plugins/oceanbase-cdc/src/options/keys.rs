@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tidewire_oceanbase_sql::{PASSWORD, USERNAME};
-use tidewire_sdk::{Opt, Pattern, Secret, Spec};
+use tidewire_oceanbase_sql::{PASSWORD, SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD, SSL_MODE, USERNAME};
+use tidewire_sdk::{Opt, Pattern, Spec};
 
 use super::foreign;
 use super::values::{KeyColumns, MetadataColumns, Patterns, ServerId};
@@ -14,16 +14,6 @@ pub const PORT: Opt<u64> =
     Opt::new("port", "Its port. OceanBase serves its binlog through the proxy, usually on 2883.")
         .default("3306")
         .range(1, 65_535);
-pub const SSL_MODE: Opt<&str> = Opt::choice(
-    "database.ssl.mode",
-    &["disabled", "preferred", "required", "verify_ca", "verify_identity"],
-    "Whether to use TLS. `verify_ca` checks the server's certificate, and `verify_identity` its host name too.",
-);
-pub const SSL_CA: Opt<String> =
-    Opt::new("database.ssl.ca", "A PEM file of the authorities to trust. By default, the system's.");
-pub const SSL_KEYSTORE: Opt<String> =
-    Opt::new("database.ssl.keystore", "A PKCS #12 file with the client's certificate and key.");
-pub const SSL_KEYSTORE_PASSWORD: Opt<Secret> = Opt::new("database.ssl.keystore.password", "That file's password.");
 
 pub const DATABASE_NAME: Opt<Pattern> =
     Opt::new("database-name", "A regular expression for the whole name of each database to capture.").required();

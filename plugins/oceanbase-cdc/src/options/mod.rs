@@ -4,10 +4,11 @@ mod foreign;
 pub mod keys;
 mod values;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use tidewire_oceanbase_sql::{Login, PASSWORD, Session, TableName, Tls, TlsMode, USERNAME, back_off};
+use tidewire_oceanbase_sql::{
+    Login, OFFSETS_TABLE, OracleMode, PASSWORD, SSL_MODE, Session, TableName, Tls, USERNAME, back_off,
+};
 use tidewire_sdk::{BinaryText, Config, Error, Finding, Opt, OptionValue, Pattern, Result};
 
 use self::keys::*;
@@ -56,7 +57,7 @@ impl Keys<'_> {
     }
 
     fn optional<T: OptionValue>(&self, key: &Opt<T>) -> Result<Option<T>, Finding> {
-        self.0.optional(key).map_err(|error| Finding::new(key.name(), error))
+        self.0.checked(key)
     }
 
     fn either<T: OptionValue + Default>(&self, key: &Opt<T>, alias: &Opt<T>) -> Result<T, Finding> {
@@ -64,22 +65,6 @@ impl Keys<'_> {
             (Some(_), Some(_)) => Err(Finding::new(alias.name(), format!("it repeats {}. Remove one", key.name()))),
             (value, aliased) => Ok(value.or(aliased).unwrap_or_default()),
         }
-    }
-
-    fn file(&self, key: &Opt<String>) -> Result<Option<PathBuf>, Finding> {
-        let unreadable = |error| Finding::new(key.name(), format!("cannot read that file: {error}. Correct the path"));
-        self.optional(key)?.map(|path| std::fs::File::open(&path).map(|_| path.into()).map_err(unreadable)).transpose()
-    }
-
-    fn tls(&self) -> Result<Tls, Finding> {
-        let mode = foreign::tls_mode(self.0).map_err(|error| Finding::new(SSL_MODE.name(), error))?;
-        let password = self.optional(&SSL_KEYSTORE_PASSWORD)?.unwrap_or_default();
-        let (authorities, identity) = (self.file(&SSL_CA)?, self.file(&SSL_KEYSTORE)?.map(|file| (file, password)));
-        if authorities.is_some() && mode < TlsMode::VerifyCa || identity.is_some() && mode == TlsMode::Disabled {
-            let message = "this mode would not use the certificates given. Set verify_ca or verify_identity";
-            return Err(Finding::new(SSL_MODE.name(), message));
-        }
-        Ok(Tls { mode, authorities, identity })
     }
 
     fn start(&self, mode: &str) -> Result<Option<Start>, Finding> {
@@ -110,7 +95,8 @@ impl Options {
             user: keys.get(&USERNAME)?,
             password: keys.optional(&PASSWORD)?.unwrap_or_default(),
             timeout: keys.get(&CONNECT_TIMEOUT)?,
-            tls: keys.tls()?,
+            tls: Tls::read(config, foreign::tls_mode(config).map_err(|error| Finding::new(SSL_MODE.name(), error))?)?,
+            oracle: OracleMode::Refused,
         };
         let tenant_of_login = login.user.split_once('@').and_then(|(_, rest)| rest.split('#').next());
         let tenant = keys.optional(&TENANT_NAME)?.unwrap_or(tenant_of_login.unwrap_or_default().to_owned());
@@ -159,7 +145,9 @@ impl Options {
     }
 
     pub fn selects(&self, name: &TableName) -> bool {
-        self.databases.matches(&name.database) && self.tables.matches(&name.table)
+        self.databases.matches(&name.database)
+            && self.tables.matches(&name.table)
+            && !name.table.starts_with(OFFSETS_TABLE)
     }
 
     pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {

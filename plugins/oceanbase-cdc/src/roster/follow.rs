@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use tidewire_oceanbase_sql::statement::{Action, Body, Ddl, apply};
 use tidewire_oceanbase_sql::{Flavor, Table, TableName, is_same_name};
 use tidewire_sdk::Schema;
 
@@ -13,7 +14,6 @@ use crate::captured::outline;
 use crate::halt::Halt;
 use crate::server::Server;
 use crate::snapshot::{Gate, Progress};
-use crate::statement::{Action, Body, Ddl, apply};
 
 /// The catalogue has whole seconds, and a CREATE is logged only as it commits.
 const CREATION_SLACK_MICROS: i64 = 5_000_000;

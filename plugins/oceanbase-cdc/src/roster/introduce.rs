@@ -119,6 +119,9 @@ async fn describe_at_mark(
 /// A second snapshot of a keyed table hides no change, as a delete must reach the rows of the first.
 pub async fn new_snapshot(table: &Table, is_second: bool, server: &mut Server) -> Result<Progress> {
     let has_flashback = server.hands_over_by_flashback();
+    if table.is_tidewires() {
+        return Ok(Progress::default());
+    }
     if !table.key.is_empty() {
         return Ok(Progress::whole(has_flashback && !is_second && server.options.reads_log()));
     }

@@ -1,7 +1,7 @@
 //! A stretch of a table's key order, and the SQL that selects it.
 
 use serde::{Deserialize, Serialize};
-use tidewire_oceanbase_sql::{Table, sql};
+use tidewire_oceanbase_sql::{Bound, Table, keyset, sql};
 use tidewire_sdk::{Fault, Value};
 
 /// OceanBase's key for a table that has none. It is unique only within a partition.
@@ -86,17 +86,9 @@ impl KeyRange {
             selection = format!("/*+ opt_param('hidden_column_visible', 'true') */ {selection}{comma} {HIDDEN_KEY}");
         }
         let mut conditions = vec!["TRUE".to_owned()];
-        for (bound, beyond, last) in [(&self.after, ">", ">"), (&self.upto, "<", "<=")] {
-            // Spelled out, because MySQL does not use the index for a comparison of rows.
-            let mut condition = None;
-            for (column, part) in key.iter().zip(bound.as_deref().unwrap_or_default()).rev() {
-                let value = part.literal()?;
-                condition = Some(match condition {
-                    None => format!("{column} {last} {value}"),
-                    Some(rest) => format!("({column} {beyond} {value} OR {column} = {value} AND {rest})"),
-                });
-            }
-            conditions.extend(condition);
+        for (parts, bound) in [(&self.after, Bound::After), (&self.upto, Bound::UpTo)] {
+            let literals = parts.iter().flatten().map(KeyPart::literal).collect::<Result<Vec<_>, _>>()?;
+            conditions.extend(keyset(&key, bound, &literals));
         }
         let partition = self.partition.as_ref().map(|name| format!(" PARTITION ({})", sql::name(name)));
         let source = [table.name.quoted(), partition.unwrap_or_default(), at.map(as_of).unwrap_or_default()].concat();

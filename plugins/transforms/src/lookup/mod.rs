@@ -174,7 +174,7 @@ impl Joiner {
                     image.row.values().for_each(|value| out.push_value(value));
                     for place in 0..dimension.columns.len() {
                         out.push_value(if image.is_new {
-                            joined.map_or(Value::Null, |row| dimension.value(row, place))
+                            joined.map_or(Value::Null, |row| dimension.value(row, place, &mut scratch))
                         } else {
                             Value::Absent
                         });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use regex::Regex;
-use tidewire_oceanbase_sql::{Login, PASSWORD, TableName, URL, USERNAME};
+use tidewire_oceanbase_sql::{Login, TableName};
 use tidewire_sdk::{Config, Opt, Result, Spec};
 
 use crate::bundled::conflict;
@@ -32,10 +32,7 @@ const MAX_RETRIES: Opt<u64> =
         .range(0, 1000);
 
 pub fn spec() -> Spec {
-    Spec::new("Lookup", "Adds columns from the matching row of an OceanBase or MySQL table.")
-        .option(&URL)
-        .option(&USERNAME)
-        .option(&PASSWORD)
+    Login::with_url_options(Spec::new("Lookup", "Adds columns from the matching row of an OceanBase or MySQL table."))
         .option(&SCHEMA_NAME)
         .option(&TABLE_NAME)
         .option(&ON)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::{Session, Table, TableColumn, server_code, sql, typed_value};
+use tidewire_oceanbase_sql::{Dialect, Session, Table, TableColumn};
 use tidewire_sdk::{Column, Error, Fault, Result, Scratch, Type, Value, did_you_mean};
 
 use super::options::Options;
@@ -13,7 +13,6 @@ pub const SQL_MODE: &str = "";
 const KEYS_IN_QUERY: usize = 500;
 /// Such a query compares each row with each key.
 const KEYS_IN_MATCHING_QUERY: usize = 50;
-const UNKNOWN_COLUMN: u16 = 1054;
 
 /// As SQL spells it: `(1,'a')`.
 pub type Key = String;
@@ -40,10 +39,6 @@ pub struct Dimension {
     /// Those that are added, under their new names.
     pub columns: Vec<Column>,
     selection: String,
-}
-
-fn names(columns: &[TableColumn]) -> String {
-    columns.iter().map(|column| sql::name(&column.name)).collect::<Vec<_>>().join(",")
 }
 
 impl Dimension {
@@ -81,7 +76,8 @@ impl Dimension {
                 "Give one another name with AS",
             ));
         }
-        let selection = names(&[&*selected, &on].concat());
+        let selection: Vec<_> = selected.iter().chain(&on).map(|column| session.dialect.selected(column)).collect();
+        let selection = selection.join(",");
         Ok(Self { session, table, on, columns, selection })
     }
 
@@ -109,7 +105,7 @@ impl Dimension {
                 Type::Time { .. } => &[Type::Time { precision: 6 }],
                 _ => &[],
             };
-            match conventions.read(value, &own.ty, scratch).and_then(|value| append(value, &mut key)) {
+            match conventions.read(value, &own.ty, scratch).and_then(|value| self.append(value, &mut key)) {
                 Err(_) if wider.iter().any(|ty| conventions.read(value, ty, scratch).is_ok()) => return Ok(None),
                 outcome => outcome.map_err(|fault| {
                     at(Fault::new(fault.cause, "Join columns of one kind, or give its type in value.converter.columns"))
@@ -119,8 +115,8 @@ impl Dimension {
         Ok(Some(finish(key)))
     }
 
-    pub fn value<'a>(&self, row: &'a Row, column: usize) -> Value<'a> {
-        typed_value(&row[column], &self.columns[column].ty).unwrap_or(Value::Absent)
+    pub fn value<'a>(&self, row: &'a Row, column: usize, scratch: &'a mut Scratch) -> Value<'a> {
+        self.session.dialect.value(&row[column], &self.columns[column].ty, scratch).unwrap_or(Value::Absent)
     }
 
     pub fn ambiguity(&self) -> Fault {
@@ -135,19 +131,20 @@ impl Dimension {
         let size = if is_exact { KEYS_IN_QUERY } else { KEYS_IN_MATCHING_QUERY };
         for (keys, found) in keys.chunks(size).zip(found.chunks_mut(size)) {
             *queries += 1;
-            let (on, listed) = (names(&self.on), keys.iter().map(|key| key.as_str()).collect::<Vec<_>>());
-            let tests = listed.iter().map(|key| format!("({on})={key}"));
-            let matches =
-                if is_exact { "''".into() } else { format!("CONCAT({})", tests.collect::<Vec<_>>().join(",")) };
-            let query = format!(
-                "SELECT {},{matches} FROM {} WHERE ({on}) IN ({})",
-                self.selection,
-                self.table.name.quoted(),
-                listed.join(",")
-            );
+            let dialect = self.session.dialect;
+            let on = dialect.names(self.on.iter().map(|column| &column.name));
+            let listed: Vec<_> = keys.iter().map(|key| key.as_str()).collect();
+            let tests = listed.iter().map(|key| format!("CASE WHEN ({on}) IN ({key}) THEN '1' ELSE '0' END"));
+            let matches = match dialect {
+                _ if is_exact => "'0'".into(),
+                Dialect::MySql => format!("CONCAT({})", tests.collect::<Vec<_>>().join(",")),
+                Dialect::Oracle => tests.collect::<Vec<_>>().join("||"),
+            };
+            let (table, selection) = (dialect.table(&self.table.name), &self.selection);
+            let query = format!("SELECT {selection},{matches} FROM {table} WHERE ({on}) IN ({})", listed.join(","));
             let places: HashMap<_, _> = listed.into_iter().zip(0..).collect();
-            for row in self.query(&query).await? {
-                let (row, key, matches) = self.read(row.unwrap()).ok_or_else(|| self.altered())?;
+            for row in self.session.fetch(&query).await? {
+                let (row, key, matches) = self.read(row).ok_or_else(|| self.altered())?;
                 let matching =
                     matches.iter().zip(0..keys.len()).filter(|(digit, _)| **digit == b'1').map(|(_, place)| place);
                 let places: Vec<usize> =
@@ -161,13 +158,6 @@ impl Dimension {
         Ok(found)
     }
 
-    async fn query(&mut self, query: &str) -> Result<Vec<mysql_async::Row>> {
-        let answer = self.session.attempt_typed(query).await?;
-        answer.map_err(|error| {
-            if server_code(&error) == Some(UNKNOWN_COLUMN) { self.altered() } else { self.session.classify(&error) }
-        })
-    }
-
     fn altered(&self) -> Error {
         Error::retry(
             format!("the rows of {} do not fit its definition", self.table.name),
@@ -179,10 +169,11 @@ impl Dimension {
     fn read(&self, mut values: Vec<mysql_async::Value>) -> Option<(Row, Key, Vec<u8>)> {
         let mysql_async::Value::Bytes(matches) = values.pop()? else { return None };
         let (own_key, mut key) = (values.split_off(self.columns.len().min(values.len())), Vec::new());
+        let (dialect, mut scratch) = (self.session.dialect, Scratch::default());
         for (value, column) in own_key.iter().zip(&self.on) {
-            append(typed_value(value, &column.ty)?, &mut key).ok()?;
+            self.append(dialect.value(value, &column.ty, &mut scratch)?, &mut key).ok()?;
         }
-        let fits = |(value, column): (_, &Column)| match (typed_value(value, &column.ty), &column.ty) {
+        let fits = |(value, column): (_, &Column)| match (dialect.value(value, &column.ty, &mut scratch), &column.ty) {
             (Some(Value::Decimal(digits)), &Type::Decimal { scale, .. }) => {
                 digits.split_once('.').map_or(0, |parts| parts.1.len()) == usize::from(scale)
             }
@@ -190,11 +181,11 @@ impl Dimension {
         };
         values.iter().zip(&self.columns).all(fits).then(|| (values.into(), finish(key), matches))
     }
-}
 
-fn append(value: Value<'_>, key: &mut Vec<u8>) -> Result<(), Fault> {
-    key.push(if key.is_empty() { b'(' } else { b',' });
-    sql::write_literal(value, key)
+    fn append(&self, value: Value<'_>, key: &mut Vec<u8>) -> Result<(), Fault> {
+        key.push(if key.is_empty() { b'(' } else { b',' });
+        self.session.dialect.write_literal(value, key)
+    }
 }
 
 fn finish(key: Vec<u8>) -> Key {

@@ -1,9 +1,9 @@
-//! A logged statement's tokens, and a cursor over them. The server has run the statement, so it is well formed.
+//! A logged statement's tokens, and a cursor over them. What is not well formed ends early, or is passed over.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
-use tidewire_oceanbase_sql::TableName;
+use crate::TableName;
 
 use super::Context;
 

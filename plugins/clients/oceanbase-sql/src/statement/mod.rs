@@ -8,10 +8,11 @@ mod apply;
 mod column;
 mod lexer;
 
-use tidewire_oceanbase_sql::{Flavor, TableName};
+use crate::{Flavor, TableName};
 
 pub use self::action::Action;
 pub use self::apply::apply;
+pub use self::column::{ColumnDefinition, Fill, Place};
 use self::lexer::{Token, Words, tokenize};
 
 /// The session that ran a statement.

@@ -1,8 +1,8 @@
 //! What definitions result is judged against the server, in the system tests. These cover OceanBase's spellings.
 
+use crate::Table;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tidewire_oceanbase_sql::Table;
 
 use super::*;
 

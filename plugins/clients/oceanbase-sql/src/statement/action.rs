@@ -1,6 +1,6 @@
 //! The clauses of CREATE TABLE and ALTER TABLE. `None` means that one was not understood.
 
-use tidewire_oceanbase_sql::{Index, PRIMARY, TableName};
+use crate::{Index, PRIMARY, TableName};
 
 use super::Ddl;
 use super::column::{self, ColumnDefinition};
@@ -167,5 +167,5 @@ pub fn charset_option(mut words: Words<'_>) -> Option<String> {
         words.skip()?;
     }
     words.symbol('=');
-    words.identifier().map(|name| tidewire_oceanbase_sql::charset_of(&name))
+    words.identifier().map(|name| crate::charset_of(&name))
 }

@@ -1,7 +1,7 @@
 //! A column's definition, in all the spellings of its type.
 
-use tidewire_oceanbase_sql::{Flavor, Index, PRIMARY, TableColumn, charset_of, max_bytes, parse_type};
-use tidewire_sdk::Type;
+use crate::{Flavor, Index, PRIMARY, TableColumn, charset_of, max_bytes, parse_type};
+use tidewire_sdk::{Decimal, Type};
 
 use super::Action;
 use super::lexer::{Token, Words};
@@ -11,6 +11,18 @@ pub struct ColumnDefinition {
     /// Its length counts characters, and its character set may be left to the table.
     column: TableColumn,
     pub place: Option<Place>,
+    pub fill: Fill,
+}
+
+/// What the rows that a table already has get in a column that is added.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fill {
+    /// NULL, or if that is not allowed the type's zero.
+    Implicit,
+    Text(String),
+    Number(String),
+    /// The clock, a counter or an expression decides.
+    Unknown,
 }
 
 #[derive(Debug, PartialEq)]
@@ -74,9 +86,15 @@ pub fn parse(replaces: Option<String>, mut words: Words<'_>, actions: &mut Vec<A
     let mut column =
         if is_serial { typed("bigint", Type::Int { bytes: 8, unsigned: true }) } else { data_type(&mut words)? };
     let (mut is_primary, mut is_unique, mut place) = (false, is_serial, None);
+    let mut fill = if is_serial { Fill::Unknown } else { Fill::Implicit };
     (column.name, column.nullable) = (name, !is_serial);
 
     while !words.rest.is_empty() && !words.is_at(&["PARTITION BY", "REMOVE PARTITIONING"]) {
+        if words.is_at(&["AUTO_INCREMENT", "SERIAL", "AS"]) {
+            fill = Fill::Unknown;
+        } else if words.is_at(&["DEFAULT"]) {
+            fill = default_of(words).unwrap_or(Fill::Unknown);
+        }
         if words.take_any(&["UNSIGNED", "ZEROFILL"]) {
             if let Type::Int { unsigned, .. } = &mut column.ty {
                 *unsigned = true;
@@ -123,8 +141,34 @@ pub fn parse(replaces: Option<String>, mut words: Words<'_>, actions: &mut Vec<A
     let keys = [is_primary.then_some(PRIMARY), is_unique.then_some("")].into_iter().flatten();
     let key = |name: &str| Index { name: name.into(), is_unique: true, columns: vec![column.name.clone()] };
     actions.extend(keys.map(key).map(Action::AddIndex));
-    actions.push(Action::Column { replaces, definition: ColumnDefinition { column, place } });
+    actions.push(Action::Column { replaces, definition: ColumnDefinition { column, place, fill } });
     Some(())
+}
+
+fn default_of(mut words: Words<'_>) -> Option<Fill> {
+    words.skip();
+    for (word, fill) in
+        [("NULL", Fill::Implicit), ("TRUE", Fill::Number("1".into())), ("FALSE", Fill::Number("0".into()))]
+    {
+        if words.take(word) {
+            return Some(fill);
+        }
+    }
+    match words.rest {
+        [Token::Text(_), Token::Text(_), ..] => None,
+        [Token::Text(text), ..] => Some(Fill::Text(text.clone())),
+        [Token::Word(mark), Token::Text(bits), ..] if mark.eq_ignore_ascii_case("b") => {
+            Some(Fill::Number(u64::from_str_radix(bits, 2).ok()?.to_string()))
+        }
+        rest => {
+            let pieces = rest.iter().map_while(|token| match token {
+                Token::Word(digits) if digits.starts_with(|first: char| first.is_ascii_digit()) => Some(digits.clone()),
+                Token::Symbol(sign @ ('-' | '+' | '.')) => Some(sign.to_string()),
+                _ => None,
+            });
+            Some(pieces.collect::<String>()).filter(|digits| Decimal::parse(digits).is_some()).map(Fill::Number)
+        }
+    }
 }
 
 fn typed(declared: &str, ty: Type) -> TableColumn {

@@ -3,7 +3,7 @@
 //! As in the server, what is dropped, changed or renamed goes by its name before the statement, so two columns can
 //! swap names. Then columns are added and moved in the order written, by the new names.
 
-use tidewire_oceanbase_sql::{Index, PRIMARY, Table, TableColumn, is_same_name, max_bytes};
+use crate::{Index, PRIMARY, Table, TableColumn, is_same_name, max_bytes};
 use tidewire_sdk::Type;
 
 use super::Action;

@@ -1,0 +1,75 @@
+//! Where MySQL's SQL and Oracle's differ.
+
+use mysql_async::Value as Sql;
+use tidewire_sdk::{Fault, Scratch, Type, Value};
+
+use crate::{TableColumn, TableName, oracle, sql, typed_value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    MySql,
+    /// That of an OceanBase tenant in Oracle mode.
+    Oracle,
+}
+
+impl Dialect {
+    pub fn name(self, name: &str) -> String {
+        match self {
+            Self::MySql => sql::name(name),
+            Self::Oracle => format!("\"{}\"", name.replace('"', "\"\"")),
+        }
+    }
+
+    pub fn names<'a>(self, names: impl IntoIterator<Item = &'a String>) -> String {
+        names.into_iter().map(|name| self.name(name)).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn table(self, name: &TableName) -> String {
+        format!("{}.{}", self.name(&name.database), self.name(&name.table))
+    }
+
+    pub fn string(self, text: &str) -> String {
+        match self {
+            Self::MySql => sql::string(text),
+            Self::Oracle => oracle::string(text),
+        }
+    }
+
+    #[inline]
+    pub fn write_literal(self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        match self {
+            Self::MySql => sql::write_literal(value, out),
+            Self::Oracle => oracle::write_literal(value, out),
+        }
+    }
+
+    pub fn literal(self, value: Value<'_>) -> Result<String, Fault> {
+        let mut literal = Vec::new();
+        self.write_literal(value, &mut literal).map(|()| String::from_utf8_lossy(&literal).into_owned())
+    }
+
+    /// What ends a query that is to give so many rows at most.
+    pub fn limit(self, rows: u64) -> String {
+        match self {
+            Self::MySql => format!("LIMIT {rows}"),
+            Self::Oracle => format!("FETCH FIRST {rows} ROWS ONLY"),
+        }
+    }
+
+    /// What to select so that [`Self::value`] can read the column.
+    pub fn selected(self, column: &TableColumn) -> String {
+        match self {
+            Self::MySql => sql::name(&column.name),
+            Self::Oracle => oracle::selected(&self.name(&column.name), column),
+        }
+    }
+
+    /// A value from a [cursor](crate::Session::cursor). `None` if it is not one of that type.
+    #[inline]
+    pub fn value<'a>(self, value: &'a Sql, ty: &Type, scratch: &'a mut Scratch) -> Option<Value<'a>> {
+        match self {
+            Self::MySql => typed_value(value, ty),
+            Self::Oracle => oracle::value(value, ty, scratch),
+        }
+    }
+}

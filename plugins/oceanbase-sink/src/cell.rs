@@ -1,0 +1,100 @@
+//! One value as a literal for its column. What the server would quietly cut, round or replace is refused here.
+
+use tidewire_oceanbase_sql::{Dialect, TableColumn, sql};
+use tidewire_sdk::{Conventions, Fault, Scratch, Time, Type, Value};
+
+use crate::target::Target;
+
+/// A longer binary value is not written in hex.
+const HEX_BYTES: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Speller {
+    scratch: Scratch,
+    pub takes_empty_as_null: bool,
+}
+
+impl Speller {
+    #[inline]
+    pub fn write(
+        &mut self,
+        value: Value<'_>,
+        conventions: Conventions,
+        target: &Target,
+        index: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        let (column, dialect) = (&target.table.columns[index], target.dialect);
+        let refuse = |cause: String| Err(Fault::new(cause, "Change the column, or correct the value"));
+        if column.ty == Type::Unknown && value != Value::Null {
+            return Err(Fault::new(format!("the type {} is not supported", column.declared), "Change the column"));
+        }
+        let value = conventions.read(value, &column.ty, &mut self.scratch)?;
+        match value {
+            // The server would put a counter or the clock in some.
+            Value::Null if !column.nullable => return refuse("it is NULL, which the column does not allow".into()),
+            Value::Text("") | Value::Bytes([]) if dialect == Dialect::Oracle && !self.takes_empty_as_null => {
+                return Err(Fault::new(
+                    "it is empty, which this tenant stores as NULL",
+                    "To allow that, set empty-strings=null",
+                ));
+            }
+            Value::Text(text) if column.ty == Type::Text => {
+                if let Some(limit) = exceeded(text, column) {
+                    return refuse(format!("{:.80} is too long for {limit}", value.to_string()));
+                }
+                if text.ends_with(' ') && dialect == Dialect::MySql && column.declared == "char" {
+                    return refuse(format!("{:.80} ends in a space, which a CHAR drops", value.to_string()));
+                }
+            }
+            Value::Bytes(bytes) if column.ty == Type::Bytes => match column.length {
+                Some(limit) if bytes.len() as u64 > limit => {
+                    return refuse(format!("{} bytes are too long for {limit}", bytes.len()));
+                }
+                // The log leaves the padding out, and a key without it would match no row.
+                Some(limit) if column.declared == "binary" => {
+                    let mut padded = bytes.to_vec();
+                    padded.resize(limit as usize, 0);
+                    return dialect.write_literal(Value::Bytes(&padded), out);
+                }
+                _ if bytes.len() > HEX_BYTES && dialect == Dialect::MySql => {
+                    sql::write_compact_binary(bytes, out);
+                    return Ok(());
+                }
+                _ => {}
+            },
+            Value::F32(_) | Value::F64(_)
+                if target.traits[index].places.is_some_and(|places| is_rounded(value, places)) =>
+            {
+                return refuse(format!("{value} would be rounded by {}", target.traits[index].full_type));
+            }
+            Value::Time(time) if time.0.abs() > Time::new(838, 59, 59, 0).0 => {
+                return refuse(format!("{value} is beyond the range of TIME"));
+            }
+            _ => {}
+        }
+        dialect.write_literal(value, out)
+    }
+}
+
+/// The column's limit, if the text is over it. The server would cut trailing spaces to fit.
+#[inline]
+fn exceeded(text: &str, column: &TableColumn) -> Option<String> {
+    // A character takes at most four bytes, so most text needs no count.
+    let bytes = column.length.filter(|&bytes| text.len() as u64 * 4 > bytes)?;
+    if column.declared.contains("char") {
+        let limit = column.characters()?;
+        (text.len() as u64 > limit && text.chars().count() as u64 > limit).then(|| format!("{limit} characters"))
+    } else {
+        let is_utf8 = column.charset.as_deref().is_some_and(|charset| charset.starts_with("utf8"));
+        (if is_utf8 { text.len() } else { text.chars().count() } as u64 > bytes).then(|| format!("{bytes} bytes"))
+    }
+}
+
+fn is_rounded(value: Value<'_>, places: usize) -> bool {
+    match value {
+        Value::F32(single) => format!("{single:.places$}").parse() != Ok(single),
+        Value::F64(double) => format!("{double:.places$}").parse() != Ok(double),
+        _ => false,
+    }
+}

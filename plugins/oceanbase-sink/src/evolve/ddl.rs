@@ -1,0 +1,382 @@
+//! Following a source's DDL. It is parsed, and its text is never run.
+//!
+//! What only adds can be applied at any time, any number of times. What removes is right only at its own place among the
+//! table's rows, and only if no other table's rows are in the target. So it needs the table's topic to have one partition,
+//! and a target with one recorded origin. It is a batch of its own, whose offset is committed before any later row. So if
+//! it comes again, no row has come between, and running it again changes nothing.
+
+use std::sync::Arc;
+
+use tidewire_oceanbase_sql::statement::{Action, Body, ColumnDefinition, Context, Ddl, Fill, Statement, apply, parse};
+use tidewire_oceanbase_sql::{Dialect, Flavor, PRIMARY, Table, TableColumn, TableName, is_same_name};
+use tidewire_sdk::{ChangeView, Conventions, DdlKind, Event, Fault, Partition, Schema, Scratch, Type, Value, Zone};
+
+use super::alter::retyping;
+use super::types::Capacity;
+use super::{Evolution, Outcome, or_reject};
+use crate::target::Target;
+use crate::targets::Found;
+
+/// No table's definition is longer, and parsing takes many times the text's memory.
+const LONGEST_STATEMENT: usize = 1 << 20;
+const BY_HAND: &str = "Do the same to the target, and restart the task";
+const STEP_OVER: &str = "Do the same to the target, and move the offset past it";
+
+/// One table's part in a statement.
+struct Subject<'a> {
+    /// It has the table's name and its topic.
+    schema: Schema,
+    target: TableName,
+    change: &'a ChangeView<'a>,
+}
+
+impl Evolution<'_> {
+    pub async fn follow(&mut self, change: &ChangeView<'_>) -> Outcome {
+        let Some(Event::Ddl(ddl)) = change.event else { return Ok(Ok(())) };
+        if ddl.statement.len() > LONGEST_STATEMENT {
+            return Ok(Err(Fault::new(format!("its DDL is over {LONGEST_STATEMENT} bytes"), STEP_OVER)));
+        }
+        let (schema, flavor) = (change.schema, Flavor::MySql);
+        let context = Context { database: schema.database().to_owned(), sql_mode: 0, flavor, lowers_names: false };
+        let mut steps = match parse(&ddl.statement, &context) {
+            Statement::Ddl { steps, .. } => steps,
+            _ => Vec::new(),
+        };
+        // Debezium's truncate has no text.
+        if steps.is_empty() && ddl.kind == DdlKind::Truncate && !schema.table().is_empty() {
+            steps.push(Ddl::Empty(TableName::new(schema.database(), schema.table())));
+        }
+        if steps.is_empty() && (ddl.removes_rows() || self.options.evolves) {
+            return Ok(Err(Fault::new(format!("{:.200} was not understood", ddl.statement), STEP_OVER)));
+        }
+        // A statement about several tables comes once for each, and a transform may have renamed the table.
+        let is_about_it = |step: &Ddl| step.tables().iter().any(|name| is_same_name(&name.table, schema.table()));
+        let is_named = steps.iter().any(is_about_it);
+        for step in steps.iter().filter(|step| !is_named || is_about_it(step)) {
+            or_reject!(
+                self.follow_step(step, change, is_named, ddl.kind)
+                    .await?
+                    .map_err(|fault| fault.at(format_args!("{:.200}", ddl.statement)))
+            );
+        }
+        Ok(Ok(()))
+    }
+
+    async fn follow_step(&mut self, step: &Ddl, change: &ChangeView<'_>, is_named: bool, kind: DdlKind) -> Outcome {
+        let own = TableName::new(change.schema.database(), change.schema.table());
+        let name = step.tables().first().copied().filter(|_| own.table.is_empty()).unwrap_or(&own);
+        let is_from_schema_topic = self
+            .assignment
+            .schema_topics
+            .iter()
+            .any(|topic| Some(topic) == change.schema.presentation().topic.as_ref());
+        let is_unrouted =
+            name.table.is_empty() || is_from_schema_topic && self.options.target.to_string().contains("{topic}");
+        let subject = match step {
+            Ddl::Database { .. } => return Ok(Ok(())),
+            Ddl::Empty(_) | Ddl::Drop(_) | Ddl::DropDatabase(_) | Ddl::Refill(_) if is_unrouted => {
+                return Ok(Err(removal("its target is not known")));
+            }
+            _ if is_unrouted => return Ok(Ok(())),
+            _ => or_reject!(self.subject(name, change)),
+        };
+        if let Ddl::Rename(pairs) = step {
+            return self.rename(pairs, change).await;
+        }
+        let target = match (self.targets.reread(self.session, &subject.target, self.options).await?, step) {
+            (Found::Missing(_), Ddl::Create { body: Body::Defined(actions), .. }) => {
+                return self.create_from(&subject, actions).await;
+            }
+            // Its first row will create it, or be refused.
+            (Found::Missing(_), _) | (Found::Unfit(_), Ddl::Create { .. }) => return Ok(Ok(())),
+            (Found::Unfit(fault), _) => return Ok(Err(fault)),
+            (Found::Table(target), _) => target,
+        };
+        if let Some(origins) = self.origins.as_mut().filter(|_| !is_from_schema_topic) {
+            origins.record(self.session, &target, &subject.schema).await?;
+        }
+        match step {
+            Ddl::Alter { actions: Some(actions), .. } if self.options.evolves => {
+                self.alter(&subject, target, actions).await
+            }
+            Ddl::Alter { actions: None, .. } if self.options.evolves => {
+                Ok(Err(Fault::new("it was not understood", STEP_OVER)))
+            }
+            Ddl::Empty(_) | Ddl::Drop(_) | Ddl::DropDatabase(_)
+                if !is_named && self.options.destroys && !matches!(step, Ddl::DropDatabase(_)) =>
+            {
+                Ok(Err(removal("its message names another table")))
+            }
+            Ddl::Empty(_) if kind == DdlKind::Truncate => {
+                self.destroy(&subject, &target, &format!("TRUNCATE TABLE {}", target.quoted), removal).await
+            }
+            Ddl::Empty(_) | Ddl::Refill(_) => Ok(Err(removal("it concerns a partition of the source"))),
+            Ddl::Drop(_) | Ddl::DropDatabase(_) => {
+                or_reject!(self.destroy(&subject, &target, &format!("DROP TABLE {}", target.quoted), removal).await?);
+                self.forget(&target.table.name).await
+            }
+            _ => Ok(Ok(())),
+        }
+    }
+
+    fn subject<'c>(&self, name: &TableName, change: &'c ChangeView<'c>) -> Result<Subject<'c>, Fault> {
+        let topic = change.schema.presentation().topic.clone();
+        let schema =
+            Schema::new(&name.database, &name.table, Vec::new(), Vec::new()).presented(|shown| shown.topic = topic);
+        Ok(Subject { target: self.options.target_of(&schema)?, schema, change })
+    }
+
+    /// Whether the rows have the column. The DDL is as the source logged it, and they may have been shaped since.
+    fn is_carried(&self, subject: &Subject<'_>, column: &str) -> bool {
+        let (listed, after) = (&self.options.columns, subject.change.schema);
+        (listed.is_empty() || listed.iter().any(|name| is_same_name(name, column)))
+            && (after.columns().is_empty() || after.position(column).is_some())
+    }
+
+    async fn create_from(&mut self, subject: &Subject<'_>, actions: &[Action]) -> Outcome {
+        let options = self.options;
+        // Otherwise its rows' own schema knows better what the target needs.
+        let is_plain = options.keeps_tables_apart()
+            && !options.has_transforms
+            && options.key.is_empty()
+            && options.columns.is_empty();
+        let empty = Table { charset: Some("utf8mb4".into()), ..Table::default() };
+        let Some(table) = apply(&empty, actions).filter(|_| options.creates && is_plain) else { return Ok(Ok(())) };
+        let is_kept = |(index, column): &(usize, &TableColumn)| {
+            table.key.contains(index) || self.is_carried(subject, &column.name)
+        };
+        let (places, columns): (Vec<_>, Vec<_>) =
+            table.columns.iter().enumerate().filter(is_kept).map(|(index, column)| (index, column.to_column())).unzip();
+        let key: Vec<_> = table.key.iter().filter_map(|index| places.binary_search(index).ok()).collect();
+        let target = or_reject!(self.create(&subject.target, &columns, &key).await?);
+        if let Some(origins) = &mut self.origins {
+            origins.record(self.session, &target, &subject.schema).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    async fn alter(&mut self, subject: &Subject<'_>, mut target: Arc<Target>, actions: &[Action]) -> Outcome {
+        let renames = actions.iter().filter_map(|action| match action {
+            Action::RenameColumn { from, to } => Some((&**from, &**to)),
+            Action::Column { replaces: Some(from), definition } => Some((&**from, definition.name())),
+            _ => None,
+        });
+        let renames: Vec<_> = renames.filter(|(from, to)| !is_same_name(from, to)).collect();
+        let is_defined = |name: &str| {
+            actions.iter().any(
+                |action| matches!(action, Action::Column { definition, .. } if is_same_name(definition.name(), name)),
+            )
+        };
+        let is_dropped = |name: &str| {
+            actions.iter().any(|action| matches!(action, Action::DropColumn(own) if is_same_name(own, name)))
+        };
+        // It could not be told whether such a statement has been followed already.
+        if renames.iter().any(|(from, to)| {
+            is_defined(from) || is_dropped(to) || renames.iter().any(|(_, other)| is_same_name(from, other))
+        }) {
+            return Ok(Err(Fault::new("it passes a name from one column to another", STEP_OVER)));
+        }
+        for action in actions {
+            let Action::DropColumn(name) = action else { continue };
+            let Some(index) = target.table.position(name) else { continue };
+            let statement = format!("ALTER TABLE {} DROP COLUMN {}", target.quoted, target.traits[index].quoted);
+            match self
+                .destroy(subject, &target, &statement, |why| {
+                    Fault::new(format!("it replaces a column, and {why}"), STEP_OVER)
+                })
+                .await?
+            {
+                Ok(()) => target = or_reject!(self.reread(&subject.target).await?),
+                Err(fault) if is_defined(name) => return Ok(Err(fault)),
+                Err(_) => tracing::warn!(
+                    "{} keeps its column {name}, which {} has dropped",
+                    target.table.name,
+                    subject.schema
+                ),
+            }
+        }
+        for (from, to) in renames {
+            let Some(index) = target.table.position(from).filter(|_| target.table.position(to).is_none()) else {
+                continue;
+            };
+            let statement = format!(
+                "ALTER TABLE {} RENAME COLUMN {} TO {}",
+                target.quoted,
+                target.traits[index].quoted,
+                self.quoted(to)
+            );
+            or_reject!(
+                self.destroy(subject, &target, &statement, |why| Fault::new(
+                    format!("it renames a column, and {why}"),
+                    BY_HAND
+                ))
+                .await?
+            );
+            target = or_reject!(self.reread(&subject.target).await?);
+        }
+        for action in actions {
+            match action {
+                Action::Column { replaces, definition } if self.is_carried(subject, definition.name()) => {
+                    target = or_reject!(self.define(subject, &target, definition, replaces.is_some()).await?);
+                }
+                Action::AddIndex(index) if index.name == PRIMARY && self.options.key.is_empty() => {
+                    let is_in_key =
+                        |name: &String| target.table.key_columns().any(|column| is_same_name(&column.name, name));
+                    if !target.table.key.is_empty() && !index.columns.iter().all(is_in_key) {
+                        return Ok(Err(Fault::new(
+                            format!("it changes the key, so {} would take different rows for one", target.table.name),
+                            BY_HAND,
+                        )));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    async fn define(
+        &mut self,
+        subject: &Subject<'_>,
+        target: &Arc<Target>,
+        definition: &ColumnDefinition,
+        is_old: bool,
+    ) -> Outcome<Arc<Target>> {
+        let own = or_reject!(
+            definition
+                .resolve(Some("utf8mb4"))
+                .ok_or_else(|| Fault::new("a column's type was not understood", STEP_OVER))
+        );
+        let column = own.to_column();
+        let Some(index) = target.table.position(&column.name) else {
+            if is_old {
+                return Ok(Ok(target.clone()));
+            }
+            let default = match self.filling(&own, &definition.fill) {
+                Some(default) => default,
+                None if self
+                    .session
+                    .rows(&format!("SELECT 1 FROM {} {}", target.quoted, target.dialect.limit(1)))
+                    .await?
+                    .is_empty() =>
+                {
+                    None
+                }
+                None => {
+                    return Ok(Err(Fault::new(
+                        format!("only the source knows what its rows now have in column {}", column.name),
+                        "Add the column to the target, restart the task, and ask the source for a snapshot of the table",
+                    )));
+                }
+            };
+            return self.add_column(&subject.target, target, &column, default.as_deref()).await;
+        };
+        // The source may have rounded its values, or converted them, with no change to say so.
+        let (new, present) = (Capacity::of(&column), Capacity::of_target(&target.table.columns[index]));
+        let bends = !matches!(new.ty, Type::Text | Type::Bytes) || new.ty != present.ty;
+        if is_old && bends && new.covering(&present).is_none_or(|wider| wider.ty != new.ty) {
+            let statement = or_reject!(retyping(target, index, &new));
+            if self.destroy(subject, target, &statement, removal).await?.is_ok() {
+                return self.reread(&subject.target).await;
+            }
+        }
+        self.widen(&subject.target, target, &column).await
+    }
+
+    /// The literal that older rows get in a new column. `None` if it is not known.
+    fn filling(&self, column: &TableColumn, fill: &Fill) -> Option<Option<String>> {
+        let value = match (fill, &column.ty) {
+            (Fill::Implicit, _) if column.nullable => return Some(None),
+            (Fill::Implicit, Type::Text | Type::Set { .. }) => Value::Text(""),
+            (Fill::Implicit, Type::Bytes) if column.declared == "varbinary" => Value::Bytes(&[]),
+            (Fill::Implicit, Type::Enum { labels }) => Value::Text(labels.first()?),
+            (
+                Fill::Implicit,
+                Type::Int { .. } | Type::Decimal { .. } | Type::Float | Type::Double | Type::Bit { .. },
+            ) => Value::Int(0),
+            // The first goes by the zone of the source's session, and the second by its charset.
+            (Fill::Text(_), Type::Timestamp { .. } | Type::Bytes | Type::Bit { .. }) => return None,
+            (Fill::Text(text), _) => Value::Text(text),
+            (Fill::Number(digits), _) => Value::Number(digits),
+            _ => return None,
+        };
+        // MySQL allows no literal as the default of a large object.
+        (!column.ty.is_large(&column.declared)).then_some(())?;
+        let mut conventions = Conventions::default();
+        conventions.zone = Some(Zone::utc());
+        self.session.dialect.literal(conventions.read(value, &column.ty, &mut Scratch::default()).ok()?).ok().map(Some)
+    }
+
+    async fn rename(&mut self, pairs: &[(TableName, TableName)], change: &ChangeView<'_>) -> Outcome {
+        for (from, to) in pairs {
+            let (old, new) = (or_reject!(self.subject(from, change)), or_reject!(self.subject(to, change)));
+            let Found::Table(target) = self.targets.reread(self.session, &old.target, self.options).await? else {
+                continue;
+            };
+            if old.target == new.target || !self.options.evolves {
+                continue;
+            }
+            let refusal = |why: &str| Fault::new(format!("it renames a table, and {why}"), BY_HAND);
+            // Its later rows may be in another topic, and could come first.
+            if pairs.len() > 1 || self.assignment.topics.len() > 1 {
+                return Ok(Err(Fault::new("it renames a table, among others or in one of several topics", STEP_OVER)));
+            }
+            let name = match target.dialect {
+                Dialect::MySql => self.quoted_table(&new.target),
+                Dialect::Oracle => self.quoted(&new.target.table),
+            };
+            or_reject!(
+                self.destroy(&old, &target, &format!("ALTER TABLE {} RENAME TO {name}", target.quoted), refusal)
+                    .await?
+            );
+            let renamed = or_reject!(self.reread(&new.target).await?);
+            if let Some(origins) = &mut self.origins {
+                origins.rename(self.session, &target.table.name, &renamed.table.name, &new.schema).await?;
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Runs a statement that loses something, or says by `refusal` why it may not.
+    async fn destroy(
+        &mut self,
+        subject: &Subject<'_>,
+        target: &Target,
+        statement: &str,
+        refusal: impl Fn(&str) -> Fault,
+    ) -> Outcome {
+        let (Some(ledger), Some(origins)) = (self.ledger, self.origins.as_mut()) else {
+            return Ok(Err(refusal("auto.evolve.destructive is not set")));
+        };
+        let topic = subject.schema.presentation().topic.clone().unwrap_or_default();
+        let why = if self.assignment.schema_topics.contains(&topic) {
+            "it is not in the topic of the table's rows, so its place among them is not known".into()
+        } else if self.assignment.topics.get(&topic) != Some(&1) {
+            format!("{topic} does not have just one partition, so its place among the rows is not known")
+        } else if !self.options.keeps_tables_apart() {
+            format!("any table's rows may be in {}", target.table.name)
+        } else if let Some(other) = origins.other(self.session, target, &subject.schema).await? {
+            format!("by {}, {} also has rows from: {other}", origins.name, target.table.name)
+        } else {
+            ledger.run_as_owner(self.session, &Partition { topic, number: 0 }, statement).await?;
+            tracing::info!("ran {statement}");
+            self.targets.reread(self.session, &subject.target, self.options).await?;
+            return Ok(Ok(()));
+        };
+        Ok(Err(refusal(&why)))
+    }
+
+    async fn forget(&mut self, target: &TableName) -> Outcome {
+        if let Some(origins) = &mut self.origins {
+            origins.forget(self.session, target).await?;
+        }
+        Ok(Ok(()))
+    }
+}
+
+fn removal(why: &str) -> Fault {
+    Fault::new(
+        format!("it removes rows, and {why}"),
+        format!("{STEP_OVER}. To pass over all such, set skipped.operations=t"),
+    )
+}
