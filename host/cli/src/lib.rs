@@ -11,6 +11,7 @@ mod convert;
 mod files;
 mod reference;
 mod run;
+mod verify;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -48,6 +49,8 @@ enum Command {
         #[arg(value_name = "connector.json")]
         connector: PathBuf,
     },
+    /// Compare the tables that a source reads with those that a sink writes. It exits with 1 if any rows differ.
+    Verify(verify::Arguments),
     /// Convert messages from standard input to standard output, one a line.
     Convert(convert::Arguments),
     /// Print every option of the worker, the plugins and the formats, in Markdown.
@@ -57,6 +60,7 @@ enum Command {
 pub fn bundled() -> Plugins {
     tidewire_transforms::add_to(Plugins::default())
         .with_source(tidewire_oceanbase_cdc::OceanBaseCdc)
+        .with_source(tidewire_oceanbase_query::OceanBaseQuery)
         .with_sink(tidewire_oceanbase_sink::OceanBaseSink)
         .with_format(tidewire_formats::DebeziumJson)
         .with_format(tidewire_formats::OmsJson)
@@ -95,6 +99,7 @@ fn execute(cli: Cli, plugins: Plugins) -> Result<()> {
         Command::Tail { connector } => files::read_connector(&connector, &load(&flags)?).and_then(|(_, connector)| {
             Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut std::io::stdout().lock()))?)
         }),
+        Command::Verify(arguments) => runtime.block_on(verify::verify(arguments, &load(&flags)?)),
         Command::Convert(arguments) => runtime.block_on(convert::convert(arguments, &load(&flags)?)),
         Command::Options => {
             // A reader that has gone, such as `head`, is no failure.

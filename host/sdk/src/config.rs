@@ -147,6 +147,11 @@ impl Config {
         self.optional(option)?
             .ok_or_else(|| Error::stop(format!("{} is missing", option.name()), "Add it to the config"))
     }
+
+    /// The same, with a fault laid to the option.
+    pub fn needed<T: OptionValue>(&self, option: &Opt<T>) -> Result<T, Finding> {
+        self.get(option).map_err(|error| Finding::new(option.name(), error))
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Finding;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong and what the operator can do about it. Neither part may hold a secret.
@@ -53,6 +55,12 @@ impl Error {
             Self::Retry(fault) => Self::Retry(fault.at(place)),
             Self::Stop(fault) => Self::Stop(fault.at(place)),
         }
+    }
+}
+
+impl From<Finding> for Error {
+    fn from(finding: Finding) -> Self {
+        Self::stop(format!("{} is wrong", finding.key), finding.message)
     }
 }
 

@@ -9,6 +9,7 @@ mod markers;
 mod opening;
 mod options;
 mod roster;
+mod selection;
 mod server;
 mod shape;
 mod snapshot;
@@ -19,6 +20,7 @@ mod stored;
 use tidewire_sdk::{Command, Config, Fault, Finding, Plugin, Result, Source, Spec, TaskInfo, async_trait};
 
 use crate::options::Options;
+pub use crate::selection::Selection;
 
 pub struct OceanBaseCdc;
 
@@ -40,8 +42,6 @@ impl Plugin<dyn Source> for OceanBaseCdc {
     }
 
     fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Source>> {
-        let options = Options::read(config)
-            .map_err(|finding| Fault::new(format!("{} is wrong", finding.key), finding.message))?;
-        Ok(Box::new(source::Capture::new(&task.connector, options)))
+        Ok(Box::new(source::Capture::new(&task.connector, Options::read(config)?)))
     }
 }

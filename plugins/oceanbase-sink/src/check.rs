@@ -1,7 +1,7 @@
 //! Trying a config against the server, before the host stores it.
 
 use tidewire_oceanbase_sql::{Dialect, Session, TableName, URL, sql};
-use tidewire_sdk::{Config, Error, Finding, Opt, Pattern};
+use tidewire_sdk::{Config, Finding, Opt, Pattern};
 
 use crate::options::{Mode, Options, SCHEMA_NAME, SQL_MODE, TABLE_NAME};
 use crate::target::Target;
@@ -12,16 +12,7 @@ const TOPICS_REGEX: Opt<Pattern> = Opt::new("topics.regex", "");
 const TABLES_LOOKED_AT: usize = 500;
 
 async fn connect(config: &Config) -> Result<(Options, Session), Finding> {
-    let options = Options::read(config).map_err(|error| {
-        let (Error::Stop(fault) | Error::Retry(fault)) = &error;
-        // These faults begin with their key.
-        let first = fault.cause.split([' ', ':']).next().unwrap_or_default();
-        let spec = crate::options::spec();
-        Finding::new(
-            spec.options.iter().map(|option| option.name).find(|&name| name == first).unwrap_or(URL.name()),
-            &error,
-        )
-    })?;
+    let options = Options::read(config)?;
     let session = options.login.connect_to_check(SQL_MODE, URL.name()).await?;
     Ok((options, session))
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tidewire_oceanbase_sql::{Login, OFFSETS_TABLE, TableName};
-use tidewire_sdk::{Config, Error, Fault, Opt, Result, SINK_COLUMNS, SINK_KEY, Schema, Secret, Spec};
+use tidewire_oceanbase_sql::{Login, OFFSETS_TABLE, TableName, URL};
+use tidewire_sdk::{Config, Fault, Finding, Opt, Result, SINK_COLUMNS, SINK_KEY, Schema, Secret, Spec};
 
 /// The server refuses what it would have to cut, keeps zero dates, and takes a key of 0 as 0.
 pub const SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO";
@@ -138,47 +138,48 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn read(config: &Config) -> Result<Self> {
+    pub fn read(config: &Config) -> Result<Self, Finding> {
         let (login, of_url) = Login::from_url(config)?;
-        let database = config.optional(&SCHEMA_NAME)?.or(of_url.clone());
-        let database = database.ok_or_else(|| Error::stop("url names no database", "Add one, or set schema-name"))?;
+        let database = config.checked(&SCHEMA_NAME)?.or(of_url.clone());
+        let database =
+            database.ok_or_else(|| Finding::new(URL.name(), "it names no database. Add one, or set schema-name"))?;
         let threshold =
-            config.get(&MEMSTORE_THRESHOLD)?.trim().parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
+            config.needed(&MEMSTORE_THRESHOLD)?.trim().parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
         let threshold = threshold
-            .ok_or_else(|| Error::stop("memstore-check.threshold is no share", "Give a number above 0 and up to 1"))?;
+            .ok_or_else(|| Finding::new(MEMSTORE_THRESHOLD.name(), "expected a number above 0 and up to 1"))?;
         let home = Some(database.clone()).filter(|name| !name.contains('{')).or(of_url);
-        let is_exact = config.get(&GUARANTEE)? == "exactly-once";
+        let is_exact = config.needed(&GUARANTEE)? == "exactly-once";
         let options = Self {
             login,
-            target: TableName::new(database, config.get(&TABLE_NAME)?),
-            mode: match config.get(&WRITE_MODE)? {
+            target: TableName::new(database, config.needed(&TABLE_NAME)?),
+            mode: match config.needed(&WRITE_MODE)? {
                 "insert" => Mode::Insert,
-                "soft-delete" => Mode::SoftDelete(config.get(&SOFT_DELETE_COLUMN)?),
+                "soft-delete" => Mode::SoftDelete(config.needed(&SOFT_DELETE_COLUMN)?),
                 _ => Mode::Upsert,
             },
-            key: config.optional(&SINK_KEY)?.unwrap_or_default(),
-            columns: config.optional(&SINK_COLUMNS)?.unwrap_or_default(),
-            has_transforms: !config.optional(&TRANSFORMS)?.unwrap_or_default().is_empty(),
-            ignores_unknown_columns: config.get(&UNKNOWN_COLUMNS)? == "ignore",
-            takes_empty_as_null: config.get(&EMPTY_STRINGS)? == "null",
-            creates: config.get(&AUTO_CREATE)?,
-            evolves: config.get(&AUTO_EVOLVE)?,
-            destroys: config.get(&DESTRUCTIVE)?,
-            offsets: is_exact.then(|| offsets_table(&config.get(&OFFSETS)?, home)).transpose()?,
-            lanes: config.get(&PARALLELISM)? as usize,
-            rows_per_statement: config.get(&BUFFER_SIZE)? as usize,
-            linger: config.get(&FLUSH_INTERVAL)?,
-            writes_singly: config.get(&SYNC_WRITE)?,
-            max_retries: config.get(&MAX_RETRIES)?,
-            memstore: config.get(&MEMSTORE_CHECK)?.then_some((threshold, config.get(&MEMSTORE_INTERVAL)?)),
-            groups_by_partition: config.get(&BY_PARTITION)?,
+            key: config.checked(&SINK_KEY)?.unwrap_or_default(),
+            columns: config.checked(&SINK_COLUMNS)?.unwrap_or_default(),
+            has_transforms: !config.checked(&TRANSFORMS)?.unwrap_or_default().is_empty(),
+            ignores_unknown_columns: config.needed(&UNKNOWN_COLUMNS)? == "ignore",
+            takes_empty_as_null: config.needed(&EMPTY_STRINGS)? == "null",
+            creates: config.needed(&AUTO_CREATE)?,
+            evolves: config.needed(&AUTO_EVOLVE)?,
+            destroys: config.needed(&DESTRUCTIVE)?,
+            offsets: is_exact.then(|| offsets_table(&config.needed(&OFFSETS)?, home)).transpose()?,
+            lanes: config.needed(&PARALLELISM)? as usize,
+            rows_per_statement: config.needed(&BUFFER_SIZE)? as usize,
+            linger: config.needed(&FLUSH_INTERVAL)?,
+            writes_singly: config.needed(&SYNC_WRITE)?,
+            max_retries: config.needed(&MAX_RETRIES)?,
+            memstore: config.needed(&MEMSTORE_CHECK)?.then_some((threshold, config.needed(&MEMSTORE_INTERVAL)?)),
+            groups_by_partition: config.needed(&BY_PARTITION)?,
         };
         if options.destroys
-            && !(options.evolves && is_exact && config.get(&TASKS)? == 1 && options.mode == Mode::Upsert)
+            && !(options.evolves && is_exact && config.needed(&TASKS)? == 1 && options.mode == Mode::Upsert)
         {
-            return Err(Error::stop(
-                "auto.evolve.destructive could lose rows with this config",
-                "Set auto.evolve=true, delivery.guarantee=exactly-once, tasks.max=1 and write.mode=upsert",
+            return Err(Finding::new(
+                DESTRUCTIVE.name(),
+                "it could lose rows with this config. Set auto.evolve=true, delivery.guarantee=exactly-once, tasks.max=1 and write.mode=upsert",
             ));
         }
         Ok(options)
@@ -208,10 +209,10 @@ impl Options {
     }
 }
 
-fn offsets_table(name: &str, home: Option<String>) -> Result<TableName> {
+fn offsets_table(name: &str, home: Option<String>) -> Result<TableName, Finding> {
     match (name.trim().split_once('.'), home) {
         (Some((database, table)), _) => Ok(TableName::new(database, table)),
         (None, Some(database)) => Ok(TableName::new(database, name.trim())),
-        (None, None) => Err(Error::stop("offsets.table is in no database", "Give it as database.table")),
+        (None, None) => Err(Finding::new(OFFSETS.name(), "it is in no database. Give it as database.table")),
     }
 }

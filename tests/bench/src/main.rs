@@ -1,4 +1,4 @@
-//! Races Tidewire against Debezium on Kafka Connect. `cargo xtask bench` starts the servers and runs this.
+//! Races Tidewire against Debezium and Flink. `cargo xtask bench` starts the servers and runs this.
 
 mod contender;
 mod formats;
@@ -6,6 +6,7 @@ mod measure;
 mod records;
 mod report;
 mod scale;
+mod sink;
 
 use std::time::SystemTime;
 
@@ -33,7 +34,7 @@ struct Options {
     /// Only these jobs.
     #[arg(long, value_delimiter = ',')]
     job: Vec<Job>,
-    /// Leave Debezium out, to profile Tidewire.
+    /// Leave Debezium and Flink out, to profile Tidewire.
     #[arg(long)]
     alone: bool,
 }
@@ -58,6 +59,8 @@ pub enum Job {
     Formats,
     /// A stream whose format is an executable, against the same one compiled in.
     Executable,
+    /// From Kafka into OceanBase's engine, against Flink's sink.
+    Sink,
 }
 
 const COPY_ROW_BY_ROW: &str = "
@@ -83,7 +86,12 @@ fn main() -> Result<()> {
     if options.includes(Job::Executable) && !executable_keeps_up(&servers, &format!("{name}_exe"), &options)? {
         missed.push(Job::Executable);
     }
-    if options.job.is_empty() || options.job.iter().any(|job| !matches!(job, Job::Formats | Job::Executable)) {
+    if options.includes(Job::Sink) && !sink::race(&servers, &format!("{name}_sink"), &options)? {
+        missed.push(Job::Sink);
+    }
+    if options.job.is_empty()
+        || options.job.iter().any(|job| !matches!(job, Job::Formats | Job::Executable | Job::Sink))
+    {
         missed.extend(race_workers(&servers, &name, &options)?);
     }
     ensure!(missed.is_empty(), "{missed:?} missed the targets");

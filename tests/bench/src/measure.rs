@@ -43,10 +43,14 @@ struct Sample {
     cpu_seconds: f64,
 }
 
-pub fn create_topic(servers: &Endpoints, topic: &str) -> Result<(ClientConfig, AdminClient<DefaultClientContext>)> {
+pub fn create_topic(
+    servers: &Endpoints,
+    topic: &str,
+    partitions: i32,
+) -> Result<(ClientConfig, AdminClient<DefaultClientContext>)> {
     let config = ClientConfig::new().set("bootstrap.servers", &servers.kafka).clone();
     let admin: AdminClient<_> = config.create()?;
-    let new_topic = NewTopic::new(topic, 1, TopicReplication::Fixed(-1));
+    let new_topic = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
     futures_executor::block_on(admin.create_topics([&new_topic], &AdminOptions::new()))?;
     Ok((config, admin))
 }
@@ -62,7 +66,7 @@ pub fn measure(
 ) -> Result<Run> {
     let (process, rest) = (&contender.worker.process, &contender.worker.rest);
     let topic = contender.topic(connector, database);
-    let (config, admin) = create_topic(servers, &topic)?;
+    let (config, admin) = create_topic(servers, &topic, 1)?;
     let committed: BaseConsumer = config.clone().set("isolation.level", "read_committed").create()?;
     let uncommitted: BaseConsumer = config.clone().set("isolation.level", "read_uncommitted").create()?;
     let end = |client: &BaseConsumer| client.fetch_watermarks(&topic, 0, TIMEOUT).map(|(_, end)| end);

@@ -12,6 +12,7 @@ use tidewire_testbed::Sql;
 use crate::Job;
 
 /// The checksum of each row as the database computes it, in the order of the ids, which count from 1.
+#[derive(PartialEq)]
 pub struct Expected(Vec<u32>);
 
 impl Expected {
@@ -36,7 +37,7 @@ impl Expected {
 
     /// Returns the offset of the last record.
     pub fn check(&self, config: &ClientConfig, topic: &str, job: Job) -> Result<i64> {
-        let consumer = read_from_start(config, topic)?;
+        let consumer = read_from_start(config, topic, 0)?;
         let mut unseen: Vec<_> = self.0.iter().copied().map(Some).collect();
         let mut last_offset = 0;
         loop {
@@ -58,12 +59,24 @@ impl Expected {
     }
 }
 
-pub fn read_from_start(config: &ClientConfig, topic: &str) -> Result<BaseConsumer> {
+/// Those of the rows that it has yet to read, in their order.
+pub fn ids_of(consumer: &BaseConsumer) -> Result<Vec<u64>> {
+    let mut ids = Vec::new();
+    loop {
+        let message = match consumer.poll(Duration::from_secs(60)).context("the topic cannot be read")? {
+            Err(KafkaError::PartitionEOF(_)) => return Ok(ids),
+            message => message?,
+        };
+        ids.extend(serde_json::from_slice::<Value>(message.key().context("no key")?)?["id"].as_u64());
+    }
+}
+
+pub fn read_from_start(config: &ClientConfig, topic: &str, number: i32) -> Result<BaseConsumer> {
     let mut config = config.clone();
     config.set("group.id", "bench").set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "10");
     let consumer: BaseConsumer = config.set("enable.auto.commit", "false").create()?;
     let mut partition = TopicPartitionList::new();
-    partition.add_partition_offset(topic, 0, Offset::Beginning)?;
+    partition.add_partition_offset(topic, number, Offset::Beginning)?;
     consumer.assign(&partition)?;
     Ok(consumer)
 }

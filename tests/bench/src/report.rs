@@ -7,7 +7,7 @@ use crate::measure::Run;
 /// How many times better Tidewire must be: in rows/s, in CPU per row, and in peak RSS.
 const TARGETS: [f64; 3] = [3.0, 5.0, 10.0];
 
-fn medians(runs: &[Run]) -> [f64; 3] {
+pub fn medians(runs: &[Run]) -> [f64; 3] {
     let figures: [fn(&Run) -> f64; 3] =
         [|r| r.rows_per_second, |r| r.cpu_seconds_per_million, |r| r.peak_rss_megabytes];
     figures.map(|figure| {

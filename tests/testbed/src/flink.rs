@@ -1,48 +1,76 @@
-//! A consumer: Flink SQL, in one JVM, with its readers for Kafka and its writer for JDBC.
+//! Flink SQL, in one JVM: a consumer with its readers for Kafka and its writer for JDBC, and a rival with its OceanBase sink.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use tempfile::TempDir;
 
 use crate::process::last_lines;
 use crate::{Process, install, tools};
 
+const ARTIFACTS: [&str; 9] = [
+    "org.apache.flink:flink-clients:1.20.3",
+    "org.apache.flink:flink-table-api-java-bridge:1.20.3",
+    "org.apache.flink:flink-table-planner-loader:1.20.3",
+    "org.apache.flink:flink-table-runtime:1.20.3",
+    "org.apache.flink:flink-json:1.20.3",
+    "org.apache.flink:flink-connector-base:1.20.3",
+    "org.apache.flink:flink-connector-files:1.20.3",
+    "org.apache.flink:flink-connector-kafka:3.4.0-1.20",
+    "com.mysql:mysql-connector-j:26.10.0",
+];
+
+pub struct Flink {
+    pub process: Process,
+    directory: TempDir,
+    submitted: usize,
+}
+
+impl Flink {
+    /// Tuned for throughput. It ends after that many jobs.
+    pub fn start_with_oceanbase_sink(jobs: usize) -> Result<Self> {
+        let artifacts = [&ARTIFACTS[..], &["com.oceanbase:flink-connector-oceanbase:1.4"]].concat();
+        let libraries = tools::maven_package("flink-1.20.3-oceanbase-1.4", &artifacts)?;
+        Self::start(&[libraries], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2"], jobs)
+    }
+
+    fn start(libraries: &[PathBuf], flags: &[&str], jobs: usize) -> Result<Self> {
+        let directory = install::scratch()?;
+        fs::write(directory.path().join("RunSql.java"), include_str!("../flink/RunSql.java"))?;
+        let mut command = tools::java(&libraries[0])?;
+        command.arg("-cp").arg(std::env::join_paths(libraries.iter().map(|directory| directory.join("*")))?);
+        command.args(flags).args(["--add-opens=java.base/java.util=ALL-UNNAMED", "RunSql.java"]);
+        command.args((0..jobs).map(|job| format!("{job}.sql"))).current_dir(&directory);
+        let process = Process::start("Flink", &mut command, &directory.path().join("flink.log"))?;
+        Ok(Self { process, directory, submitted: 0 })
+    }
+
+    /// Statements that end at semicolons. They run once those before them have.
+    pub fn submit(&mut self, statements: &str) -> Result<()> {
+        let draft = self.directory.path().join("draft");
+        fs::write(&draft, statements)?;
+        fs::rename(draft, self.directory.path().join(format!("{}.sql", self.submitted)))?;
+        self.submitted += 1;
+        Ok(())
+    }
+
+    /// The end of its log, less the stack traces.
+    pub fn last_words(&self) -> String {
+        last_lines(&self.process.log().lines().filter(|line| !line.starts_with('\t')).collect::<Vec<_>>().join("\n"))
+    }
+}
+
 /// Runs statements that end at semicolons, and returns when the last job has.
 pub fn run_flink_sql(statements: &str) -> Result<()> {
-    let libraries = tools::maven_package(
-        "flink-1.20.3",
-        &[
-            "org.apache.flink:flink-clients:1.20.3",
-            "org.apache.flink:flink-table-api-java-bridge:1.20.3",
-            "org.apache.flink:flink-table-planner-loader:1.20.3",
-            "org.apache.flink:flink-table-runtime:1.20.3",
-            "org.apache.flink:flink-json:1.20.3",
-            "org.apache.flink:flink-connector-base:1.20.3",
-            "org.apache.flink:flink-connector-files:1.20.3",
-            "org.apache.flink:flink-connector-kafka:3.4.0-1.20",
-            "com.mysql:mysql-connector-j:26.10.0",
-        ],
-    )?;
+    let libraries = tools::maven_package("flink-1.20.3", &ARTIFACTS)?;
     // These hold all that they need.
     let bundles = install::once("flink-1.20.3-bundles", |directory| {
         tools::maven_file("org.apache.flink:flink-sql-avro-confluent-registry:1.20.0", directory)?;
         tools::maven_file("org.apache.flink:flink-connector-jdbc:3.3.0-1.20", directory)
     })?;
-    let directory = install::scratch()?;
-    fs::write(directory.path().join("RunSql.java"), include_str!("../flink/RunSql.java"))?;
-    fs::write(directory.path().join("job.sql"), statements)?;
-    let mut command = tools::java(&libraries)?;
-    command.arg("-cp").arg(std::env::join_paths([libraries.join("*"), bundles.join("*")])?);
-    command.args([
-        "-Xmx1g",
-        "-XX:TieredStopAtLevel=1",
-        "--add-opens=java.base/java.util=ALL-UNNAMED",
-        "RunSql.java",
-        "job.sql",
-    ]);
-    let mut process = Process::start("Flink", command.current_dir(&directory), &directory.path().join("flink.log"))?;
-    let (status, log) = (process.wait_for_exit()?, process.log());
-    let causes: Vec<_> = log.lines().filter(|line| !line.starts_with('\t')).collect();
-    ensure!(status.success(), "Flink failed:\n{}", last_lines(&causes.join("\n")));
+    let mut flink = Flink::start(&[libraries, bundles], &["-Xmx1g", "-XX:TieredStopAtLevel=1"], 1)?;
+    flink.submit(statements)?;
+    ensure!(flink.process.wait_for_exit()?.success(), "Flink failed:\n{}", flink.last_words());
     Ok(())
 }

@@ -19,7 +19,7 @@ mod worker;
 
 pub use connect::{debezium_source, start_connect_with_debezium};
 pub use examples::{create_orders, example_connector, example_connectors};
-pub use flink::run_flink_sql;
+pub use flink::{Flink, run_flink_sql};
 pub use kafka::Kafka;
 pub use mysql::start_mysql;
 pub use nix::sys::signal::Signal;

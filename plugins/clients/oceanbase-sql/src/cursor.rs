@@ -1,7 +1,7 @@
 //! The rows of a query, one at a time as they arrive.
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{BinaryProtocol, QueryResult, Row, TextProtocol, Value};
+use mysql_async::{BinaryProtocol, Column, QueryResult, Row, TextProtocol, Value};
 use tidewire_sdk::{Error, Result};
 use tokio::time::timeout;
 
@@ -24,6 +24,16 @@ enum Rows<'a> {
 impl Session {
     /// The query is to name only what has been described, so a name that is gone is a fault that may pass.
     pub async fn cursor(&mut self, query: &str) -> Result<Cursor<'_>> {
+        let address = self.address.clone();
+        self.try_cursor(query).await?.map_err(|error| match classify(&address, &error) {
+            Error::Stop(fault) if is_missing(&error) => {
+                Error::retry(fault.cause, "If it was just altered, this passes")
+            }
+            other => other,
+        })
+    }
+
+    pub(crate) async fn try_cursor(&mut self, query: &str) -> Result<mysql_async::Result<Cursor<'_>>> {
         let (address, silence) = (self.address.clone(), self.silence(STATEMENT_TIMEOUT));
         let Self { connection, prepared, dialect, .. } = self;
         let started = async {
@@ -37,13 +47,7 @@ impl Session {
             connection.exec_iter(statement, ()).await.map(Rows::Binary)
         };
         let rows = timeout(STATEMENT_TIMEOUT, started).await.map_err(|_| silence.clone())?;
-        let rows = rows.map_err(|error| match classify(&address, &error) {
-            Error::Stop(fault) if is_missing(&error) => {
-                Error::retry(fault.cause, "If it was just altered, this passes")
-            }
-            other => other,
-        })?;
-        Ok(Cursor { rows, address, silence })
+        Ok(rows.map(|rows| Cursor { rows, address, silence }))
     }
 
     /// All the rows of a [cursor](Self::cursor).
@@ -57,6 +61,13 @@ impl Session {
 }
 
 impl Cursor<'_> {
+    pub(crate) fn columns(&self) -> &[Column] {
+        match &self.rows {
+            Rows::Binary(rows) => rows.columns_ref(),
+            Rows::Text(rows) => rows.columns_ref(),
+        }
+    }
+
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>> {
         let next = async {
             match &mut self.rows {

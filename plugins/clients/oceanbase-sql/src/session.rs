@@ -23,7 +23,8 @@ pub struct Session {
     pub address: String,
     pub flavor: Flavor,
     pub dialect: Dialect,
-    pub(crate) raises_names: bool,
+    /// Names that users give stand for their upper case.
+    pub raises_names: bool,
     pub(crate) again: Option<(Login, &'static str)>,
     /// That of the last cursor, which is yet to be closed.
     pub(crate) prepared: Option<Statement>,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidewire_sdk::{Config, Definition, Fault, Kind, Opt, OptionValue, Result, Spec};
+use tidewire_sdk::{Config, Definition, Finding, Kind, Opt, OptionValue, Result, Spec};
 
 use crate::{
     Login, OracleMode, PASSWORD, SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD, SSL_MODE, Tls, TlsMode, USERNAME,
@@ -55,17 +55,16 @@ impl Login {
     }
 
     /// Also returns the URL's database.
-    pub fn from_url(config: &Config) -> Result<(Self, Option<String>)> {
-        let JdbcUrl(url, tls) = config.get(&URL)?;
+    pub fn from_url(config: &Config) -> Result<(Self, Option<String>), Finding> {
+        let JdbcUrl(url, tls) = config.needed(&URL)?;
         let login = Self {
             host: url.ip_or_hostname().to_owned(),
             port: url.tcp_port(),
-            user: config.get(&USERNAME)?,
-            password: config.optional(&PASSWORD)?.unwrap_or_default(),
+            user: config.needed(&USERNAME)?,
+            password: config.checked(&PASSWORD)?.unwrap_or_default(),
             timeout: Duration::from_secs(30),
-            tls: Tls::read(config, tls)
-                .map_err(|finding| Fault::new(format!("{} is wrong", finding.key), finding.message))?,
-            oracle: if config.get(&CASE_INSENSITIVE)? { OracleMode::UpperCase } else { OracleMode::AsTyped },
+            tls: Tls::read(config, tls)?,
+            oracle: if config.needed(&CASE_INSENSITIVE)? { OracleMode::UpperCase } else { OracleMode::AsTyped },
         };
         Ok((login, url.db_name().map(str::to_owned)))
     }

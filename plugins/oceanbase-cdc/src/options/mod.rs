@@ -53,7 +53,7 @@ struct Keys<'a>(&'a Config);
 
 impl Keys<'_> {
     fn get<T: OptionValue>(&self, key: &Opt<T>) -> Result<T, Finding> {
-        self.0.get(key).map_err(|error| Finding::new(key.name(), error))
+        self.0.needed(key)
     }
 
     fn optional<T: OptionValue>(&self, key: &Opt<T>) -> Result<Option<T>, Finding> {

@@ -1,0 +1,84 @@
+//! What rows are selected from: a table, or a user's query.
+
+use mysql_async::Column;
+use mysql_async::consts::{ColumnFlags, ColumnType};
+use tidewire_sdk::{Error, Result, Type};
+
+use crate::{Dialect, Session, Table, TableColumn, TableName, classify};
+
+const BINARY_COLLATION: u16 = 63;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relation {
+    /// What follows FROM.
+    pub from: String,
+    pub table: Table,
+}
+
+impl Relation {
+    pub fn of_table(table: Table, dialect: Dialect) -> Self {
+        Self { from: dialect.table(&table.name), table }
+    }
+
+    /// It has no key. As a subquery, the text can only read.
+    pub async fn of_query(session: &mut Session, query: &str, name: TableName) -> Result<Self> {
+        let address = session.address.clone();
+        // The line break ends a comment.
+        let from = format!("({}\n) q", query.trim().trim_end_matches([';', ' ', '\n', '\r', '\t']));
+        let mut cursor =
+            session.try_cursor(&format!("SELECT * FROM {from} WHERE 1 = 0")).await?.map_err(|error| match classify(
+                &address, &error,
+            ) {
+                Error::Stop(fault) => Error::stop(fault.cause, "Correct the query"),
+                retry => retry,
+            })?;
+        let columns = cursor.columns().iter().map(column_of).collect();
+        while cursor.next().await?.is_some() {}
+        Ok(Self { from, table: Table { name, columns, ..Table::default() } })
+    }
+}
+
+fn column_of(column: &Column) -> TableColumn {
+    let (flags, precision) = (column.flags(), column.decimals().min(6));
+    let int = |bytes| Type::Int { bytes, unsigned: flags.contains(ColumnFlags::UNSIGNED_FLAG) };
+    let ty = match column.column_type() {
+        ColumnType::MYSQL_TYPE_TINY => int(1),
+        ColumnType::MYSQL_TYPE_SHORT => int(2),
+        ColumnType::MYSQL_TYPE_INT24 | ColumnType::MYSQL_TYPE_LONG => int(4),
+        ColumnType::MYSQL_TYPE_LONGLONG => int(8),
+        ColumnType::MYSQL_TYPE_FLOAT => Type::Float,
+        ColumnType::MYSQL_TYPE_DOUBLE => Type::Double,
+        // Its length counts a sign and a point too, and servers differ on when.
+        ColumnType::MYSQL_TYPE_NEWDECIMAL => match column.decimals() {
+            scale @ ..=30 => {
+                Type::Decimal { precision: column.column_length().clamp(u32::from(scale) + 1, 65) as u8, scale }
+            }
+            _ => Type::Decimal { precision: 65, scale: 30 },
+        },
+        ColumnType::MYSQL_TYPE_BIT => Type::Bit { width: column.column_length().clamp(1, 64) as u8 },
+        ColumnType::MYSQL_TYPE_YEAR => Type::Year,
+        ColumnType::MYSQL_TYPE_DATE | ColumnType::MYSQL_TYPE_NEWDATE => Type::Date,
+        ColumnType::MYSQL_TYPE_TIME => Type::Time { precision },
+        ColumnType::MYSQL_TYPE_DATETIME => Type::DateTime { precision },
+        ColumnType::MYSQL_TYPE_TIMESTAMP => Type::Timestamp { precision },
+        ColumnType::MYSQL_TYPE_JSON => Type::Json,
+        ColumnType::MYSQL_TYPE_GEOMETRY => Type::Geometry { point: false },
+        ColumnType::MYSQL_TYPE_NULL => Type::Text,
+        _ if column.character_set() == BINARY_COLLATION => Type::Bytes,
+        _ => Type::Text,
+    };
+    // Its labels are not told, so it comes as text, though it does not sort so.
+    let is_labelled = flags.intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG);
+    TableColumn {
+        name: column.name_str().into_owned(),
+        ty,
+        declared: if is_labelled { "enum".into() } else { String::new() },
+        nullable: true,
+        generated: false,
+        is_virtual: false,
+        charset: None,
+        collation: None,
+        length: None,
+        has_doubtful_labels: false,
+    }
+}

@@ -1,0 +1,40 @@
+//! The `oceanbase-query` source: the rows of tables or of a query, by polling.
+
+mod offset;
+mod options;
+mod order;
+mod reader;
+mod source;
+
+use tidewire_oceanbase_sql::URL;
+use tidewire_sdk::{Config, Finding, Plugin, Result, Source, Spec, TaskInfo, async_trait};
+
+pub use crate::options::Options;
+use crate::options::{QUERY, SQL_MODE, TABLE_NAME};
+use crate::order::Order;
+
+pub struct OceanBaseQuery;
+
+#[async_trait]
+impl Plugin<dyn Source> for OceanBaseQuery {
+    fn spec(&self) -> Spec {
+        options::spec()
+    }
+
+    async fn check(&self, config: &Config) -> Vec<Finding> {
+        let tried = async {
+            let options = Options::read(config)?;
+            let mut session = options.login.connect_to_check(SQL_MODE, URL.name()).await?;
+            let key = if options.query.is_some() { QUERY.name() } else { TABLE_NAME.name() };
+            for relation in options.relations(&mut session).await.map_err(|error| Finding::new(key, error))? {
+                Order::new(relation, &options, session.dialect).map_err(|fault| Finding::new(key, fault))?;
+            }
+            Ok(())
+        };
+        tried.await.err().into_iter().collect()
+    }
+
+    fn build(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Source>> {
+        Ok(Box::new(source::Poller::new(Options::read(config)?)))
+    }
+}

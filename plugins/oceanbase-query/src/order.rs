@@ -1,0 +1,184 @@
+//! The order in which a table's rows are read, and the queries that go by it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidewire_oceanbase_sql::{Bound, Dialect, Relation, TableColumn, is_same_name, keyset, literal_of_place};
+use tidewire_sdk::{Fault, Schema, Timestamp, Type, Value, did_you_mean};
+
+use crate::offset::Offset;
+use crate::options::Options;
+
+pub struct Order {
+    pub relation: Relation,
+    pub schema: Arc<Schema>,
+    /// Indexes of columns. Unless it is a bulk read, the first is the one that rises.
+    pub columns: Vec<usize>,
+    pub is_bulk: bool,
+    dialect: Dialect,
+}
+
+impl Order {
+    pub fn new(relation: Relation, options: &Options, dialect: Dialect) -> Result<Self, Fault> {
+        let table = &relation.table;
+        if let Some(column) = table.columns.iter().find(|column| column.ty == Type::Unknown) {
+            let cause = format!(
+                "column {} of {} is of the type {}, which is not supported",
+                column.name, table.name, column.declared
+            );
+            return Err(Fault::new(cause, "Read the table by a query that casts it, or leaves it out"));
+        }
+        let find = |name: &String| {
+            let hint = || {
+                did_you_mean(name, table.columns.iter().map(|column| &*column.name))
+                    .unwrap_or("Correct its name".into())
+            };
+            table.position(name).ok_or_else(|| Fault::new(format!("{} has no column {name}", table.name), hint()))
+        };
+        let of_kind = |index: usize, fits: fn(&Type) -> bool, kind: &str| {
+            let column = &table.columns[index];
+            let cause = || format!("column {} of {} is {}, and not {kind}", column.name, table.name, column.ty);
+            if fits(&column.ty) { Ok(index) } else { Err(Fault::new(cause(), "Name another, or change the mode")) }
+        };
+        let mut key = if options.key.is_empty() {
+            table.key.clone()
+        } else {
+            options.key.iter().map(find).collect::<Result<_, _>>()?
+        };
+        let mut columns = Vec::new();
+        if let Some(name) = &options.timestamp {
+            columns.push(of_kind(
+                find(name)?,
+                |ty| matches!(ty, Type::DateTime { .. } | Type::Timestamp { .. }),
+                "a DATETIME or a TIMESTAMP",
+            )?);
+        }
+        if let Some(name) = &options.incrementing {
+            let index = match (name, &key[..]) {
+                (Some(name), _) => find(name)?,
+                (None, &[only]) => only,
+                _ => {
+                    return Err(Fault::new(
+                        format!("{} has no key of one column", table.name),
+                        "Set incrementing.column.name",
+                    ));
+                }
+            };
+            columns.push(of_kind(index, |ty| matches!(ty, Type::Int { .. } | Type::Decimal { .. }), "a number")?);
+        }
+        let is_bulk = columns.is_empty();
+        key.dedup();
+        columns.extend(key.iter().filter(|index| !columns.contains(index)).collect::<Vec<_>>());
+        if columns.is_empty() {
+            let cause = format!("{} has no key, so a read that is cut off could not be resumed", table.name);
+            return Err(Fault::new(cause, "Set key.columns. They need not be unique"));
+        }
+        // These sort otherwise than they compare.
+        let is_unordered = |column: &&TableColumn| {
+            matches!(column.ty, Type::Json | Type::Geometry { .. })
+                || column.ty == Type::Text && column.declared == "enum"
+        };
+        if let Some(column) = columns.iter().map(|&index| &table.columns[index]).find(is_unordered) {
+            return Err(Fault::new(
+                format!("rows cannot be ordered by column {}", column.name),
+                "Cast it to text, or change key.columns",
+            ));
+        }
+        let shown = table.columns.iter().map(TableColumn::to_column).collect();
+        let schema = Arc::new(Schema::new(&table.name.database, &table.name.table, shown, key));
+        Ok(Self { relation, schema, columns, is_bulk, dialect })
+    }
+
+    pub fn column(&self, place: usize) -> &TableColumn {
+        &self.relation.table.columns[self.columns[place]]
+    }
+
+    /// For how long after a value is first seen new rows can still get the very same.
+    pub fn tick(&self) -> Duration {
+        match self.column(0).ty {
+            Type::DateTime { precision } | Type::Timestamp { precision } => {
+                Duration::from_micros(10_u64.pow(6 - u32::from(precision.min(6))))
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// The highest value of the rising column. One from the future would hide all rows until then, so it waits its turn.
+    pub fn top_query(&self, options: &Options) -> Result<String, Fault> {
+        let (column, from) = (self.column(0), &self.relation.from);
+        let name = self.dialect.name(&column.name);
+        let clock = options.zone.and_then(|zone| zone.clock(Timestamp::now()));
+        let now = match (&column.ty, clock, self.dialect) {
+            (Type::DateTime { .. }, Some(clock), _) => Some(self.dialect.literal(Value::DateTime(clock))?),
+            (Type::DateTime { .. }, _, Dialect::MySql) => {
+                Some("CONVERT_TZ(NOW(6), '+00:00', @@global.time_zone)".into())
+            }
+            (Type::DateTime { .. }, _, Dialect::Oracle) => Some("CAST(SYSTIMESTAMP AS TIMESTAMP)".into()),
+            (Type::Timestamp { .. }, ..) => Some("CURRENT_TIMESTAMP(6)".into()),
+            _ => None,
+        };
+        let filter = now.map_or("IS NOT NULL".into(), |now| format!("<= {now}"));
+        Ok(format!(
+            "SELECT {} FROM {from} WHERE {name} {filter} ORDER BY {name} DESC {}",
+            self.dialect.selected(column),
+            self.dialect.limit(1)
+        ))
+    }
+
+    /// It finds a row that has no place in the order, if there can be such.
+    pub fn null_query(&self) -> Option<String> {
+        let nullable = (0..self.columns.len()).map(|place| self.column(place)).filter(|column| column.nullable);
+        let tests: Vec<_> = nullable.map(|column| format!("{} IS NULL", self.dialect.name(&column.name))).collect();
+        (!tests.is_empty()).then(|| {
+            format!("SELECT 1 FROM {} WHERE {} {}", self.relation.from, tests.join(" OR "), self.dialect.limit(1))
+        })
+    }
+
+    pub fn null_fault(&self) -> Fault {
+        let names: Vec<_> = (0..self.columns.len()).map(|place| &*self.column(place).name).collect();
+        Fault::new(
+            format!(
+                "a row of {} has NULL in ({}), so it would never be read",
+                self.relation.table.name,
+                names.join(", ")
+            ),
+            "Give it a value, or read by a query that does, with COALESCE",
+        )
+    }
+
+    /// The rows after `offset`, and with the rising column up to `top`.
+    pub fn rows_query(&self, offset: &Offset, top: Option<&str>) -> Result<String, Fault> {
+        let table = &self.relation.table;
+        let is_same = |(place, (name, _)): (usize, &(String, String))| {
+            place < self.columns.len() && is_same_name(name, &self.column(place).name)
+        };
+        if !offset.after.iter().enumerate().all(is_same) {
+            let names: Vec<_> = offset.after.iter().map(|(name, _)| &**name).collect();
+            let cause = format!(
+                "{} was being read in the order of ({}), which is not its order now",
+                table.name,
+                names.join(", ")
+            );
+            return Err(Fault::new(
+                cause,
+                "Put the mode and the columns back, or create the connector under a new name",
+            ));
+        }
+        let names: Vec<_> = (0..self.columns.len()).map(|place| self.dialect.name(&self.column(place).name)).collect();
+        let literal = |(place, text): (usize, &str)| literal_of_place(text, self.column(place), self.dialect);
+        let after: Vec<_> =
+            offset.after.iter().map(|(_, text)| &**text).enumerate().map(literal).collect::<Result<_, _>>()?;
+        let top: Vec<_> = top.into_iter().enumerate().map(literal).collect::<Result<_, _>>()?;
+        let conditions =
+            [Some("1 = 1".into()), keyset(&names, Bound::After, &after), keyset(&names, Bound::UpTo, &top)];
+        let conditions: Vec<_> = conditions.into_iter().flatten().collect();
+        let selection: Vec<_> = table.columns.iter().map(|column| self.dialect.selected(column)).collect();
+        Ok(format!(
+            "SELECT {} FROM {} WHERE {} ORDER BY {}",
+            selection.join(","),
+            self.relation.from,
+            conditions.join(" AND "),
+            names.join(",")
+        ))
+    }
+}

@@ -1,0 +1,53 @@
+//! Handing the reader's batches to the host. The reader is a task of its own, as one query outlasts many polls.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tidewire_sdk::{Batch, Error, Polled, Result, Source, Stored, async_trait};
+use tokio::sync::mpsc::{Receiver, channel};
+use tokio::task::JoinSet;
+use tokio::time::timeout_at;
+
+use crate::offset::Offset;
+use crate::options::Options;
+use crate::reader::{Piece, Reader};
+
+pub struct Poller {
+    options: Arc<Options>,
+    pieces: Receiver<Result<Piece>>,
+    /// Dropping it ends the reader.
+    reader: JoinSet<()>,
+}
+
+impl Poller {
+    pub fn new(options: Options) -> Self {
+        Self { options: Arc::new(options), pieces: channel(1).1, reader: JoinSet::new() }
+    }
+}
+
+#[async_trait]
+impl Source for Poller {
+    async fn open(&mut self, stored: Stored) -> Result<()> {
+        let offsets =
+            stored.offsets.iter().map(|(partition, offset)| Offset::read(partition, offset)).collect::<Result<_>>()?;
+        // So that a task which cannot log in never counts as running.
+        self.options.login.connect(crate::options::SQL_MODE).await?;
+        let pieces;
+        (pieces, self.pieces) = channel(1);
+        let mut reader = Reader { options: self.options.clone(), offsets, pieces, rows: 0 };
+        self.reader.spawn(async move {
+            if let Err(error) = reader.run().await {
+                let _ = reader.pieces.send(Err(error)).await;
+            }
+        });
+        Ok(())
+    }
+
+    async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled> {
+        let Ok(piece) = timeout_at(until.into(), self.pieces.recv()).await else { return Ok(Polled::default()) };
+        let polled;
+        (*out, polled) =
+            piece.unwrap_or_else(|| Err(Error::stop("the reader panicked", "Report this, with the worker's log")))?;
+        Ok(polled)
+    }
+}
