@@ -54,7 +54,7 @@ pub fn many_tables(servers: &Endpoints, contenders: &[Contender], name: &str) ->
     let mut times = Vec::new();
     for contender in contenders {
         let topic = contender.topic(name, name);
-        let consumer = read_from_start(&create_topic(servers, &topic, 1)?.0, &topic, 1)?;
+        let consumer = read_from_start(&create_topic(servers, &topic, 1)?.0, &topic, 0)?;
         let (requested, mut seen) = (Instant::now(), HashSet::new());
         contender.create_routed(name, &topic)?;
         while seen.len() < TABLES {

@@ -47,6 +47,7 @@ pub struct Faults {
     pub answers_status_with_ok: bool,
     /// Queries with this text wait until it is unset.
     pub holds_queries: Option<String>,
+    /// A login needs the capability bit for that, and the mode is told. The SQL stays MySQL's.
     pub is_oracle_mode: bool,
 }
 

@@ -14,6 +14,8 @@ const COM_REGISTER_SLAVE: u8 = 0x15;
 const COM_STMT_PREPARE: u8 = 0x16;
 const CLIENT_SSL: u64 = 1 << 11;
 const CLIENT_DEPRECATE_EOF: u64 = 1 << 24;
+const CLIENT_SUPPORT_ORACLE_MODE: u64 = 1 << 27;
+const STATUS_ORACLE_MODE: u8 = 4;
 
 struct Link<'a> {
     client: &'a TcpStream,
@@ -49,7 +51,22 @@ impl Link<'_> {
         self.has_eof_packets = offered & number(&login[..4]) & CLIENT_DEPRECATE_EOF == 0;
         let end_at = |marks: &[u8]| 32 + login[32..].iter().position(|byte| marks.contains(byte)).unwrap_or(0);
         login.drain(end_at(b"@\0")..end_at(b"\0"));
-        write_packet(&mut self.server, sequence, &login)
+        if !self.shared.state().faults.is_oracle_mode {
+            return write_packet(&mut self.server, sequence, &login);
+        }
+        if number(&login[..4]) & CLIENT_SUPPORT_ORACLE_MODE == 0 {
+            let refusal = b"\xff\xd3\x04#0A000Oracle tenant for current client driver is not supported";
+            return write_packet(&mut self.client, sequence + 1, refusal)
+                .and(Err(io::ErrorKind::ConnectionRefused.into()));
+        }
+        // To the server behind, the bit would mean query attributes.
+        login[3] &= !(CLIENT_SUPPORT_ORACLE_MODE >> 24) as u8;
+        write_packet(&mut self.server, sequence, &login)?;
+        let (sequence, mut verdict) = read_packet(&mut self.server)?;
+        if verdict[0] == 0 {
+            verdict[3] |= STATUS_ORACLE_MODE;
+        }
+        write_packet(&mut self.client, sequence, &verdict)
     }
 
     fn relay_commands(&mut self) -> io::Result<()> {

@@ -139,7 +139,7 @@ impl Broker {
     pub fn produce_bytes(&self, topic: &str, records: impl IntoIterator<Item = (Vec<u8>, Vec<u8>)>) -> Result<()> {
         let mut config = self.config.clone();
         config.set("enable.idempotence", "true").set("compression.type", "zstd").set("linger.ms", "200");
-        config.set("partitioner", "murmur2_random");
+        config.set("partitioner", "murmur2_random").set("message.max.bytes", "100000000");
         let producer: BaseProducer = config.create()?;
         for (key, value) in records {
             let [key, payload] = [&key, &value].map(|bytes| Some(bytes.as_slice()).filter(|bytes| !bytes.is_empty()));

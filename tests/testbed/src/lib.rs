@@ -24,7 +24,7 @@ pub use kafka::Kafka;
 pub use mysql::start_mysql;
 pub use nix::sys::signal::Signal;
 pub use process::{Process, free_port};
-pub use proxy::Proxy;
+pub use proxy::{Cut, Proxy};
 pub use registry::Registry;
 pub use rest::Rest;
 pub use servers::{DatabaseServer, Endpoints, Servers};

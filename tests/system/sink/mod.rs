@@ -1,5 +1,12 @@
 //! The `oceanbase` sink, fed messages that no source of ours need have written. Each case runs on both servers.
 
+mod access;
+mod evolve;
+mod exactly_once;
+mod modes;
+mod order;
+mod rejects;
+
 use tidewire_testbed::Sql;
 
 use crate::support::*;
@@ -21,10 +28,31 @@ fn delete(row: Value) -> Message {
     change("d", row, Value::Null)
 }
 
-fn contents(sql: &mut Sql) -> Result<Vec<String>> {
+fn update(before: Value, after: Value) -> Message {
+    change("u", before, after)
+}
+
+fn exactly_once(more: Value) -> Value {
+    with(json!({"delivery.guarantee": "exactly-once"}), more)
+}
+
+/// Waits until `query` gives these rows, with spaces between their values.
+fn wait_for_rows(sql: &mut Sql, query: &str, expected: &[&str]) -> Result<()> {
+    wait_for(&format!("{expected:?}"), || {
+        let found = lines(sql, query)?;
+        ensure!(found == expected, "it has {found:?}");
+        Ok(())
+    })
+}
+
+fn restart(worker: &Worker, connector: &str) -> Result<()> {
+    worker.rest.call("POST", &format!("/connectors/{connector}/restart?includeTasks=true"), &Value::Null).map(drop)
+}
+
+fn lines(sql: &mut Sql, query: &str) -> Result<Vec<String>> {
     let line =
         |row: Vec<Option<String>>| row.into_iter().map(|v| v.unwrap_or("NULL".into())).collect::<Vec<_>>().join(" ");
-    Ok(sql.rows("SELECT * FROM t ORDER BY 1")?.into_iter().map(line).collect())
+    Ok(sql.rows(query)?.into_iter().map(line).collect())
 }
 
 /// Offers `messages` as one batch. With `stop`, the sink must fail at that offset, in those words.
@@ -58,7 +86,7 @@ pub fn apply(
             ensure!(stored == Some(end), "it is {stored:?}");
             Ok(())
         })?;
-        assert_eq!(contents(sql)?, rows, "on server {index}");
+        assert_eq!(lines(sql, "SELECT * FROM t ORDER BY 1")?, rows, "on server {index}");
     }
     Ok(())
 }

@@ -1,0 +1,161 @@
+//! The `oceanbase-query` source, reading OceanBase's engine. That is a scene's `target`.
+
+use crate::support::*;
+
+pub fn config(scene: &Scene, more: Value) -> Value {
+    let server = &scene.servers.oceanbase;
+    let config = json!({
+        "connector.class": "oceanbase-query",
+        "url": server.jdbc_url(&scene.name),
+        "username": server.user,
+        "password": server.password,
+        "table-name": "t",
+        "topic.prefix": scene.name,
+    });
+    with(config, more)
+}
+
+fn polling(mode: &str, window_ms: u64) -> Value {
+    let column = if mode.contains("timestamp") { "at" } else { "" };
+    json!({"mode": mode, "timestamp.column.name": column, "poll.interval.ms": 50, "timestamp.delay.interval.ms": window_ms})
+}
+
+fn ids(scene: &Scene, count: usize) -> Result<Vec<u64>> {
+    Ok(scene.changes("t", count)?.iter().map(|change| change["after"]["id"].as_u64().unwrap()).collect())
+}
+
+#[test]
+fn every_type_is_copied_from_tables_and_from_a_query() -> Result<()> {
+    let mut scene = Scene::new(
+        "CREATE TABLE t (id INT PRIMARY KEY, u BIGINT UNSIGNED, d DECIMAL(30,4), f FLOAT, s VARCHAR(9), b BLOB, e ENUM('x','y'), bits BIT(9),
+                         y YEAR, day DATE, span TIME(2), at DATETIME(6), ts TIMESTAMP(3) NULL, j JSON);
+         CREATE TABLE viewed LIKE t",
+    )?;
+    scene.target.run(
+        r#"INSERT INTO t VALUES (1, 18446744073709551615, -1234567890123456789.0001, 16777216, '中😀', x'00ff', 'y', 257, 2026, '1000-01-01',
+                                 '-838:59:58.99', '2026-01-02 03:04:05.000006', '2026-01-02 03:04:05.678', '{"a": [1]}');
+           INSERT INTO t (id) VALUES (2); INSERT INTO viewed SELECT * FROM t"#,
+    )?;
+    let (worker, schemas) = (
+        scene.worker()?,
+        json!({"value.converter.schemas.enable": true, "value.converter.bigint.unsigned.handling.mode": "precise"}),
+    );
+    worker.rest.create("tables", &config(&scene, schemas.clone()))?;
+    let query = json!({"query": "SELECT a.* FROM t a JOIN t b USING (id) -- a remark\n;", "table-name": "viewed", "key.columns": "id"});
+    worker.rest.create("query", &config(&scene, with(query, schemas.clone())))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config_for(&scene.servers.mysql, schemas))?;
+    for table in ["t", "viewed"] {
+        assert_eq!(
+            scene.converge(
+                &worker,
+                &format!("SELECT id, u, d, f = 16777216, s, b, e, bits + 0, y, day, span, at, ts, j FROM {table}")
+            )?,
+            2
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_read_that_is_cut_off_resumes_with_no_row_repeated_or_skipped() -> Result<()> {
+    const ROWS: usize = 60_000;
+    for (key, options) in [
+        (", PRIMARY KEY (name, id)", json!({})),
+        (", PRIMARY KEY (id)", polling("timestamp", 0)),
+        ("", polling("timestamp", 0)),
+    ] {
+        let mut scene = Scene::new(&format!("CREATE TABLE t (id INT, name VARCHAR(9), at DATETIME NOT NULL {key})"))?;
+        scene.target.run(&format!(
+            "INSERT INTO t SELECT n, CONCAT('名''', n % 7), '2020-01-01' + INTERVAL n * 7 % 23 SECOND FROM {}",
+            numbers(ROWS)
+        ))?;
+        let mut worker = scene.worker()?;
+        worker
+            .rest
+            .create("source", &config(&scene, with(options, json!({"transaction.boundary.interval.ms": 10}))))?;
+        let mut end = 0;
+        for _ in 0..2 {
+            end = scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, end + 3000)?;
+            worker.process.kill();
+            worker = scene.worker()?;
+        }
+        assert!(end < ROWS as i64, "it was done before the kills");
+        let mut ids = ids(&scene, ROWS)?;
+        ids.sort();
+        assert!(ids.into_iter().eq(1..=ROWS as u64));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_row_that_commits_after_a_higher_one_is_not_missed() -> Result<()> {
+    for mode in ["incrementing", "timestamp", "timestamp+incrementing"] {
+        let mut scene =
+            Scene::new("CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6))")?;
+        let (worker, mut slow) = (scene.worker()?, scene.servers.oceanbase.connect()?);
+        worker.rest.create("source", &config(&scene, polling(mode, 4000)))?;
+        worker.rest.wait_for_state("source", "RUNNING")?;
+        slow.run(&format!("BEGIN; INSERT INTO {}.t (id) VALUES (1)", scene.name))?;
+        scene.target.run("INSERT INTO t (id) VALUES (2)")?;
+        // Many polls long, and well inside the window.
+        slow.run("DO SLEEP(1); COMMIT")?;
+        assert_eq!(ids(&scene, 2)?, [1, 2], "{mode}");
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_of_one_second_updates_and_rows_behind_one_from_the_future_all_come() -> Result<()> {
+    let mut scene = Scene::new(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT, at TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP)",
+    )?;
+    scene.target.run("INSERT INTO t VALUES (1000, 0, '2037-01-01')")?;
+    let worker = scene.worker()?;
+    worker.rest.create("source", &config(&scene, polling("timestamp", 500)))?;
+    worker.rest.wait_for_state("source", "RUNNING")?;
+    // Falling, so that the key cannot tell which of one second came later.
+    for id in (1..=30).rev() {
+        scene.target.run(&format!("INSERT INTO t (id) VALUES ({id}); DO SLEEP(0.1)"))?;
+    }
+    let mut seen = ids(&scene, 30)?;
+    seen.sort();
+    assert!(seen.into_iter().eq(1..=30));
+    scene.target.run("UPDATE t SET v = 1 WHERE id = 7")?;
+    assert_eq!(ids(&scene, 31)?[30..], [7]);
+    Ok(())
+}
+
+#[test]
+fn a_bulk_read_is_repeated_only_if_asked_for() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2)")?;
+    let worker = scene.worker()?;
+    for (name, pause) in [("once", ""), ("again", "100")] {
+        worker.rest.create(name, &config(&scene, json!({"topic": scene.topic(name), "poll.interval.ms": pause})))?;
+    }
+    scene.changes("once", 2)?;
+    worker.rest.call("POST", "/connectors/once/restart?includeTasks=true", &Value::Null)?;
+    scene.changes("again", 40)?;
+    assert_eq!(scene.changes("once", 2)?.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn what_would_lose_rows_is_refused() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT, at DATETIME, s TEXT); INSERT INTO t VALUES (1, NULL, '')")?;
+    let worker = scene.worker()?;
+    for (options, key, cause) in [
+        (json!({}), "table-name", "key.columns"),
+        (json!({"table-name": "none"}), "table-name", "no table"),
+        (json!({"mode": "timestamp"}), "timestamp.column.name", "Set both"),
+        (json!({"mode": "timestamp", "timestamp.column.name": "s"}), "table-name", "not a DATETIME"),
+        (json!({"mode": "incrementing"}), "table-name", "incrementing.column.name"),
+        (json!({"query": "SELECT nothing FROM t"}), "query", "Correct the query"),
+        (json!({"query": "SELECT 1) q; DELETE FROM t; SELECT * FROM (SELECT 1"}), "query", "Correct the query"),
+    ] {
+        assert_mentions(&finding(&worker, &config(&scene, options), key)?, &[cause]);
+    }
+    worker.rest.create("source", &config(&scene, polling("timestamp", 0)))?;
+    assert_mentions(&failure_of(&worker, "source")?, &["NULL in (at)"]);
+    assert_eq!(scene.target.value::<u32>("SELECT COUNT(*) FROM t")?, 1);
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! TLS, and the login to a tenant in Oracle mode. No such tenant can run here, so the relay stands in for its handshake.
+
+use tidewire_relay::Relay;
+use tidewire_testbed::{Database, Proxy};
+
+use super::*;
+
+#[test]
+fn tls_is_asked_for_in_the_url_or_by_options() -> Result<()> {
+    let mut scene = Scene::new(TABLE)?;
+    let (topic, worker, server) = (scene.topic("t"), scene.worker()?, scene.servers.mysql.clone());
+    scene.source.run(&format!(
+        "CREATE USER {0} IDENTIFIED WITH mysql_native_password REQUIRE SSL; GRANT ALL ON {0}.* TO {0}",
+        scene.name
+    ))?;
+    let authority = json!({"database.ssl.ca": format!("{}/ca.pem", scene.source.value::<String>("SELECT @@datadir")?)});
+    let config = |server: &Database, parameters: &str, more: Value| {
+        let url = format!("{}?{parameters}", server.jdbc_url(&scene.name));
+        scene.sink_config_for(server, with(json!({"url": url, "username": scene.name}), more))
+    };
+    assert_mentions(&finding(&worker, &config(&server, "useSSL=false", json!({})), "password")?, &["Access denied"]);
+    assert_mentions(&finding(&worker, &config(&server, "sslMode=VERIFY_CA", json!({})), "url")?, &["TLS"]);
+
+    // The login to an Oracle-mode tenant begins TLS by itself, and lets no password out but by the one method. MySQL
+    // takes its bit for another, so once it has let the user in, it understands no query.
+    let (proxy, other) = (Proxy::start(&server)?, format!("{}_sha", scene.name));
+    server.connect()?.run(&format!("CREATE USER {other} IDENTIFIED WITH caching_sha2_password BY 'pw'"))?;
+    for (more, key, cause) in [
+        (json!({}), "url", "certificate"),
+        (with(authority.clone(), json!({"username": other, "password": "pw"})), "url", "another method"),
+        (authority.clone(), "password", "Malformed communication packet"),
+    ] {
+        proxy.refuse_once(1235, "Oracle tenant for current client driver is not supported");
+        assert_mentions(&finding(&worker, &config(&proxy.database, "sslMode=VERIFY_CA", more), key)?, &[cause]);
+    }
+
+    scene.kafka.create_topic(&topic, 1)?;
+    scene.kafka.produce(&topic, [insert(json!({"id": 1}))])?;
+    worker.rest.create(&scene.sink_name(), &config(&server, "sslMode=VERIFY_CA", authority))?;
+    wait_for_rows(&mut scene.source, "SELECT id FROM t", &["1"])?;
+    scene.source.run(&format!("DROP USER {}, {other}", scene.name))
+}
+
+#[test]
+fn the_sink_the_query_source_and_lookup_log_in_to_a_tenant_in_oracle_mode() -> Result<()> {
+    let scene = Scene::new(TABLE)?;
+    let (relay, worker) = (Relay::start(&scene.servers.oceanbase, &scene.servers.mysql, &scene.name)?, scene.worker()?);
+    relay.set(|faults| faults.is_oracle_mode = true)?;
+    assert_mentions(&format!("{:#}", relay.database.connect().err().unwrap()), &["1235"]);
+
+    let sink = scene.sink_config_for(&relay.database, json!({}));
+    assert_mentions(
+        &finding(&worker, &with(sink.clone(), json!({"password": "wrong"})), "password")?,
+        &["Access denied"],
+    );
+    worker.rest.create(&scene.sink_name(), &sink)?;
+    worker.rest.wait_for_state(&scene.sink_name(), "RUNNING")?;
+
+    // The engine behind has no dictionary of Oracle's, so its refusal shows that each got in and asked for one.
+    let login =
+        json!({"url": sink["url"], "username": sink["username"], "password": sink["password"], "table-name": "t"});
+    let lookup = with(login.clone(), json!({"type": "Lookup", "on": "id"}));
+    let lookup = lookup.as_object().unwrap().iter().map(|(key, value)| (format!("transforms.l.{key}"), value.clone()));
+    for (config, key) in [
+        (with(sink.clone(), json!({"table-name": "t"})), "url"),
+        (with(login, json!({"connector.class": "oceanbase-query"})), "table-name"),
+        (
+            with(with(sink.clone(), json!({"transforms": "l"})), Value::Object(lookup.collect())),
+            "transforms.l.table-name",
+        ),
+    ] {
+        assert_mentions(&finding(&worker, &config, key)?, &["No database selected"]);
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! Creating and altering targets, by messages' schemas and by DDL. History S4 is here.
+
+use super::*;
+
+fn canal(more: Value) -> Value {
+    with(json!({"value.converter": "canal-json"}), more)
+}
+
+fn evolving(more: Value) -> Value {
+    with(json!({"auto.create": true, "auto.evolve": true}), more)
+}
+
+fn destructive() -> Value {
+    canal(exactly_once(evolving(json!({"auto.evolve.destructive": true}))))
+}
+
+fn ddl(table: &str, statement: &str) -> Message {
+    (
+        String::new(),
+        json!({"database": "d", "table": table, "isDdl": true, "type": "ALTER", "sql": statement, "es": 1, "ts": 1})
+            .to_string(),
+    )
+}
+
+/// With no DDL, and with DDL in a topic of its own or among the rows.
+#[test]
+fn tables_are_created_and_grow_with_their_source() -> Result<()> {
+    for (has_ddl, format) in [
+        (false, json!({"value.converter.schemas.enable": true})),
+        (true, json!({"value.converter.schemas.enable": true})),
+        (true, canal(json!({}))),
+    ] {
+        let mut scene = Scene::of_source(
+            Route::Direct,
+            "CREATE TABLE t (k VARCHAR(9) COLLATE utf8mb4_0900_bin PRIMARY KEY, n SMALLINT UNSIGNED NOT NULL, d DECIMAL(6,2), at DATETIME(3),
+                             ts TIMESTAMP(6) NULL, b VARBINARY(4), j JSON, e ENUM('x','y'), f DOUBLE);
+             INSERT INTO t VALUES ('a', 65535, -1.5, '2026-01-02 03:04:05.678', '2026-01-02 03:04:05.000001', x'00ff', '[1]', 'y', 0.1);
+             INSERT INTO t (k, n) VALUES ('A', 1), ('a ', 2)",
+        )?;
+        let worker = scene.capture(with(format.clone(), json!({"include.schema.changes": has_ddl})))?;
+        let options = evolving(with(format, json!({"topics.regex": format!("{}(\\..*)?", scene.name)})));
+        worker.rest.create(&scene.sink_name(), &scene.sink_config(options))?;
+        assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 3);
+
+        // Only DDL can say what the rows that are there get.
+        let default = if has_ddl { "NOT NULL DEFAULT -7" } else { "" };
+        scene.source.run(&format!(
+            "ALTER TABLE t ADD added INT {default}, MODIFY n BIGINT NOT NULL, MODIFY d DECIMAL(12,2), MODIFY e ENUM('x','y','z');
+             INSERT INTO t (k, n, d, e, added) VALUES ('b', 1 << 40, 1234567890.12, 'z', 3);
+             CREATE TABLE later (id INT PRIMARY KEY, note TEXT); INSERT INTO later VALUES (1, '新')"
+        ))?;
+        assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 4);
+        assert_eq!(scene.converge(&worker, "SELECT * FROM later")?, 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn fifty_shards_with_the_same_ids_merge_and_one_shards_end_never_touches_the_target() -> Result<()> {
+    let shards = || (0..50).map(|shard| format!("orders_{shard}"));
+    let each = |statement: &str| shards().map(|shard| statement.replace("{}", &shard)).collect::<Vec<_>>().join(";");
+    let mut scene = Scene::of_source(
+        Route::Direct,
+        &each("CREATE TABLE {} (id INT PRIMARY KEY, v INT); INSERT INTO {} VALUES (1, 1), (2, 2)"),
+    )?;
+    let topic = scene.topic("orders");
+    scene.kafka.create_topic(&topic, 3)?;
+    let worker = scene.capture(canal(
+        json!({"topic": topic, "include.schema.changes": true, "metadata.columns": "table_name AS origin"}),
+    ))?;
+    let name = scene.sink_name();
+    let config = scene.sink_config(with(destructive(), json!({"table-name": "orders", "primary-key": "origin, id"})));
+    worker.rest.create(&name, &config)?;
+    wait_until_streaming(&worker, "source")?;
+    for shard in shards() {
+        scene.source.run(&format!(
+            "ALTER TABLE {shard} ADD note VARCHAR(20) DEFAULT 'old'; INSERT INTO {shard} VALUES (3, 3, '{shard}');
+             UPDATE orders_49 SET v = v + 1 WHERE id = 1; DELETE FROM {shard} WHERE id = 2"
+        ))?;
+    }
+    let union = shards()
+        .map(|shard| format!("SELECT *, '{shard}' AS origin FROM {shard}"))
+        .collect::<Vec<_>>()
+        .join(" UNION ALL ");
+    scene.source.run(&format!("CREATE VIEW orders AS {union}"))?;
+    let query = "SELECT origin, id, v, note FROM orders";
+    assert_eq!(scene.converge(&worker, query)?, 100);
+    let (code, output) = crate::verify::verify(&worker.rest.get("/connectors/source/config")?, &config, &[])?;
+    assert_eq!((code, output.matches("same ").count()), (0, 50), "{output}");
+
+    scene.source.run("TRUNCATE orders_3; DROP TABLE orders_4; INSERT INTO orders_5 VALUES (4, 4, 'after')")?;
+    assert_mentions(&failure_of(&worker, &name)?, &["TRUNCATE orders_3", "skipped.operations=t"]);
+    worker.rest.call(
+        "PUT",
+        &format!("/connectors/{name}/config"),
+        &with(config, json!({"skipped.operations": "t"})),
+    )?;
+    wait_for_rows(&mut scene.target, "SELECT COUNT(*) FROM orders", &["101"])
+}
+
+#[test]
+fn what_removes_is_followed_when_asked_for_and_a_replay_does_not_do_it_again() -> Result<()> {
+    let mut scene = Scene::of_source(
+        Route::Direct,
+        "CREATE TABLE t (id INT PRIMARY KEY, a INT, b DECIMAL(5,2), c INT); INSERT INTO t VALUES (1, 1, 1.25, 1)",
+    )?;
+    let mut worker = scene.capture(canal(json!({"topic": scene.topic("all"), "include.schema.changes": true})))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(destructive()))?;
+    scene.converge(&worker, "SELECT * FROM t")?;
+    for (statements, query) in [
+        ("TRUNCATE t; INSERT INTO t VALUES (2, 2, 2.25, 2)", "SELECT * FROM t"),
+        ("ALTER TABLE t DROP c, RENAME COLUMN a TO z; INSERT INTO t VALUES (3, 3, 3.25)", "SELECT *, z FROM t"),
+        ("ALTER TABLE t MODIFY b DECIMAL(5,1)", "SELECT * FROM t"),
+        ("RENAME TABLE t TO u; INSERT INTO u VALUES (4, 4, 4)", "SELECT * FROM u"),
+        ("DROP TABLE u; CREATE TABLE u (name VARCHAR(5) PRIMARY KEY); INSERT INTO u VALUES ('new')", "SELECT * FROM u"),
+    ] {
+        scene.source.run(statements)?;
+        scene.converge(&worker, query)?;
+        // The group's offsets are still from before the statement.
+        worker.process.kill();
+        worker = scene.worker()?;
+    }
+    scene.source.run("INSERT INTO u VALUES ('last')")?;
+    assert_eq!(scene.converge(&worker, "SELECT * FROM u")?, 2);
+    Ok(())
+}
+
+#[test]
+fn a_truncate_is_refused_unless_its_place_among_the_rows_is_known_and_they_are_all_its_own() -> Result<()> {
+    let row = |database: &str, id: i32| {
+        let message = json!({"database": database, "table": "t", "type": "INSERT", "isDdl": false, "es": 1, "ts": 1, "data": [{"id": id.to_string()}]});
+        (String::new(), message.to_string())
+    };
+    for (partitions, options, earlier, other, cause) in [
+        (1, canal(evolving(json!({}))), "DO 0", "d", "auto.evolve.destructive is not set"),
+        (2, destructive(), "DO 0", "d", "does not have just one partition"),
+        (1, destructive(), "DO 0", "shard", "also has rows from: shard.t"),
+        (1, destructive(), "INSERT INTO t VALUES (1)", "d", "also has rows from: unknown"),
+    ] {
+        let mut scene = Scene::new(&format!("CREATE TABLE t (id INT PRIMARY KEY); {earlier}"))?;
+        let (topic, name, worker) = (scene.topic("t"), scene.sink_name(), scene.worker()?);
+        scene.kafka.create_topic(&topic, partitions)?;
+        scene.kafka.produce(&topic, [row("d", 1), row(other, 2)])?;
+        worker.rest.create(&name, &scene.sink_config(with(options, json!({"errors.tolerance": "all"}))))?;
+        wait_for_rows(&mut scene.target, "SELECT COUNT(*) FROM t", &["2"])?;
+        scene.kafka.produce(&topic, [ddl("t", "TRUNCATE TABLE t")])?;
+        assert_mentions(&failure_of(&worker, &name)?, &[cause]);
+        assert_eq!(lines(&mut scene.target, "SELECT COUNT(*) FROM t")?, ["2"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn text_from_a_topic_is_never_run() -> Result<()> {
+    let tables = "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)";
+    let messages = [
+        ddl("t", "ALTER TABLE t ADD a INT DEFAULT 5 COMMENT 'x'; DELETE FROM t"),
+        ddl("t", "ALTER TABLE t ADD `b`` INT; DELETE FROM t; -- ` VARCHAR(20) DEFAULT '''; DELETE FROM t'"),
+        ddl("t", "DELETE FROM t"),
+        ddl("t", "ALTER TABLE t ADD c INT DEFAULT (SLEEP(1000))"),
+    ];
+    apply(
+        tables,
+        canal(evolving(json!({}))),
+        &messages,
+        &["1 5 '; DELETE FROM t"],
+        Some((3, &["only the source knows", "column c"])),
+    )
+}
+
+#[test]
+fn widening_keeps_all_else_about_a_column_and_a_rename_waits_for_the_operator() -> Result<()> {
+    let mut scene = Scene::new(
+        "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(2) COLLATE utf8mb4_bin NOT NULL DEFAULT 'a''' COMMENT 'it''s')",
+    )?;
+    let (topic, name, worker) = (scene.topic("t"), scene.sink_name(), scene.worker()?);
+    scene.kafka.create_topic(&topic, 1)?;
+    let statements = [
+        "ALTER TABLE t MODIFY v VARCHAR(30)",
+        "ALTER TABLE t MODIFY v VARCHAR(1)",
+        "ALTER TABLE t RENAME COLUMN v TO w",
+        "ALTER TABLE t ADD z INT",
+    ];
+    scene.kafka.produce(&topic, statements.map(|statement| ddl("t", statement)))?;
+    worker.rest.create(&name, &scene.sink_config(canal(evolving(json!({})))))?;
+    assert_mentions(&failure_of(&worker, &name)?, &["offset 2", "renames a column", "restart"]);
+    let query = "SELECT column_name, column_type, collation_name, is_nullable, column_default, column_comment
+                 FROM information_schema.columns WHERE table_schema = DATABASE() AND column_name <> 'id' ORDER BY 1";
+    assert_eq!(lines(&mut scene.target, query)?, ["v varchar(30) utf8mb4_bin NO a' it's"]);
+    scene.target.run("ALTER TABLE t RENAME COLUMN v TO w")?;
+    restart(&worker, &name)?;
+    wait_for_rows(&mut scene.target, "SELECT COUNT(w), COUNT(z) FROM t", &["0 0"])
+}
+
+#[test]
+fn a_message_with_no_types_creates_nothing() -> Result<()> {
+    let stop = Some((0, &["has no column c", "does not give its type"][..]));
+    apply(TABLE, evolving(json!({})), &[insert(json!({"id": 1, "c": 1}))], &[], stop)
+}

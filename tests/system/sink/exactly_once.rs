@@ -1,0 +1,197 @@
+//! A numbered stream into a table with no key, where a row that came twice would stay twice.
+
+use tidewire_testbed::{Cut, Database, Proxy};
+
+use super::*;
+
+const TABLE: &str = "CREATE TABLE t (n INT NOT NULL)";
+
+/// Each has a key, so that they spread over the partitions.
+fn produce(scene: &Scene, numbers: std::ops::Range<usize>) -> Result<()> {
+    scene.kafka.produce(&scene.topic("t"), numbers.map(|n| (format!(r#"{{"n":{n}}}"#), insert(json!({"n": n})).1)))
+}
+
+/// Waits until the numbers below `count` are all there, and the offsets are past them. None may be there twice.
+fn wait_for_each_once(sql: &mut Sql, count: usize) -> Result<()> {
+    wait_for("every number", || {
+        let counts =
+            lines(sql, "SELECT COUNT(*), COUNT(DISTINCT n), (SELECT SUM(next_offset) FROM _tidewire_offsets) FROM t")?;
+        let [rows, distinct, offsets] = counts[0].split(' ').collect::<Vec<_>>()[..] else { unreachable!() };
+        assert_eq!(rows, distinct, "a number came twice");
+        ensure!(
+            [distinct, offsets] == [&*count.to_string(); 2],
+            "{distinct} are there, and the offsets add up to {offsets}"
+        );
+        Ok(())
+    })
+}
+
+fn wait_for_more_than(sql: &mut Sql, count: usize) -> Result<usize> {
+    wait_for("more rows", || {
+        let rows = sql.value("SELECT COUNT(*) FROM t")?;
+        ensure!(rows > count, "it has {rows}");
+        Ok(rows)
+    })
+}
+
+fn start(partitions: i32, server: impl Fn(&Scene) -> &Database) -> Result<(Scene, Proxy, Value)> {
+    let scene = Scene::new(TABLE)?;
+    scene.kafka.create_topic(&scene.topic("t"), partitions)?;
+    let proxy = Proxy::start(server(&scene))?;
+    let config = scene.sink_config_for(&proxy.database, exactly_once(json!({"memory.budget": "4MB"})));
+    Ok((scene, proxy, config))
+}
+
+#[test]
+fn every_number_comes_once_through_kills_and_a_frozen_worker() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(seed_or(7)?);
+    let (mut scene, _proxy, config) = start(4, |scene| &scene.servers.oceanbase)?;
+    let (mut worker, mut sent) = (scene.worker()?, 0);
+    worker.rest.create(&scene.sink_name(), &with(config, json!({"tasks.max": 2})))?;
+    for round in 0..6 {
+        let more = random.usize(15_000..25_000);
+        produce(&scene, sent..sent + more)?;
+        wait_for_more_than(&mut scene.target, sent + random.usize(..more / 2))?;
+        sent += more;
+        if round % 3 == 1 {
+            worker.process.signal(Signal::SIGSTOP)?;
+            let mut frozen = std::mem::replace(&mut worker, scene.worker()?);
+            produce(&scene, sent..sent + 5000)?;
+            sent += 5000;
+            wait_for_each_once(&mut scene.target, sent)?;
+            frozen.process.signal(Signal::SIGCONT)?;
+            frozen.process.wait_for_exit()?;
+        } else {
+            worker.process.kill();
+            worker = scene.worker()?;
+        }
+    }
+    wait_for_each_once(&mut scene.target, sent)
+}
+
+#[test]
+fn every_number_comes_once_whatever_becomes_of_a_commit() -> Result<()> {
+    let servers: [fn(&Scene) -> &Database; 2] = [|scene| &scene.servers.oceanbase, |scene| &scene.servers.mysql];
+    for (index, server) in servers.into_iter().enumerate() {
+        let (mut scene, proxy, config) = start(2, server)?;
+        let worker = scene.worker()?;
+        worker.rest.create(&scene.sink_name(), &config)?;
+        worker.rest.wait_for_state(&scene.sink_name(), "RUNNING")?;
+        // The last is history S1: the row of the offsets stays locked by one who will never be heard from again.
+        for (round, cut) in [Cut::Lost, Cut::Unanswered, Cut::Late, Cut::Stuck].into_iter().enumerate() {
+            // With two lanes, this cuts one of them, which is history S2.
+            proxy.cut_commits([None, Some(cut)]);
+            produce(&scene, round * 3000..(round + 1) * 3000)?;
+            wait_for_each_once(if index == 0 { &mut scene.target } else { &mut scene.source }, (round + 1) * 3000)?;
+            assert_eq!(proxy.cuts_left(), 0, "{cut:?}");
+        }
+    }
+    Ok(())
+}
+
+/// Workers of two groups know nothing of each other, so only the check inside the transaction can stop one.
+#[test]
+fn a_task_that_has_been_replaced_commits_nothing() -> Result<()> {
+    let (mut scene, _proxy, config) = start(1, |scene| &scene.servers.oceanbase)?;
+    let (stale, name) = (scene.worker()?, scene.sink_name());
+    stale.rest.create(&name, &config)?;
+    produce(&scene, 0..100)?;
+    wait_for_each_once(&mut scene.target, 100)?;
+    stale.process.signal(Signal::SIGSTOP)?;
+
+    let other_group = format!("{}-other", scene.name);
+    let mut successor = Worker::start_tidewire(BINARY.as_ref(), &scene.servers.kafka, &other_group, "")?;
+    successor.rest.create(&name, &config)?;
+    produce(&scene, 100..200)?;
+    wait_for_each_once(&mut scene.target, 200)?;
+    successor.process.kill();
+    stale.process.signal(Signal::SIGCONT)?;
+    produce(&scene, 200..300)?;
+    wait_for_each_once(&mut scene.target, 300)?;
+    assert_mentions(&stale.process.log(), &["another task has taken over"]);
+    Ok(())
+}
+
+#[test]
+fn an_operator_moves_the_tables_offsets_by_moving_the_groups() -> Result<()> {
+    let (mut scene, _proxy, config) = start(1, |scene| &scene.servers.oceanbase)?;
+    let (topic, name, worker) = (scene.topic("t"), scene.sink_name(), scene.worker()?);
+    scene.kafka.produce(&topic, [insert(json!({"n": 0})), insert(json!({"n": "?"})), insert(json!({"n": 2}))])?;
+    worker.rest.create(&name, &config)?;
+    assert_mentions(&failure_of(&worker, &name)?, &["offset 1", "column n"]);
+    scene.kafka.set_group_offset(&scene.sink_group(), &topic, 2)?;
+    restart(&worker, &name)?;
+    wait_for_rows(&mut scene.target, "SELECT n FROM t ORDER BY n", &["0", "2"])
+}
+
+#[test]
+fn offsets_of_version_1_are_resumed_from_and_a_later_version_is_refused() -> Result<()> {
+    let (mut scene, _proxy, config) = start(1, |scene| &scene.servers.oceanbase)?;
+    let (topic, name, worker) = (scene.topic("t"), scene.sink_name(), scene.worker()?);
+    scene.target.run(&format!(
+        "CREATE TABLE _tidewire_offsets (tidewire_version INT NOT NULL, connector VARCHAR(255) NOT NULL, topic VARCHAR(255) NOT NULL,
+           partition_number INT NOT NULL, next_offset DECIMAL(19), epoch DECIMAL(19) NOT NULL, PRIMARY KEY (connector, topic, partition_number));
+         INSERT INTO _tidewire_offsets VALUES (2, '{name}', '{topic}', 0, 3, 1)"
+    ))?;
+    produce(&scene, 0..5)?;
+    worker.rest.create(&name, &config)?;
+    assert_mentions(&failure_of(&worker, &name)?, &["version 2", "Upgrade"]);
+    scene.target.run("UPDATE _tidewire_offsets SET tidewire_version = 1")?;
+    restart(&worker, &name)?;
+    wait_for_rows(&mut scene.target, "SELECT n FROM t ORDER BY n", &["3", "4"])
+}
+
+#[test]
+fn an_update_or_a_delete_touches_one_of_the_rows_that_are_alike() -> Result<()> {
+    let table = "CREATE TABLE t (a VARCHAR(5) COLLATE utf8mb4_general_ci, f FLOAT, j JSON)";
+    let row = |a: &str| json!({"a": a, "f": 0.1, "j": null});
+    let document = json!({"a": "j", "f": null, "j": "{\"k\": [1]}"});
+    let messages = [
+        insert(row("A")),
+        insert(row("a")),
+        insert(row("a")),
+        insert(row("a")),
+        update(row("a"), row("b")),
+        delete(row("a")),
+        delete(row("a")),
+        insert(document.clone()),
+        delete(document),
+        delete(row("a")),
+    ];
+    let rows = ["A 0.1 NULL", "b 0.1 NULL"];
+    apply(table, exactly_once(json!({})), &messages, &rows, Some((9, &["no row like the old one"])))?;
+    apply(
+        table,
+        json!({}),
+        &[insert(row("a")), delete(row("a"))],
+        &["a 0.1 NULL"],
+        Some((1, &["no key", "exactly-once"])),
+    )
+}
+
+#[test]
+fn capture_never_picks_up_a_table_of_offsets() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (n INT PRIMARY KEY)")?;
+    let (worker, input) = (scene.worker()?, format!("{}-input", scene.name));
+    scene.kafka.create_topic(&input, 1)?;
+    scene.kafka.produce(&input, [insert(json!({"n": 1}))])?;
+    for (index, table) in ["_tidewire_offsets", "bookmarks"].into_iter().enumerate() {
+        let options = exactly_once(json!({"offsets.table": table, "topics.regex": input}));
+        worker
+            .rest
+            .create(&format!("{}-{index}", scene.name), &scene.sink_config_for(&scene.servers.mysql, options))?;
+        wait_for_rows(&mut scene.source, &format!("SELECT next_offset FROM {table}"), &["1"])?;
+    }
+    let tail = scene.tail(json!({}))?;
+    tail.changes(1)?;
+    scene.kafka.produce(&input, [insert(json!({"n": 2}))])?;
+    wait_for_rows(
+        &mut scene.source,
+        "SELECT a.next_offset, b.next_offset FROM bookmarks a, _tidewire_offsets b",
+        &["2 2"],
+    )?;
+    scene.source.run("INSERT INTO t VALUES (3)")?;
+    let numbers: Vec<_> = tail.changes(3)?.iter().map(|change| change["after"]["n"].clone()).collect();
+    assert_eq!(numbers, [1, 2, 3]);
+    Ok(())
+}

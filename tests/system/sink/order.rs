@@ -1,0 +1,120 @@
+//! Lanes and collapsing end where one change at a time would. History S3 is here, and in the parent's tests of unique keys.
+
+use super::*;
+
+/// The same statements run on MySQL say what the rows must be.
+#[test]
+fn random_changes_on_several_lanes_end_as_they_do_in_a_database() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(seed_or(3)?);
+    let tables = ["plain", "folded", "accented", "parted"];
+    let mut scene = Scene::new(
+        "CREATE TABLE plain (k INT PRIMARY KEY, a INT, b INT);
+         CREATE TABLE folded (k VARCHAR(9) COLLATE utf8mb4_general_ci PRIMARY KEY, a INT, b INT);
+         CREATE TABLE accented LIKE folded;
+         CREATE TABLE parted (k INT PRIMARY KEY, a INT, b INT) PARTITION BY HASH (k) PARTITIONS 3",
+    )?;
+    let (mut messages, mut script) = (Vec::new(), String::new());
+    for value in 0..6000 {
+        let (table, number) = (tables[random.usize(..4)], random.usize(..60));
+        let key = match table {
+            "folded" => json!(format!("{}{number}{}", ["k", "K"][random.usize(..2)], ["", " "][random.usize(..2)])),
+            "accented" => json!(format!("{}{number}", ["e", "é", "É"][random.usize(..3)])),
+            _ => json!(number),
+        };
+        let column = ["a", "b"][random.usize(..2)];
+        let (op, before, after) = if random.u8(..4) == 0 {
+            script += &format!("DELETE FROM {table} WHERE k = {key};");
+            ("d", json!({"k": key}), Value::Null)
+        } else {
+            script += &format!(
+                "INSERT INTO {table} (k, {column}) VALUES ({key}, {value}) ON DUPLICATE KEY UPDATE k = {key}, {column} = {value};"
+            );
+            ("u", Value::Null, json!({"k": key, column: value}))
+        };
+        messages.push((
+            String::new(),
+            json!({"op": op, "before": before, "after": after, "source": {"table": table}}).to_string(),
+        ));
+    }
+    scene.source.run(&format!("BEGIN; {script} COMMIT"))?;
+    let topic = scene.topic("all");
+    scene.kafka.create_topic(&topic, 1)?;
+    scene.kafka.produce(&topic, messages)?;
+    let worker = scene.worker_with("offset.flush.interval.ms=10")?;
+    let options = json!({"sink.parallelism": 4, "buffer-flush.buffer-size": 100, "partition.enabled": true});
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(options))?;
+    wait_for("the last offset", || {
+        ensure!(
+            scene.kafka.group_offset(&scene.sink_group(), &topic)? == Some(6000),
+            "{}",
+            worker.rest.task(&scene.sink_name())?
+        );
+        Ok(())
+    })?;
+    for table in tables {
+        assert!(scene.source.same_rows(&mut scene.target, &format!("SELECT * FROM {table}"))? > 20);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cascade_does_not_take_a_row_that_came_after_it() -> Result<()> {
+    let tables = "CREATE TABLE z (id INT PRIMARY KEY); INSERT INTO z VALUES (1);
+                  CREATE TABLE t (id INT PRIMARY KEY, z INT, FOREIGN KEY (z) REFERENCES z (id) ON DELETE CASCADE)";
+    let of_parent = |(key, value): Message| (key, value.replace(r#""table":"t""#, r#""table":"z""#));
+    let messages =
+        [of_parent(delete(json!({"id": 1}))), of_parent(insert(json!({"id": 1}))), insert(json!({"id": 5, "z": 1}))];
+    apply(tables, json!({}), &messages, &["5 1"], None)
+}
+
+#[test]
+fn rows_that_share_only_the_prefix_of_a_key_never_overwrite_each_other() -> Result<()> {
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9), UNIQUE (name(2)))";
+    let messages = [insert(json!({"id": 1, "name": "abc"})), insert(json!({"id": 2, "name": "abd"}))];
+    apply(table, json!({}), &messages, &["1 abc"], Some((1, &["clashes"])))
+}
+
+#[test]
+fn validation_warns_of_a_second_unique_key() -> Result<()> {
+    let scene = Scene::new(&format!("{UNIQUE}; CREATE TABLE plain (id INT PRIMARY KEY)"))?;
+    let config = scene.sink_config(json!({"name": "checked"}));
+    let report = scene.worker()?.rest.call("PUT", "/connector-plugins/oceanbase/config/validate", &config)?;
+    assert_eq!((&report["error_count"], report["warnings"].as_array().unwrap().len()), (&json!(0), 1), "{report}");
+    assert_mentions(&report["warnings"].to_string(), &[".t has a second unique key", "partition.by=table"]);
+    Ok(())
+}
+
+#[test]
+fn a_deadlock_and_a_held_lock_are_waited_out() -> Result<()> {
+    let mut scene = Scene::new(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 0), (2, 0); CREATE TABLE ballast (n INT)",
+    )?;
+    let (topic, worker, mut watcher) = (scene.topic("t"), scene.worker()?, scene.servers.mysql.connect()?);
+    scene.kafka.create_topic(&topic, 1)?;
+    scene.kafka.produce(&topic, [1, 2].map(|id| insert(json!({"id": id, "v": 7}))))?;
+    // The server undoes the lighter transaction, which is then the sink's.
+    scene
+        .source
+        .run(&format!("BEGIN; INSERT INTO ballast SELECT n FROM {}; UPDATE t SET v = 1 WHERE id = 2", numbers(500)))?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config_for(&scene.servers.mysql, json!({})))?;
+    let waiting = format!(
+        "SELECT COUNT(*) FROM performance_schema.data_locks WHERE object_schema = '{}' AND lock_status = 'WAITING'",
+        scene.name
+    );
+    wait_for_rows(&mut watcher, &waiting, &["1"])?;
+    scene.source.run("UPDATE t SET v = 1 WHERE id = 1; COMMIT")?;
+    wait_for_rows(&mut scene.source, "SELECT v FROM t", &["7", "7"])
+}
+
+#[test]
+fn nothing_is_written_while_the_memstore_is_over_its_threshold() -> Result<()> {
+    let mut scene = Scene::new(TABLE)?;
+    let (topic, name, worker) = (scene.topic("t"), scene.sink_name(), scene.worker()?);
+    scene.kafka.create_topic(&topic, 1)?;
+    scene.kafka.produce(&topic, [insert(json!({"id": 1}))])?;
+    worker.rest.create(&name, &scene.sink_config(json!({"memstore-check.threshold": "0.000001"})))?;
+    assert_mentions(&retries_of(&worker, &name, 1)?, &["memstore", "memstore-check.threshold"]);
+    assert_eq!(lines(&mut scene.target, "SELECT id FROM t")?, [""; 0]);
+    worker.rest.call("PUT", &format!("/connectors/{name}/config"), &scene.sink_config(json!({})))?;
+    wait_for_rows(&mut scene.target, "SELECT id FROM t", &["1"])
+}

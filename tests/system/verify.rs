@@ -1,0 +1,122 @@
+//! `tidewire verify`, from MySQL to OceanBase's engine. The differences are made by hand.
+
+use crate::support::*;
+
+pub fn verify(source: &Value, sink: &Value, flags: &[&str]) -> Result<(i32, String)> {
+    let [source, sink] = [source, sink].map(Value::to_string);
+    let arguments = [&["verify", "source.json", "sink.json", "--chunk-rows", "3000"], flags].concat();
+    run_to_end(&arguments, &[("source.json", source.as_bytes()), ("sink.json", sink.as_bytes())])
+}
+
+fn differences(scene: &Scene, source: Value, sink: Value) -> Result<Vec<String>> {
+    let (code, output) = verify(&scene.source_config(source), &scene.sink_config(sink), &["--lag", "0"])?;
+    let mut found: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("  ")).map(str::to_owned).collect();
+    assert_eq!(code, i32::from(!found.is_empty()), "{output}");
+    found.sort();
+    Ok(found)
+}
+
+#[test]
+fn each_key_that_differs_is_listed_with_how() -> Result<()> {
+    let mut scene = Scene::new(&format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, a VARCHAR(9), b VARCHAR(9), f FLOAT, at DATETIME(6), j JSON, data BLOB);
+         INSERT INTO t SELECT n, 'x', 'y', n + 0.5, '2026-01-02', '{{\"b\": 1, \"a\": [1.5]}}', x'00' FROM {}",
+        numbers(9000)
+    ))?;
+    assert_eq!(differences(&scene, json!({}), json!({}))?, [""; 0]);
+    scene.target.run(
+        "DELETE FROM t WHERE id = 1; INSERT INTO t (id) VALUES (9999); UPDATE t SET a = 'X' WHERE id = 3000; UPDATE t SET a = 'x ' WHERE id = 3001;
+         UPDATE t SET a = 'xy', b = '' WHERE id = 4000; UPDATE t SET f = 8000.501 WHERE id = 8000; UPDATE t SET data = NULL WHERE id = 8001;
+         UPDATE t SET at = at + INTERVAL 1 MICROSECOND, j = '{}' WHERE id = 9000",
+    )?;
+    let expected = [
+        "id=1: missing from the target",
+        "id=3000: differs in a",
+        "id=3001: differs in a",
+        "id=4000: differs in a, b",
+        "id=8000: differs in f",
+        "id=8001: differs in data",
+        "id=9000: differs in at, j",
+        "id=9999: only in the target",
+    ];
+    assert_eq!(differences(&scene, json!({}), json!({}))?, expected);
+    scene.target.run("TRUNCATE t")?;
+    assert_eq!(differences(&scene, json!({}), json!({}))?.len(), 101);
+    Ok(())
+}
+
+#[test]
+fn routing_excluded_columns_wider_types_and_soft_deletes_are_honoured() -> Result<()> {
+    let mut scene = Scene::of_source(
+        Route::Direct,
+        "CREATE TABLE part_0 (id INT PRIMARY KEY, v DECIMAL(5,1), secret INT, other INT, old_name INT); CREATE TABLE part_1 LIKE part_0;
+         INSERT INTO part_0 VALUES (1, 1.5, 1, 1, 1); INSERT INTO part_1 VALUES (2, 2.5, 2, 2, 2); CREATE TABLE unread (id INT PRIMARY KEY)",
+    )?;
+    scene.target.run(
+        "CREATE TABLE ods_whole (ID BIGINT PRIMARY KEY, V DECIMAL(9,3), new_name INT, is_deleted INT);
+         INSERT INTO ods_whole VALUES (1, 1.5, 1, 0), (2, 2.5, 2, 0), (3, 0, 0, 1)",
+    )?;
+    let source = json!({"column.exclude.list": r".*\.secret"});
+    let sink = json!({
+        "topics.regex": ".*part.*", "table-name": "ods_{topic}", "columns": "id, v, secret, new_name", "write.mode": "soft-delete",
+        "transforms": "route, rename",
+        "transforms.route.type": "RegexRouter", "transforms.route.regex": ".*", "transforms.route.replacement": "whole",
+        "transforms.rename.type": "ReplaceField", "transforms.rename.renames": "old_name:new_name",
+    });
+    assert_eq!(differences(&scene, source.clone(), sink.clone())?, [""; 0]);
+    scene
+        .target
+        .run("UPDATE ods_whole SET is_deleted = 1 WHERE id = 1; UPDATE ods_whole SET new_name = 0 WHERE id = 2")?;
+    assert_eq!(
+        differences(&scene, source, sink.clone())?,
+        ["ID=1: missing from the target", "ID=2: differs in new_name"]
+    );
+    let (code, output) = verify(&scene.source_config(json!({})), &scene.sink_config(sink), &[])?;
+    assert_eq!(code, 1);
+    assert_mentions(&output, &["NOT COMPARED", "no column secret"]);
+    Ok(())
+}
+
+#[test]
+fn keys_that_sort_differently_and_tables_with_none_are_compared() -> Result<()> {
+    let rows = format!(
+        "INSERT INTO t SELECT CONCAT(IF(n % 2, 'a', 'B'), n), n % 3 FROM {}; CREATE TABLE bag (v INT); INSERT INTO bag VALUES (1), (1), (2), (2)",
+        numbers(7000)
+    );
+    let mut scene = Scene::new("DO 0")?;
+    for (sql, collation) in [(&mut scene.source, "general_ci"), (&mut scene.target, "bin")] {
+        sql.run(&format!(
+            "CREATE TABLE t (k VARCHAR(9) COLLATE utf8mb4_{collation}, n INT, PRIMARY KEY (k, n)); {rows}"
+        ))?;
+    }
+    assert_eq!(differences(&scene, json!({}), json!({}))?, [""; 0]);
+    scene.target.run("DELETE FROM t WHERE k = 'B4000'; UPDATE bag SET v = 3 WHERE v = 2")?;
+    let found = differences(&scene, json!({}), json!({}))?;
+    assert_eq!((&*found[0], found.len()), ("k='B4000', n=1: missing from the target", 2));
+    assert_mentions(&found[1], &["4 rows", "not the same"]);
+    Ok(())
+}
+
+#[test]
+fn a_difference_that_is_only_lag_passes() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1)")?;
+    scene.target.run("UPDATE t SET v = 2")?;
+    let (source, sink) =
+        (crate::query::config(&scene, json!({})), scene.sink_config_for(&scene.servers.mysql, json!({})));
+    let second_looks = format!(
+        "SELECT IFNULL(SUM(count_star), 0) FROM performance_schema.table_io_waits_summary_by_table WHERE object_schema = '{}'",
+        scene.name
+    );
+    let before: u64 = scene.source.value(&second_looks)?;
+    std::thread::scope(|scope| {
+        let verifying = scope.spawn(|| verify(&source, &sink, &["--lag", "100"]));
+        wait_for("it to have looked again", || {
+            ensure!(scene.source.value::<u64>(&second_looks)? > before + 8, "it has not");
+            Ok(())
+        })?;
+        scene.source.run("UPDATE t SET v = 2")?;
+        let (code, output) = verifying.join().unwrap()?;
+        assert_eq!((code, output.trim()), (0, &*format!("same {0}.t -> {0}.t: 1 rows", scene.name)));
+        Ok(())
+    })
+}
