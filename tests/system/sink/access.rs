@@ -9,10 +9,7 @@ use super::*;
 fn tls_is_asked_for_in_the_url_or_by_options() -> Result<()> {
     let mut scene = Scene::new(TABLE)?;
     let (topic, worker, server) = (scene.topic("t"), scene.worker()?, scene.servers.mysql.clone());
-    scene.source.run(&format!(
-        "CREATE USER {0} IDENTIFIED WITH mysql_native_password REQUIRE SSL; GRANT ALL ON {0}.* TO {0}",
-        scene.name
-    ))?;
+    scene.source.run(&format!("CREATE USER {0} REQUIRE SSL; GRANT ALL ON {0}.* TO {0}", scene.name))?;
     let authority = json!({"database.ssl.ca": format!("{}/ca.pem", scene.source.value::<String>("SELECT @@datadir")?)});
     let config = |server: &Database, parameters: &str, more: Value| {
         let url = format!("{}?{parameters}", server.jdbc_url(&scene.name));

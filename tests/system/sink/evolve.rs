@@ -65,11 +65,11 @@ fn fifty_shards_with_the_same_ids_merge_and_one_shards_end_never_touches_the_tar
     )?;
     let topic = scene.topic("orders");
     scene.kafka.create_topic(&topic, 3)?;
-    let worker = scene.capture(canal(
-        json!({"topic": topic, "include.schema.changes": true, "metadata.columns": "table_name AS origin"}),
-    ))?;
+    let worker = scene
+        .capture(canal(json!({"topic": topic, "include.schema.changes": true, "metadata.columns": "table_name"})))?;
     let name = scene.sink_name();
-    let config = scene.sink_config(with(destructive(), json!({"table-name": "orders", "primary-key": "origin, id"})));
+    let config =
+        scene.sink_config(with(destructive(), json!({"table-name": "orders", "primary-key": "table_name, id"})));
     worker.rest.create(&name, &config)?;
     wait_until_streaming(&worker, "source")?;
     for shard in shards() {
@@ -79,11 +79,11 @@ fn fifty_shards_with_the_same_ids_merge_and_one_shards_end_never_touches_the_tar
         ))?;
     }
     let union = shards()
-        .map(|shard| format!("SELECT *, '{shard}' AS origin FROM {shard}"))
+        .map(|shard| format!("SELECT *, '{shard}' AS table_name FROM {shard}"))
         .collect::<Vec<_>>()
         .join(" UNION ALL ");
     scene.source.run(&format!("CREATE VIEW orders AS {union}"))?;
-    let query = "SELECT origin, id, v, note FROM orders";
+    let query = "SELECT table_name, id, v, note FROM orders";
     assert_eq!(scene.converge(&worker, query)?, 100);
     let (code, output) = crate::verify::verify(&worker.rest.get("/connectors/source/config")?, &config, &[])?;
     assert_eq!((code, output.matches("same ").count()), (0, 50), "{output}");
@@ -155,7 +155,7 @@ fn text_from_a_topic_is_never_run() -> Result<()> {
     let tables = "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)";
     let messages = [
         ddl("t", "ALTER TABLE t ADD a INT DEFAULT 5 COMMENT 'x'; DELETE FROM t"),
-        ddl("t", "ALTER TABLE t ADD `b`` INT; DELETE FROM t; -- ` VARCHAR(20) DEFAULT '''; DELETE FROM t'"),
+        ddl("t", "ALTER TABLE t ADD `b`` INT; DELETE FROM t; -- x` VARCHAR(20) DEFAULT '''; DELETE FROM t'"),
         ddl("t", "DELETE FROM t"),
         ddl("t", "ALTER TABLE t ADD c INT DEFAULT (SLEEP(1000))"),
     ];

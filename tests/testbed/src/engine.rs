@@ -1,6 +1,7 @@
 //! OceanBase's own engine, as published in the `pylibseekdb` wheel. It has no binlog.
 
 use std::env::consts::{ARCH, OS};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
@@ -19,16 +20,21 @@ pub(crate) fn start_engine() -> Result<DatabaseServer> {
     let wheel = install::once("seekdb-1.3.0", |into| tools::pip_install(WHEEL, into))?;
     let directory = install::scratch()?;
     let launcher = Path::new(env!("CARGO_MANIFEST_DIR")).join("engine");
-    let loopback = directory.path().join("loopback.so");
-    run(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&loopback).arg(launcher.join("loopback.c")))?;
+    for name in ["loopback", "bridge"] {
+        let library = directory.path().join(name).with_extension("so");
+        let source = launcher.join(name).with_extension("c");
+        run(Command::new("cc").args(["-shared", "-fPIC", "-O2", "-o"]).arg(library).arg(source))?;
+    }
 
-    let port = free_port()?;
+    let (port, rpc_port) = (free_port()?, free_port()?);
     let mut command = tools::python()?;
-    command.arg(launcher.join("host.py")).arg(wheel).arg(directory.path().join("engine")).arg(port.to_string());
+    command.arg(launcher.join("host.py")).arg(wheel).arg(directory.path().join("engine"));
+    command.args([port.to_string(), rpc_port.to_string()]);
     // Relative, because LD_PRELOAD splits a path at spaces and would then leave the port open to the network.
     command.env("LD_PRELOAD", "./loopback.so").current_dir(&directory);
     let mut process = Process::start("OceanBase", &mut command, &directory.path().join("engine.log"))?;
-    let database = Database::local_root(port);
+    let database = Database { rpc_port: Some(rpc_port), ..Database::local_root(port) };
+    process.wait_until_ready(|| Ok(TcpStream::connect(("127.0.0.1", rpc_port)).map(drop)?))?;
     process.wait_until_ready(|| database.connect()?.run("ALTER SYSTEM SET memory_limit = '4G'"))?;
     Ok(DatabaseServer { database, _process: process, _directory: directory })
 }

@@ -15,11 +15,13 @@ pub struct Database {
     pub port: u16,
     pub user: String,
     pub password: String,
+    /// Where OceanBase serves OBKV and direct load.
+    pub rpc_port: Option<u16>,
 }
 
 impl Database {
     pub(crate) fn local_root(port: u16) -> Self {
-        Self { host: "127.0.0.1".into(), port, user: "root".into(), password: String::new() }
+        Self { host: "127.0.0.1".into(), port, user: "root".into(), password: String::new(), rpc_port: None }
     }
 
     /// For a session in UTC.
@@ -58,17 +60,19 @@ impl Database {
     }
 }
 
-/// Reads `mysql://user:password@host:port`.
+/// Reads `mysql://user:password@host:port?rpc_port=2882`, whose last part is optional.
 impl FromStr for Database {
     type Err = anyhow::Error;
 
     fn from_str(url: &str) -> Result<Self> {
+        let (url, rpc_port) = url.split_once("?rpc_port=").map_or((url, None), |(url, port)| (url, Some(port)));
         let options = Opts::from_url(url).context("expected mysql://user:password@host:port")?;
         Ok(Self {
             host: options.ip_or_hostname().into(),
             port: options.tcp_port(),
             user: options.user().unwrap_or("root").into(),
             password: options.pass().unwrap_or_default().into(),
+            rpc_port: rpc_port.map(str::parse).transpose().context("rpc_port is no port")?,
         })
     }
 }
@@ -76,7 +80,8 @@ impl FromStr for Database {
 /// The URL, less the password.
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "mysql://{}@{}:{}", self.user, self.host, self.port)
+        write!(f, "mysql://{}@{}:{}", self.user, self.host, self.port)?;
+        self.rpc_port.map_or(Ok(()), |port| write!(f, "?rpc_port={port}"))
     }
 }
 

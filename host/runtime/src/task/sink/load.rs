@@ -1,10 +1,11 @@
 //! Messages, and the changes that a sink is to get for them.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 
 use tidewire_sdk::{
-    Batch, DdlKind, Decoder, Event, Fault, Intake, Json, Messages, Offsets, Partition, Reject, Result, SchemaPool,
-    SchemaRef, Spec,
+    Batch, DdlKind, Decoder, Event, Fault, Intake, Json, Messages, Offsets, Partition, Reject, Result, SchemaCache,
+    SchemaPool, SchemaRef, Spec,
 };
 
 use super::narrowing::Narrowing;
@@ -31,6 +32,8 @@ pub struct Load {
     pub batch: Batch,
     /// By the index of the message.
     pub rejects: BTreeMap<usize, (Stage, Fault)>,
+    /// Whether the sink follows DDL, and some row is of a shape that no earlier one had.
+    pub has_new_shape: bool,
 }
 
 impl Load {
@@ -54,6 +57,7 @@ pub struct Loader<'a> {
     task: &'a Task,
     decoder: Box<dyn Decoder>,
     schemas: SchemaPool,
+    shapes: SchemaCache<()>,
     chain: Chain<'a>,
     narrowing: Narrowing,
     skips_truncates: bool,
@@ -67,6 +71,7 @@ impl<'a> Loader<'a> {
             task,
             decoder: connector.formats.decoder(info)?,
             schemas: SchemaPool::default(),
+            shapes: SchemaCache::default(),
             chain: Chain::new(&connector.steps, info)?,
             narrowing: Narrowing::new(&connector.config, sink)?,
             skips_truncates: connector.config.get(&SKIPPED)? == "t",
@@ -103,7 +108,8 @@ impl<'a> Loader<'a> {
     }
 
     /// Tells each change which message it came from.
-    fn note_messages(&mut self, Load { messages, batch, .. }: &mut Load) {
+    fn note_messages(&mut self, Load { messages, batch, has_new_shape, .. }: &mut Load) {
+        *has_new_shape = false;
         let mut last: Option<(u64, &str, SchemaRef)> = None;
         for index in 0..batch.len() {
             let change = batch.change(index);
@@ -112,6 +118,10 @@ impl<'a> Loader<'a> {
                 Some((known, topic, schema)) if (known, topic) == (id, message.topic) => schema,
                 _ => {
                     let routed = self.schemas.routed(change.schema, message.topic);
+                    let Ok(()) = self.shapes.get_or_make(&routed, || {
+                        *has_new_shape = self.keeps_ddl;
+                        Ok::<_, Infallible>(())
+                    });
                     last.insert((id, message.topic, batch.add_schema(&routed))).2
                 }
             };

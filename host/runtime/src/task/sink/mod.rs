@@ -64,6 +64,10 @@ impl Pipeline<'_> {
             }
             std::mem::swap(&mut ready, &mut next);
             partitions.store_if_due(&delivery.durable, task.host.config.offset_flush_interval)?;
+            if ready.has_new_shape {
+                // Its DDL may be the first message of a topic that was not there at the last search.
+                partitions.hasten_search();
+            }
             partitions.search(delivery)?;
             task.report_progress(|shown| {
                 *shown = json!({"topics": Vec::from_iter(partitions.topics())});

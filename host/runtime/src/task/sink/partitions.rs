@@ -55,6 +55,10 @@ impl<'a> Partitions<'a> {
         self.assignment.topics.keys()
     }
 
+    pub fn hasten_search(&mut self) {
+        self.next_search = Instant::now();
+    }
+
     /// Takes on new partitions, if it is time to look.
     pub fn search(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
         if Instant::now() < self.next_search {
