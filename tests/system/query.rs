@@ -63,10 +63,12 @@ fn a_read_that_is_cut_off_resumes_with_no_row_repeated_or_skipped() -> Result<()
         (", PRIMARY KEY (name, id)", json!({})),
         (", PRIMARY KEY (id)", polling("timestamp", 0)),
         ("", polling("timestamp", 0)),
+        // The collation holds many of these equal.
+        ("", json!({"key.columns": "name"})),
     ] {
         let mut scene = Scene::new(&format!("CREATE TABLE t (id INT, name VARCHAR(9), at DATETIME NOT NULL {key})"))?;
         scene.target.run(&format!(
-            "INSERT INTO t SELECT n, CONCAT('名''', n % 7), '2020-01-01' + INTERVAL n * 7 % 23 SECOND FROM {}",
+            "INSERT INTO t SELECT n, CONCAT('名''', ELT(n % 3 + 1, 'a', 'A', 'á'), n % 7), '2020-01-01' + INTERVAL n * 7 % 23 SECOND FROM {}",
             numbers(ROWS)
         ))?;
         let mut worker = scene.worker()?;

@@ -36,6 +36,7 @@ pub struct Assignment {
     pub topics: BTreeMap<String, usize>,
     /// Those of them that have the DDL of others, as Debezium's schema change topic does. It is in no order with rows.
     pub schema_topics: Vec<String>,
-    /// All DDL that was in those at this time has been written, by one task or another.
+    /// All DDL that was in those at this time has been written, by one task or another. If there are none, a task that
+    /// has started over gives the same for each topic's first partition, where Canal and Maxwell put DDL.
     pub schemas_known_at: Option<Timestamp>,
 }

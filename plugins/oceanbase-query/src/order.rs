@@ -164,7 +164,15 @@ impl Order {
                 "Put the mode and the columns back, or create the connector under a new name",
             ));
         }
-        let names: Vec<_> = (0..self.columns.len()).map(|place| self.dialect.name(&self.column(place).name)).collect();
+        // Rows that differ only as a collation does not see would come in any order, unless a unique key rules them out.
+        let is_unique = !table.key.is_empty() && table.key.iter().all(|index| self.columns.contains(index));
+        let name = |column: &TableColumn| match (self.dialect.name(&column.name), &column.ty, self.dialect) {
+            (name, Type::Text, Dialect::MySql) if !is_unique => {
+                format!("CAST(CONVERT({name} USING utf8mb4) AS BINARY)")
+            }
+            (name, ..) => name,
+        };
+        let names: Vec<_> = (0..self.columns.len()).map(|place| name(self.column(place))).collect();
         let literal = |(place, text): (usize, &str)| literal_of_place(text, self.column(place), self.dialect);
         let after: Vec<_> =
             offset.after.iter().map(|(_, text)| &**text).enumerate().map(literal).collect::<Result<_, _>>()?;

@@ -1,7 +1,7 @@
 //! One value as a literal for its column. What the server would quietly cut, round or replace is refused here.
 
 use tidewire_oceanbase_sql::{Dialect, TableColumn, sql};
-use tidewire_sdk::{Conventions, Fault, Scratch, Time, Type, Value};
+use tidewire_sdk::{Conventions, Decimal, Fault, Scratch, Time, Type, Value};
 
 use crate::target::Target;
 
@@ -68,6 +68,11 @@ impl Speller {
             {
                 return refuse(format!("{value} would be rounded by {}", target.traits[index].full_type));
             }
+            Value::Json(document) if dialect == Dialect::MySql => {
+                if let Some(number) = rounded_number(document) {
+                    return refuse(format!("its number {number:.80} would be rounded by JSON"));
+                }
+            }
             Value::Time(time) if time.0.abs() > Time::new(838, 59, 59, 0).0 => {
                 return refuse(format!("{value} is beyond the range of TIME"));
             }
@@ -96,5 +101,37 @@ fn is_rounded(value: Value<'_>, places: usize) -> bool {
         Value::F32(single) => format!("{single:.places$}").parse() != Ok(single),
         Value::F64(double) => format!("{double:.places$}").parse() != Ok(double),
         _ => false,
+    }
+}
+
+/// The server keeps a number that is no 64-bit integer as a double.
+fn rounded_number(mut document: &str) -> Option<&str> {
+    // Any double is given back in 17 digits.
+    const DOUBLE_DIGITS: usize = 17;
+    loop {
+        document = &document[document.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit())?..];
+        if let Some(text) = document.strip_prefix('"') {
+            let mut is_escaped = false;
+            let ends = |c| {
+                let was_escaped = is_escaped;
+                is_escaped = !was_escaped && c == '\\';
+                !was_escaped && c == '"'
+            };
+            document = text.split_once(ends)?.1;
+            continue;
+        }
+        let end = document.find(|c: char| !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E'));
+        let (number, rest) = document.split_at(end.unwrap_or(document.len()));
+        let is_kept = number.len() < DOUBLE_DIGITS - 1
+            || number.parse::<i64>().is_ok()
+            || number.parse::<u64>().is_ok()
+            || number.parse::<f64>().is_ok_and(|double| {
+                let spellings = [format!("{double:e}"), format!("{double:.*e}", DOUBLE_DIGITS - 1)];
+                spellings.iter().any(|spelling| Decimal::parse(spelling) == Decimal::parse(number))
+            });
+        if !is_kept {
+            return Some(number);
+        }
+        document = rest;
     }
 }

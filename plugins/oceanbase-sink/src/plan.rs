@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tidewire_oceanbase_sql::TableColumn;
 use tidewire_sdk::{Conventions, Fault, Row, Schema, Value, did_you_mean};
 
 use crate::target::Target;
@@ -45,12 +46,19 @@ impl Plan {
             table.columns.iter().enumerate().map(|(index, column)| (column.name.to_lowercase(), index)).collect();
         let (mut sources, mut unknown) = (vec![None; table.columns.len()], Vec::new());
         for (source, column) in schema.columns().iter().enumerate() {
-            match by_name.get(&column.name.to_lowercase()) {
-                Some(&index) if sources[index].replace(source).is_some() => {
+            let renamed = || {
+                let is_it = |&index: &usize| {
+                    target.traits[index].was_named(&column.name)
+                        && schema.position(&table.columns[index].name).is_none()
+                };
+                (0..table.columns.len()).find(is_it)
+            };
+            match by_name.get(&column.name.to_lowercase()).copied().or_else(renamed) {
+                Some(index) if sources[index].replace(source).is_some() => {
                     let cause = format!("two of its columns are named {}, apart from letter case", column.name);
                     return Err(Fault::new(cause, "Rename one at the source"));
                 }
-                Some(&index) if target.mark == Some(index) => {
+                Some(index) if target.mark == Some(index) => {
                     let cause = format!("it has its own column {}, which is to mark deletes", column.name);
                     return Err(Fault::new(cause, "Choose another as soft-delete.column, or leave it out of columns"));
                 }
@@ -84,6 +92,16 @@ impl Plan {
     pub fn key_of(&self, row: Row<'_>) -> Option<&[Link]> {
         let is_given = |link: &Link| !matches!(row.get(link.source), Value::Absent | Value::Null);
         self.key.as_deref().filter(|key| key.iter().all(is_given))
+    }
+
+    /// A column of the target that the schema lacks.
+    pub fn unlinked(&self) -> Option<&str> {
+        let is_unlinked = |&(index, column): &(usize, &TableColumn)| {
+            !column.generated
+                && self.target.mark != Some(index)
+                && self.links.binary_search_by_key(&index, |link| link.target).is_err()
+        };
+        self.target.table.columns.iter().enumerate().find(is_unlinked).map(|(_, column)| &*column.name)
     }
 
     /// A column that `row` does not tell.

@@ -133,12 +133,18 @@ impl Writes {
         } else if plan.target.table.key.is_empty() {
             self.add_keyless(input, change, plan, options)?;
         } else {
-            self.add_keyed(input, change, plan)?;
+            self.add_keyed(input, change, plan, options)?;
         }
         Ok(())
     }
 
-    fn add_keyed(&mut self, input: usize, change: &ChangeView<'_>, plan: &Plan) -> Result<(), Misfit> {
+    fn add_keyed(
+        &mut self,
+        input: usize,
+        change: &ChangeView<'_>,
+        plan: &Plan,
+        options: &Options,
+    ) -> Result<(), Misfit> {
         // An update may come with no old key, and then the key has not changed.
         let before = change.before.filter(|&row| change.after.is_none() || plan.key_of(row).is_some());
         let old = before.map(|row| self.key(plan, row)).transpose()?;
@@ -155,6 +161,9 @@ impl Writes {
                 "Change the key in the target, and move the offset past it. If it is truly null, set value.converter.null.lobs=null",
             )
             .into());
+        }
+        if old.is_some() && new.is_some() {
+            ensure_whole(plan, options, "it changes the row's key")?;
         }
         if let Some(old) = old {
             let start = self.cells.len();
@@ -189,8 +198,11 @@ impl Writes {
         let is_whole =
             |row: &Row<'_>| !change.is_key_alone() && !plan.links.is_empty() && plan.untold(*row, None).is_none();
         let Some(old) = change.before.filter(is_whole) else {
-            return Err(Fault::new(cause + ", and the change lacks the old row", "Give it a primary key").into());
+            return Err(
+                Fault::new(format!("{cause}, and the change lacks the old row"), "Give it a primary key").into()
+            );
         };
+        ensure_whole(plan, options, &cause)?;
         let key = self.cells(plan, plan.links.iter(), old)?;
         match change.after {
             Some(row) => {
@@ -277,4 +289,14 @@ impl Writes {
         self.text.push(b',');
         Ok(())
     }
+}
+
+/// A message with no schema has only the columns that it mentions, so nothing else shows that it is partial.
+fn ensure_whole(plan: &Plan, options: &Options, why: &str) -> Result<(), Fault> {
+    plan.unlinked().filter(|_| options.columns.is_empty()).map_or(Ok(()), |name| {
+        Err(Fault::new(
+            format!("{why}, and it has no column {name}"),
+            "Have the producer send whole rows. If that column is the target's own, list the others in columns",
+        ))
+    })
 }

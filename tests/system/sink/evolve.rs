@@ -1,5 +1,8 @@
 //! Creating and altering targets, by messages' schemas and by DDL. History S4 is here.
 
+use anyhow::Context;
+use tidewire_testbed::{Cut, Proxy};
+
 use super::*;
 
 fn canal(more: Value) -> Value {
@@ -105,7 +108,8 @@ fn what_removes_is_followed_when_asked_for_and_a_replay_does_not_do_it_again() -
         "CREATE TABLE t (id INT PRIMARY KEY, a INT, b DECIMAL(5,2), c INT); INSERT INTO t VALUES (1, 1, 1.25, 1)",
     )?;
     let mut worker = scene.capture(canal(json!({"topic": scene.topic("all"), "include.schema.changes": true})))?;
-    worker.rest.create(&scene.sink_name(), &scene.sink_config(destructive()))?;
+    let proxy = Proxy::start(&scene.servers.oceanbase)?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config_for(&proxy.database, destructive()))?;
     scene.converge(&worker, "SELECT * FROM t")?;
     for (statements, query) in [
         ("TRUNCATE t; INSERT INTO t VALUES (2, 2, 2.25, 2)", "SELECT * FROM t"),
@@ -114,8 +118,11 @@ fn what_removes_is_followed_when_asked_for_and_a_replay_does_not_do_it_again() -
         ("RENAME TABLE t TO u; INSERT INTO u VALUES (4, 4, 4)", "SELECT * FROM u"),
         ("DROP TABLE u; CREATE TABLE u (name VARCHAR(5) PRIMARY KEY); INSERT INTO u VALUES ('new')", "SELECT * FROM u"),
     ] {
+        // The statement runs, and its offset is lost.
+        proxy.cut_commits([Some(Cut::Lost)]);
         scene.source.run(statements)?;
         scene.converge(&worker, query)?;
+        wait_for("the cut", || (proxy.cuts_left() == 0).then_some(()).context("it is to come"))?;
         // The group's offsets are still from before the statement.
         worker.process.kill();
         worker = scene.worker()?;
@@ -135,6 +142,7 @@ fn a_truncate_is_refused_unless_its_place_among_the_rows_is_known_and_they_are_a
         (1, canal(evolving(json!({}))), "DO 0", "d", "auto.evolve.destructive is not set"),
         (2, destructive(), "DO 0", "d", "does not have just one partition"),
         (1, destructive(), "DO 0", "shard", "also has rows from: shard.t"),
+        (1, destructive(), "DO 'drop'", "shard", "also has rows from: shard.t"),
         (1, destructive(), "INSERT INTO t VALUES (1)", "d", "also has rows from: unknown"),
     ] {
         let mut scene = Scene::new(&format!("CREATE TABLE t (id INT PRIMARY KEY); {earlier}"))?;
@@ -143,7 +151,8 @@ fn a_truncate_is_refused_unless_its_place_among_the_rows_is_known_and_they_are_a
         scene.kafka.produce(&topic, [row("d", 1), row(other, 2)])?;
         worker.rest.create(&name, &scene.sink_config(with(options, json!({"errors.tolerance": "all"}))))?;
         wait_for_rows(&mut scene.target, "SELECT COUNT(*) FROM t", &["2"])?;
-        scene.kafka.produce(&topic, [ddl("t", "TRUNCATE TABLE t")])?;
+        let statement = if earlier.contains("drop") { "DROP TABLE t" } else { "TRUNCATE TABLE t" };
+        scene.kafka.produce(&topic, [ddl("t", statement)])?;
         assert_mentions(&failure_of(&worker, &name)?, &[cause]);
         assert_eq!(lines(&mut scene.target, "SELECT COUNT(*) FROM t")?, ["2"]);
     }
@@ -196,4 +205,54 @@ fn widening_keeps_all_else_about_a_column_and_a_rename_waits_for_the_operator() 
 fn a_message_with_no_types_creates_nothing() -> Result<()> {
     let stop = Some((0, &["has no column c", "does not give its type"][..]));
     apply(TABLE, evolving(json!({})), &[insert(json!({"id": 1, "c": 1}))], &[], stop)
+}
+
+fn typed_row(columns: Value) -> Message {
+    let types: serde_json::Map<_, _> =
+        columns.as_object().unwrap().keys().map(|name| (name.clone(), json!("int"))).collect();
+    let message = json!({"id": 1, "database": "d", "table": "t", "type": "INSERT", "isDdl": false, "es": 1, "ts": 1, "mysqlType": types, "data": [columns]});
+    (String::new(), message.to_string())
+}
+
+#[test]
+fn a_row_waits_for_ddl_that_is_behind_a_backlog_in_the_first_partition() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (topic, worker) = (scene.topic("t"), scene.worker()?);
+    scene.kafka.create_topic(&topic, 2)?;
+    let backlog = (0..20_000).map(|id| typed_row(json!({"id": id.to_string()})));
+    scene.kafka.produce_to(&topic, 0, backlog.chain([ddl("t", "ALTER TABLE t ADD c INT DEFAULT 7")]))?;
+    scene.kafka.produce_to(&topic, 1, [typed_row(json!({"id": "-1", "c": null}))])?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(canal(evolving(json!({"tasks.max": 2})))))?;
+    wait_for_rows(&mut scene.target, "SELECT c, COUNT(*) FROM t GROUP BY c ORDER BY c", &["NULL 1", "7 20000"])
+}
+
+#[test]
+fn a_column_that_is_there_before_its_ddl_must_not_hold_stale_values() -> Result<()> {
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, c INT COMMENT 'mine'); INSERT INTO t VALUES (1, 5), (2, NULL)";
+    let (options, rows) = (canal(evolving(json!({}))), ["1 5", "2 NULL"]);
+    apply(
+        table,
+        options.clone(),
+        &[ddl("t", "ALTER TABLE t ADD c INT DEFAULT 7")],
+        &rows,
+        Some((0, &["older rows may now have 7"])),
+    )?;
+    let again = ["ALTER TABLE t DROP c", "ALTER TABLE t ADD c INT"].map(|statement| ddl("t", statement));
+    apply(table, options, &again, &rows, Some((1, &["values of an earlier column"])))
+}
+
+#[test]
+fn rows_from_before_a_rename_reach_the_renamed_column() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, z INT)")?;
+    let (topic, worker) = (scene.topic("t"), scene.worker()?);
+    scene.kafka.create_topic(&topic, 2)?;
+    scene.kafka.produce_to(
+        &topic,
+        0,
+        [ddl("t", "ALTER TABLE t RENAME COLUMN a TO z"), typed_row(json!({"id": "1", "z": "1"}))],
+    )?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(canal(evolving(json!({})))))?;
+    wait_for_rows(&mut scene.target, "SELECT * FROM t", &["1 1"])?;
+    scene.kafka.produce_to(&topic, 1, [typed_row(json!({"id": "2", "a": "2"}))])?;
+    wait_for_rows(&mut scene.target, "SELECT * FROM t", &["1 1", "2 2"])
 }

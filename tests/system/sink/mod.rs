@@ -226,3 +226,31 @@ fn odd_names_stay_names() -> Result<()> {
     assert_eq!(scene.converge(&worker, &format!("SELECT * FROM {table}"))?, 2);
     Ok(())
 }
+
+#[test]
+fn a_partial_row_cannot_change_its_key_unless_the_other_columns_are_the_targets_own() -> Result<()> {
+    let messages =
+        [insert(json!({"id": 1, "a": "kept", "b": 1})), update(json!({"id": 1, "b": 1}), json!({"id": 2, "b": 1}))];
+    apply(TABLE, json!({}), &messages, &["1 kept 1"], Some((1, &["changes the row's key", "no column a"])))?;
+    apply(TABLE, json!({"columns": "id, b"}), &messages, &["2 x 1"], None)
+}
+
+#[test]
+fn an_absent_column_is_not_set_to_the_time() -> Result<()> {
+    let table =
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT, at DATETIME DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP);
+                 INSERT INTO t VALUES (1, 1, '2020-01-01')";
+    apply(table, json!({}), &[update(Value::Null, json!({"id": 1, "v": 2}))], &["1 2 2020-01-01 00:00:00"], None)
+}
+
+#[test]
+fn a_number_that_json_would_round_is_refused() -> Result<()> {
+    let documents =
+        [r#"["\"12345678901234567890.123", 18446744073709551615, 0.10000000000000001]"#, "[12345678901234567890.123]"];
+    let messages = documents.map(|document| insert(json!({"id": 1, "j": document})));
+    let (kept, stop) = (
+        r#"1 ["\"12345678901234567890.123", 18446744073709551615, 0.1]"#,
+        Some((1, &["column j", "would be rounded"][..])),
+    );
+    apply("CREATE TABLE t (id INT PRIMARY KEY, j JSON)", json!({}), &messages, &[kept], stop)
+}

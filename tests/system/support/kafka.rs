@@ -137,13 +137,33 @@ impl Broker {
     }
 
     pub fn produce_bytes(&self, topic: &str, records: impl IntoIterator<Item = (Vec<u8>, Vec<u8>)>) -> Result<()> {
+        self.send(topic, None, records)
+    }
+
+    pub fn produce_to(
+        &self,
+        topic: &str,
+        partition: i32,
+        records: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<()> {
+        self.send(topic, Some(partition), records.into_iter().map(|(key, value)| (key.into(), value.into())))
+    }
+
+    fn send(
+        &self,
+        topic: &str,
+        partition: Option<i32>,
+        records: impl IntoIterator<Item = (Vec<u8>, Vec<u8>)>,
+    ) -> Result<()> {
         let mut config = self.config.clone();
         config.set("enable.idempotence", "true").set("compression.type", "zstd").set("linger.ms", "200");
         config.set("partitioner", "murmur2_random").set("message.max.bytes", "100000000");
         let producer: BaseProducer = config.create()?;
         for (key, value) in records {
             let [key, payload] = [&key, &value].map(|bytes| Some(bytes.as_slice()).filter(|bytes| !bytes.is_empty()));
-            producer.send(BaseRecord { key, payload, ..BaseRecord::to(topic) }).map_err(|(error, _)| error)?;
+            producer
+                .send(BaseRecord { key, payload, partition, ..BaseRecord::to(topic) })
+                .map_err(|(error, _)| error)?;
         }
         Ok(producer.flush(TIMEOUT)?)
     }

@@ -8,6 +8,7 @@ mod sink;
 mod source;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -45,6 +46,7 @@ pub struct Task {
     idle: bool,
     status: Mutex<Status>,
     running_since: Mutex<Option<Instant>>,
+    attempts: AtomicU64,
     pub stop: Signal,
     pub ended: Signal,
 }
@@ -68,6 +70,7 @@ impl Task {
             idle: launch.idle,
             status: Mutex::new(launch.first_state.into()),
             running_since: Mutex::default(),
+            attempts: AtomicU64::default(),
             stop: Signal::default(),
             ended: Signal::default(),
         });
@@ -119,7 +122,12 @@ impl Task {
         }
     }
 
+    fn has_started_over(&self) -> bool {
+        self.attempts.load(Ordering::Relaxed) > 1
+    }
+
     fn attempt(&self) -> Result<()> {
+        self.attempts.fetch_add(1, Ordering::Relaxed);
         match &self.connector.class {
             Class::Source(_) if self.idle => source::fence(self).map(|_| self.report(State::Paused.into())),
             Class::Sink(_) if self.idle => {

@@ -131,7 +131,7 @@ impl Evolution<'_> {
     }
 
     /// A statement that is refused has done its job if the target then is `as_wanted`.
-    async fn run(
+    pub(super) async fn run(
         &mut self,
         name: &TableName,
         statement: &str,
@@ -174,9 +174,21 @@ impl Evolution<'_> {
 
 /// The statement that changes a column's type and nothing else of it. MySQL drops whatever is not said again.
 pub(super) fn retyping(target: &Target, index: usize, capacity: &Capacity) -> Result<String, Fault> {
+    redefining(target, index, Some(capacity), &target.traits[index].comment)
+}
+
+/// With no `capacity` it keeps its type too.
+pub(super) fn redefining(
+    target: &Target,
+    index: usize,
+    capacity: Option<&Capacity>,
+    comment: &str,
+) -> Result<String, Fault> {
     let (column, traits) = (&target.table.columns[index], &target.traits[index]);
-    let mut statement =
-        format!("ALTER TABLE {} MODIFY {} {}", target.quoted, traits.quoted, capacity.sql(target.dialect)?);
+    let ty = capacity.map_or(Ok(traits.full_type.clone()), |capacity| capacity.sql(target.dialect))?;
+    let (mut statement, own) =
+        (format!("ALTER TABLE {} MODIFY {} {ty}", target.quoted, traits.quoted), Capacity::of_target(column));
+    let capacity = capacity.unwrap_or(&own);
     if target.dialect == Dialect::Oracle {
         return Ok(statement);
     }
@@ -205,7 +217,7 @@ pub(super) fn retyping(target: &Target, index: usize, capacity: &Capacity) -> Re
         Some(if column.nullable { "NULL" } else { "NOT NULL" }.into()),
         traits.default.as_ref().map(|default| format!("DEFAULT {}", sql::string(default))),
         (!traits.extra.is_empty()).then(|| "AUTO_INCREMENT".into()),
-        (!traits.comment.is_empty()).then(|| format!("COMMENT {}", sql::string(&traits.comment))),
+        (!comment.is_empty()).then(|| format!("COMMENT {}", sql::string(comment))),
     ];
     statement.extend(parts.into_iter().flatten().map(|part| format!(" {part}")));
     Ok(statement)

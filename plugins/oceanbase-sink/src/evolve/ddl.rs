@@ -12,6 +12,7 @@ use tidewire_oceanbase_sql::{Dialect, Flavor, PRIMARY, Table, TableColumn, Table
 use tidewire_sdk::{ChangeView, Conventions, DdlKind, Event, Fault, Partition, Schema, Scratch, Type, Value, Zone};
 
 use super::alter::retyping;
+use super::remarks::{DROPPED, formerly};
 use super::types::Capacity;
 use super::{Evolution, Outcome, or_reject};
 use crate::target::Target;
@@ -21,6 +22,8 @@ use crate::targets::Found;
 const LONGEST_STATEMENT: usize = 1 << 20;
 const BY_HAND: &str = "Do the same to the target, and restart the task";
 const STEP_OVER: &str = "Do the same to the target, and move the offset past it";
+
+const COPY_AGAIN: &str = "Move the offset past it, let the sink catch up, and copy the table again";
 
 /// One table's part in a statement.
 struct Subject<'a> {
@@ -188,16 +191,28 @@ impl Evolution<'_> {
             {
                 Ok(()) => target = or_reject!(self.reread(&subject.target).await?),
                 Err(fault) if is_defined(name) => return Ok(Err(fault)),
-                Err(_) => tracing::warn!(
-                    "{} keeps its column {name}, which {} has dropped",
-                    target.table.name,
-                    subject.schema
-                ),
+                Err(_) => {
+                    tracing::warn!(
+                        "{} keeps its column {name}, which {} has dropped",
+                        target.table.name,
+                        subject.schema
+                    );
+                    target = self.remark(&subject.target, &target, index, DROPPED).await?.unwrap_or(target);
+                }
             }
         }
         for (from, to) in renames {
-            let Some(index) = target.table.position(from).filter(|_| target.table.position(to).is_none()) else {
-                continue;
+            let index = match (target.table.position(from), target.table.position(to)) {
+                (Some(index), None) => index,
+                (None, Some(index)) if self.disorder(subject).is_some() => {
+                    let remarked = self.remark(&subject.target, &target, index, &formerly(from)).await?;
+                    target = or_reject!(remarked.map_err(|fault| Fault::new(
+                        format!("rows with column {from} may still come, and {}", fault.cause),
+                        COPY_AGAIN
+                    )));
+                    continue;
+                }
+                _ => continue,
             };
             let statement = format!(
                 "ALTER TABLE {} RENAME COLUMN {} TO {}",
@@ -271,6 +286,9 @@ impl Evolution<'_> {
             };
             return self.add_column(&subject.target, target, &column, default.as_deref()).await;
         };
+        if !is_old {
+            or_reject!(self.ensure_filled(target, index, self.filling(&own, &definition.fill).flatten()).await?);
+        }
         // The source may have rounded its values, or converted them, with no change to say so.
         let (new, present) = (Capacity::of(&column), Capacity::of_target(&target.table.columns[index]));
         let bends = !matches!(new.ty, Type::Text | Type::Bytes) || new.ty != present.ty;
@@ -281,6 +299,27 @@ impl Evolution<'_> {
             }
         }
         self.widen(&subject.target, target, &column).await
+    }
+
+    /// For a column that was there before its DDL.
+    async fn ensure_filled(&mut self, target: &Target, index: usize, default: Option<String>) -> Outcome {
+        let (traits, name) = (&target.traits[index], &target.table.name);
+        if traits.comment.contains(DROPPED) {
+            let cause = format!("{name} still has the values of an earlier column {}", traits.quoted);
+            return Ok(Err(Fault::new(cause, "Drop or rename that column in the target, and restart the task")));
+        }
+        let nulls =
+            format!("SELECT 1 FROM {} WHERE {} IS NULL {}", target.quoted, traits.quoted, target.dialect.limit(1));
+        Ok(match default.filter(|_| traits.default.is_none() && target.table.columns[index].nullable) {
+            Some(default) if !self.session.rows(&nulls).await?.is_empty() => Err(Fault::new(
+                format!(
+                    "{name} has column {} already, with NULL where older rows may now have {default:.80}",
+                    traits.quoted
+                ),
+                "Set those rows, give the column that default, and restart the task",
+            )),
+            _ => Ok(()),
+        })
     }
 
     /// The literal that older rows get in a new column. `None` if it is not known.
@@ -316,10 +355,11 @@ impl Evolution<'_> {
             if old.target == new.target || !self.options.evolves {
                 continue;
             }
-            let refusal = |why: &str| Fault::new(format!("it renames a table, and {why}"), BY_HAND);
+            let remedy = if self.disorder(&old).is_some() { COPY_AGAIN } else { BY_HAND };
+            let refusal = |why: &str| Fault::new(format!("it renames a table, and {why}"), remedy);
             // Its later rows may be in another topic, and could come first.
             if pairs.len() > 1 || self.assignment.topics.len() > 1 {
-                return Ok(Err(Fault::new("it renames a table, among others or in one of several topics", STEP_OVER)));
+                return Ok(Err(Fault::new("it renames a table, among others or in one of several topics", COPY_AGAIN)));
             }
             let name = match target.dialect {
                 Dialect::MySql => self.quoted_table(&new.target),
@@ -337,6 +377,18 @@ impl Evolution<'_> {
         Ok(Ok(()))
     }
 
+    /// Why the statement's place among its table's rows is not known.
+    fn disorder(&self, subject: &Subject<'_>) -> Option<String> {
+        let topic = subject.schema.presentation().topic.clone().unwrap_or_default();
+        let why = if self.assignment.schema_topics.contains(&topic) {
+            "it is not in the topic of the table's rows".into()
+        } else {
+            (self.assignment.topics.get(&topic) != Some(&1))
+                .then(|| format!("{topic} does not have just one partition"))?
+        };
+        Some(why + ", so its place among the rows is not known")
+    }
+
     /// Runs a statement that loses something, or says by `refusal` why it may not.
     async fn destroy(
         &mut self,
@@ -345,14 +397,13 @@ impl Evolution<'_> {
         statement: &str,
         refusal: impl Fn(&str) -> Fault,
     ) -> Outcome {
+        let disorder = self.disorder(subject);
         let (Some(ledger), Some(origins)) = (self.ledger, self.origins.as_mut()) else {
             return Ok(Err(refusal("auto.evolve.destructive is not set")));
         };
         let topic = subject.schema.presentation().topic.clone().unwrap_or_default();
-        let why = if self.assignment.schema_topics.contains(&topic) {
-            "it is not in the topic of the table's rows, so its place among them is not known".into()
-        } else if self.assignment.topics.get(&topic) != Some(&1) {
-            format!("{topic} does not have just one partition, so its place among the rows is not known")
+        let why = if let Some(why) = disorder {
+            why
         } else if !self.options.keeps_tables_apart() {
             format!("any table's rows may be in {}", target.table.name)
         } else if let Some(other) = origins.other(self.session, target, &subject.schema).await? {
@@ -377,6 +428,8 @@ impl Evolution<'_> {
 fn removal(why: &str) -> Fault {
     Fault::new(
         format!("it removes rows, and {why}"),
-        format!("{STEP_OVER}. To pass over all such, set skipped.operations=t"),
+        format!(
+            "{STEP_OVER}. Unless it is in the rows' own topic, of one partition, let the sink catch up and copy the table again. To pass over all such, set skipped.operations=t"
+        ),
     )
 }

@@ -6,6 +6,7 @@
 mod alter;
 mod ddl;
 mod origins;
+mod remarks;
 mod types;
 
 use std::sync::Arc;
@@ -63,7 +64,7 @@ impl Evolution<'_> {
             let is_added = |column: &&Column| column.ty != Type::Unknown || !options.ignores_unknown_columns;
             let added: Vec<_> = unknown.iter().map(|&index| &schema.columns()[index]).filter(is_added).collect();
             if options.evolves && !added.is_empty() {
-                self.ensure_ddl_is_in(change)?;
+                self.ensure_ddl_is_in(change, change.consumed.is_some_and(|message| message.partition > 0))?;
                 for column in added {
                     target = or_reject!(self.add_column(&name, &target, column, None).await?);
                 }
@@ -104,7 +105,7 @@ impl Evolution<'_> {
         match (found, &options.mode) {
             (Found::Table(target), _) => Ok(Ok(target)),
             (Found::Missing(_), _) if options.creates && change.after.is_some() => {
-                self.ensure_ddl_is_in(change)?;
+                self.ensure_ddl_is_in(change, false)?;
                 self.create(name, schema.columns(), schema.key()).await
             }
             (Found::Unfit(_), Mode::SoftDelete(mark)) if options.evolves => self.add_mark(name, mark).await,
@@ -113,14 +114,14 @@ impl Evolution<'_> {
     }
 
     /// DDL says more than a row's schema does, such as what older rows get in a new column. If it has a topic of its own,
-    /// the row may have overtaken it, and a task that starts over reads that topic first.
-    fn ensure_ddl_is_in(&self, change: &ChangeView<'_>) -> Result<(), Failure> {
+    /// or `may_be_in_first_partition`, the row may have overtaken it. A task that starts over reads those first.
+    fn ensure_ddl_is_in(&self, change: &ChangeView<'_>, may_be_in_first_partition: bool) -> Result<(), Failure> {
         let sent = change
             .consumed
             .and_then(|message| message.timestamp)
             .filter(|sent| sent.0 < Timestamp::now().0 + CLOCK_SKEW_MICROS);
         let is_newer = sent.is_some_and(|sent| self.assignment.schemas_known_at.is_none_or(|known| sent.0 >= known.0));
-        if is_newer && !self.assignment.schema_topics.is_empty() {
+        if is_newer && (may_be_in_first_partition || !self.assignment.schema_topics.is_empty()) {
             let cause = format!("{} has a new shape, whose DDL may not have been read yet", change.schema.label());
             return Err(Failure::Waiting(Error::retry(cause, "This passes by itself")));
         }

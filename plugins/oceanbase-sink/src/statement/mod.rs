@@ -101,16 +101,23 @@ fn insert(write: &Write<'_>) -> Frame {
             _ => format!("{name}<=>VALUES({name})"),
         })));
     } else {
-        // A clash on another unique key would update that other row.
+        // A clash on another unique key would update that other row, and one may have been added a moment ago.
         let is_same_key = || join(target, write.key, " AND ", |name, _| format!("{name}<=>VALUES({name})"));
-        updates.extend(target.can_clash.then(|| guard(is_same_key())));
+        updates.push(guard(is_same_key()));
         // A text key is set too, for its spelling.
         let is_set = |cell: &&Cell| !target.table.key.contains(&cell.column) || columns[cell.column].ty == Type::Text;
         updates.push(join(target, write.values.iter().filter(is_set), ",", |name, _| format!("{name}=VALUES({name})")));
         updates.retain(|update| !update.is_empty());
     }
-    let updates = if updates.is_empty() { format!("{first}={first}") } else { updates.join(",") };
-    (head, ",", format!(" ON DUPLICATE KEY UPDATE {updates}"))
+    (head, ",", format!(" ON DUPLICATE KEY UPDATE {}{}", updates.join(","), kept_clocks(write)))
+}
+
+/// Assignments for the columns that the write lacks, and that the server would otherwise set to the time.
+fn kept_clocks(write: &Write<'_>) -> String {
+    let traits = write.target.traits.iter().enumerate();
+    let kept =
+        traits.filter(|(index, traits)| traits.extra.contains("on update") && !write.shape().any(|own| own == *index));
+    kept.map(|(_, traits)| format!(",{0}={0}", traits.quoted)).collect()
 }
 
 fn merge(write: &Write<'_>) -> Frame {
@@ -147,6 +154,9 @@ fn change(write: &Write<'_>) -> Frame {
     for (index, cell) in write.values.iter().enumerate() {
         let (before, name) = (if index == 0 { b" " } else { b"," }, target.traits[cell.column].quoted.as_bytes());
         head.extend([before, name, b"=", write.literal(cell)].concat());
+    }
+    if !write.values.is_empty() {
+        head.extend(kept_clocks(write).bytes());
     }
     head.extend_from_slice(b" WHERE ");
     let tail = match (write.verb, target.dialect) {

@@ -29,7 +29,7 @@ pub struct Partitions<'a> {
     pattern: Option<Pattern>,
     /// As the sink was last told.
     assignment: Assignment,
-    /// The ends that the schema topics had at a time. Other topics are not begun until the group is there.
+    /// The ends that the partitions with DDL had at a time. Others are not begun until the group is there.
     awaited: Option<(Timestamp, Offsets)>,
     next_search: Instant,
     /// Past everything that has been handed out.
@@ -105,18 +105,25 @@ impl<'a> Partitions<'a> {
             next.topics.range(prefix.clone()..).next().is_some_and(|(other, _)| other.starts_with(&prefix))
         };
         next.schema_topics = next.topics.keys().filter(has_tables).cloned().collect();
-        let is_of_rows = |partition: &Partition| !next.schema_topics.contains(&partition.topic);
-        if next.schema_topics.is_empty() || !next.partitions.iter().any(is_of_rows) {
+        let (has_schema_topics, first_of) =
+            (!next.schema_topics.is_empty(), |topic: &String| Partition { topic: topic.clone(), number: 0 });
+        let is_of_rows = |partition: &Partition| match has_schema_topics {
+            true => !next.schema_topics.contains(&partition.topic),
+            // Holding these back costs time, so not unless the sink may have asked for it by failing.
+            false => self.task.has_started_over() && partition.number > 0,
+        };
+        if !next.partitions.iter().any(is_of_rows) {
             self.awaited = None;
             return Ok(());
         }
         let (time, ends) = match self.awaited.take() {
             Some(awaited) => awaited,
             None => {
-                let end = |topic: &String| {
-                    Ok((Partition { topic: topic.clone(), number: 0 }, self.task.host.cluster.watermarks(topic, 0)?.1))
+                let has_ddl = |&(topic, &count): &(&String, &usize)| {
+                    if has_schema_topics { next.schema_topics.contains(topic) } else { count > 1 }
                 };
-                (Timestamp::now(), next.schema_topics.iter().map(end).collect::<Result<_>>()?)
+                let end = |(topic, _)| Ok((first_of(topic), self.task.host.cluster.watermarks(topic, 0)?.1));
+                (Timestamp::now(), next.topics.iter().filter(has_ddl).map(end).collect::<Result<_>>()?)
             }
         };
         if self
