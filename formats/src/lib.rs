@@ -7,7 +7,6 @@ mod avro;
 mod canal;
 mod changes;
 mod column_value;
-mod columns;
 mod debezium;
 mod flat;
 mod framing;

@@ -1,8 +1,6 @@
 //! The options that several formats have.
 
-use tidewire_sdk::{Config, Error, Fault, Finding, Opt, Result, Zone};
-
-use crate::columns::Columns;
+use tidewire_sdk::{Columns, Config, Error, Fault, Finding, Opt, Result, Zone};
 
 pub const COLUMNS: Opt<Columns> = Opt::new(
     "columns",

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tidewire_sdk::{Batch, Column, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value, is_same_name, json};
+use tidewire_sdk::{
+    Batch, Column, Columns, Conventions, Fault, Op, RowRef, Schema, Scratch, Type, Value, is_same_name, json,
+};
 
 use crate::changes::Place;
-use crate::columns::Columns;
 use crate::json::read::{MAX_COLUMNS, Member, Object, bad_member, read_object, unreadable};
 use crate::typing::{Form, Typing};
 

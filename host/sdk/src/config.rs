@@ -118,6 +118,13 @@ impl Config {
         Self(settings)
     }
 
+    /// The same, but for one key.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<String>) -> Self {
+        self.0.insert(key.to_owned(), value.into());
+        self
+    }
+
     /// The keys that the user gave for an option, of which there can be several if its name ends in `*`.
     pub fn keys_for<'a>(&'a self, option: &'a Definition) -> impl Iterator<Item = &'a str> {
         let given = self.0.iter().filter(|(key, value)| stands_for(option.name, key) && !value.trim().is_empty());

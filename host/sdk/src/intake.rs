@@ -23,6 +23,20 @@ pub struct Intake {
     pub linger_ms: u64,
     /// The task's memory budget bounds a batch too.
     pub most_messages: Option<usize>,
+    /// If it loads in bulk. The host then finds an end for its topics, and says when that is reached by
+    /// [`Flush::End`](crate::Flush::End). Each topic goes to one task.
+    pub ending: Option<Ending>,
+}
+
+/// The end is where the topics ended at the start, or where a snapshot that was under way then has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Ending {
+    /// Whether the sink is given what comes after it.
+    pub goes_on: bool,
+    /// A snapshot whose source is not known counts as under way until its last row is this old.
+    pub quiet_ms: u64,
 }
 
 /// What a sink's task is about to read.
@@ -39,4 +53,6 @@ pub struct Assignment {
     /// All DDL that was in those at this time has been written, by one task or another. If there are none, a task that
     /// has started over gives the same for each topic's first partition, where Canal and Maxwell put DDL.
     pub schemas_known_at: Option<Timestamp>,
+    /// The [notes](crate::Sink::take_notes) of this connector's earlier tasks, if there are partitions to take on.
+    pub notes: Vec<String>,
 }

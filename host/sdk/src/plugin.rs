@@ -138,6 +138,9 @@ pub struct Polled {
     pub progress: Option<Json>,
     /// There will never be more.
     pub finished: bool,
+    /// Whether rows that were there before are still to be read, after this batch. If a source says, a sink that loads in
+    /// bulk waits for just those. It stands until it is given again.
+    pub is_in_snapshot: Option<bool>,
 }
 
 /// Reads changes from outside.
@@ -172,8 +175,11 @@ pub enum Flush {
     Tick,
     /// The task is ending. The sink should make everything durable.
     Stop,
-    /// Likewise, but more follows. Only a sink that [keeps its own offsets](Sink::assign) is asked this.
+    /// Likewise, with no limit on the time. Only a sink that [keeps its own offsets](Sink::assign) or has an
+    /// [ending](Intake::ending) is asked this.
     Now,
+    /// Likewise, and all up to that ending has been given. A task that starts after it is told so at once.
+    End,
 }
 
 /// Writes changes to the outside.
@@ -203,6 +209,16 @@ pub trait Sink: Send {
 
     /// Returns an `upto` before which everything is durable. The host stores no other offsets.
     async fn flush(&mut self, why: Flush) -> Result<Offsets>;
+
+    /// What it has counted since it was built, for the task's status. It is asked after each flush, as is the next.
+    fn counters(&self) -> BTreeMap<String, u64> {
+        BTreeMap::new()
+    }
+
+    /// Short texts that every later task of the connector is to be given. They are stored before the flush's offsets.
+    fn take_notes(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// Shapes changes between a source and its format, or between a format and its sink. Its options sit under

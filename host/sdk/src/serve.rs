@@ -102,6 +102,7 @@ impl Server {
             },
             (Request::Open { plugin, role, config, task, stored, .. }, instance) => {
                 *instance = open(plugins, role, &plugin, config, &task, stored.unwrap_or_default()).await?;
+                answer.pipelines = true;
                 if let Instance::Sink(sink) = instance {
                     (answer.intake, answer.takes_assignments) = (sink.intake(), true);
                 }
@@ -123,7 +124,7 @@ impl Server {
                 (answer.batch, answer.counters) = (Some(WireBatch::of(made)), transform.counters());
             }
             (Request::Poll { wait_ms }, Instance::Source(source)) => {
-                let Polled { offsets, state, progress, finished } =
+                let Polled { offsets, state, progress, finished, is_in_snapshot } =
                     source.poll(made, Instant::now() + Duration::from_millis(wait_ms)).await?;
                 answer = Answer {
                     batch: Some(WireBatch::of(made)),
@@ -131,13 +132,17 @@ impl Server {
                     state,
                     progress,
                     finished,
+                    is_in_snapshot,
                     ..answer
                 };
             }
             (Request::Write { upto, .. }, Instance::Sink(sink)) => {
                 answer.rejects = sink.write(received, &upto.into()).await?
             }
-            (Request::Flush { why }, Instance::Sink(sink)) => answer.durable = Some((&sink.flush(why).await?).into()),
+            (Request::Flush { why }, Instance::Sink(sink)) => {
+                answer.durable = Some((&sink.flush(why).await?).into());
+                (answer.counters, answer.notes) = (sink.counters(), sink.take_notes());
+            }
             _ => return Err(Error::stop("the request does not fit what was opened", "Report this")),
         }
         Ok(answer)

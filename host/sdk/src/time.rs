@@ -25,7 +25,7 @@ pub struct DateTime {
 }
 
 /// An instant, in microseconds since 1970 began in UTC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Timestamp(pub i64);
 
 impl Date {

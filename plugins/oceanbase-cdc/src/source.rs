@@ -189,6 +189,7 @@ impl Run {
                 Some(status::status(&self.roster, self.log.as_ref(), has_flashback, rows, &self.server.options));
             self.reported_status = Some((Instant::now(), phase));
         }
+        polled.is_in_snapshot = Some(phase == "snapshot");
         polled.finished = self.log.is_none() && !self.roster.has_rows_to_read();
         polled
     }

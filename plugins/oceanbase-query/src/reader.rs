@@ -36,6 +36,8 @@ pub struct Reader {
     pub offsets: BTreeMap<TableName, Offset>,
     pub pieces: Sender<Result<Piece>>,
     pub rows: u64,
+    /// Its first round counts as its snapshot.
+    pub has_done_a_round: bool,
 }
 
 impl Reader {
@@ -48,6 +50,7 @@ impl Reader {
             }
             self.round(&mut session).await?;
             drop(session);
+            self.has_done_a_round = true;
             let mut polled = self.polled("waiting", None);
             polled.finished = self.options.pause.is_none();
             self.send(Batch::default(), polled).await?;
@@ -156,6 +159,7 @@ impl Reader {
     fn polled(&self, phase: &str, table: Option<&TableName>) -> Polled {
         let mut polled = Polled::default();
         polled.progress = Some(json!({"phase": phase, "table": table.map(TableName::to_string), "rows": self.rows}));
+        polled.is_in_snapshot = Some(!self.has_done_a_round);
         polled
     }
 

@@ -34,7 +34,7 @@ impl Source for Poller {
         self.options.login.connect(crate::options::SQL_MODE).await?;
         let pieces;
         (pieces, self.pieces) = channel(1);
-        let mut reader = Reader { options: self.options.clone(), offsets, pieces, rows: 0 };
+        let mut reader = Reader { options: self.options.clone(), offsets, pieces, rows: 0, has_done_a_round: false };
         self.reader.spawn(async move {
             if let Err(error) = reader.run().await {
                 let _ = reader.pieces.send(Err(error)).await;

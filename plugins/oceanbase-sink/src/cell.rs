@@ -25,6 +25,31 @@ impl Speller {
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         let (column, dialect) = (&target.table.columns[index], target.dialect);
+        match self.fit(value, conventions, target, index)? {
+            // The log leaves the padding out, and a key without it would match no row.
+            Value::Bytes(bytes) if column.declared == "binary" => {
+                let mut padded = bytes.to_vec();
+                padded.resize(column.length.map_or(bytes.len(), |length| length as usize), 0);
+                dialect.write_literal(Value::Bytes(&padded), out)
+            }
+            Value::Bytes(bytes) if column.ty == Type::Bytes && bytes.len() > HEX_BYTES && dialect == Dialect::MySql => {
+                sql::write_compact_binary(bytes, out);
+                Ok(())
+            }
+            value => dialect.write_literal(value, out),
+        }
+    }
+
+    /// The value as the column is to have it.
+    #[inline]
+    pub fn fit<'a>(
+        &'a mut self,
+        value: Value<'a>,
+        conventions: Conventions,
+        target: &Target,
+        index: usize,
+    ) -> Result<Value<'a>, Fault> {
+        let (column, dialect) = (&target.table.columns[index], target.dialect);
         let refuse = |cause: String| Err(Fault::new(cause, "Change the column, or correct the value"));
         if column.ty == Type::Unknown && value != Value::Null {
             return Err(Fault::new(format!("the type {} is not supported", column.declared), "Change the column"));
@@ -47,22 +72,11 @@ impl Speller {
                     return refuse(format!("{:.80} ends in a space, which a CHAR drops", value.to_string()));
                 }
             }
-            Value::Bytes(bytes) if column.ty == Type::Bytes => match column.length {
-                Some(limit) if bytes.len() as u64 > limit => {
+            Value::Bytes(bytes) if column.ty == Type::Bytes => {
+                if let Some(limit) = column.length.filter(|&limit| bytes.len() as u64 > limit) {
                     return refuse(format!("{} bytes are too long for {limit}", bytes.len()));
                 }
-                // The log leaves the padding out, and a key without it would match no row.
-                Some(limit) if column.declared == "binary" => {
-                    let mut padded = bytes.to_vec();
-                    padded.resize(limit as usize, 0);
-                    return dialect.write_literal(Value::Bytes(&padded), out);
-                }
-                _ if bytes.len() > HEX_BYTES && dialect == Dialect::MySql => {
-                    sql::write_compact_binary(bytes, out);
-                    return Ok(());
-                }
-                _ => {}
-            },
+            }
             Value::F32(_) | Value::F64(_)
                 if target.traits[index].places.is_some_and(|places| is_rounded(value, places)) =>
             {
@@ -78,7 +92,7 @@ impl Speller {
             }
             _ => {}
         }
-        dialect.write_literal(value, out)
+        Ok(value)
     }
 }
 

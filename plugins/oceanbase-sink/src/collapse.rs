@@ -12,6 +12,7 @@ use std::hash::{DefaultHasher, Hasher};
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use tidewire_oceanbase_sql::TableColumn;
 use tidewire_sdk::Type;
 
 use crate::target::{Partitioning, Target};
@@ -21,11 +22,15 @@ use crate::writes::{Cell, Verb, Write};
 const COMMON_COLLATIONS: [&str; 7] =
     ["_bin", "_general_ci", "_unicode_ci", "_unicode_520_ci", "mb4_0900_ai_ci", "mb4_0900_as_cs", "mb4_0900_as_ci"];
 
-/// The same for all keys that the target holds equal, or `None` if that cannot be told.
 pub fn hash_of_key(write: &Write<'_>) -> Option<u64> {
+    hash_of(write.key.iter().map(|cell| (&write.target.table.columns[cell.column], write.literal(cell))))
+}
+
+/// The same for all keys that the target holds equal, or `None` if that cannot be told.
+#[inline]
+pub fn hash_of<'a>(key: impl Iterator<Item = (&'a TableColumn, &'a [u8])>) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
-    for cell in write.key {
-        let (column, literal) = (&write.target.table.columns[cell.column], write.literal(cell));
+    for (column, literal) in key {
         match (&column.ty, column.collation.as_deref()) {
             (Type::Text, collation) => {
                 let is_plain = |character| matches!(character, ' '..='~' | '\u{4e00}'..='\u{9fa5}');

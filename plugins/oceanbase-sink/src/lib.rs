@@ -7,6 +7,7 @@ mod cell;
 mod check;
 mod collapse;
 mod evolve;
+mod fitter;
 mod lanes;
 mod memstore;
 mod offsets;
@@ -21,7 +22,10 @@ mod writes;
 
 use tidewire_sdk::{Config, Finding, Plugin, Result, Sink, Spec, TaskInfo, async_trait};
 
-pub use crate::options::{Mode, Options};
+pub use crate::fitter::Fitter;
+pub use crate::options::{Mode, Options, SQL_MODE};
+pub use crate::plan::{Link, Plan};
+pub use crate::target::{Target, Traits};
 
 pub struct OceanBaseSink;
 

@@ -191,21 +191,7 @@ impl Options {
     }
 
     pub fn target_of(&self, schema: &Schema) -> Result<TableName, Fault> {
-        let topic = schema.presentation().topic.as_deref().unwrap_or_default();
-        let names = [("{database}", schema.database()), ("{table}", schema.table()), ("{topic}", topic)];
-        let fill = |template: &str| {
-            // Piece by piece, so that a name which looks like a placeholder stays as it is.
-            let piece =
-                |piece: &str| match names.iter().find_map(|(mark, name)| Some((piece.strip_suffix(mark)?, name))) {
-                    Some((_, &"")) => {
-                        Err(Fault::new("the message does not name its table", "Set schema-name and table-name"))
-                    }
-                    Some((start, name)) => Ok(format!("{start}{name}")),
-                    None => Ok(piece.to_owned()),
-                };
-            template.split_inclusive('}').map(piece).collect::<Result<String, _>>()
-        };
-        Ok(TableName::new(fill(&self.target.database)?, fill(&self.target.table)?))
+        self.target.filled(schema)
     }
 }
 

@@ -82,8 +82,11 @@ impl Plan {
         let hint = did_you_mean(name, table.columns.iter().map(|column| &*column.name));
         Err(Fault::new(
             format!("{} has no column {name}", table.name),
-            format!("{} Add it, or set unknown-columns=ignore or auto.evolve=true", hint.unwrap_or_default())
-                .trim_start(),
+            format!(
+                "{} Add it, or set unknown-columns=ignore or, in the oceanbase sink, auto.evolve=true",
+                hint.unwrap_or_default()
+            )
+            .trim_start(),
         ))
     }
 

@@ -111,7 +111,8 @@ impl Connection {
 
     /// Runs one statement, and returns how many writes that had.
     async fn run_first(&mut self, writes: &[Write<'_>], most: usize) -> Result<(usize, Option<Refusal>)> {
-        let (first, mut statement) = (&writes[0], Statement::default());
+        let usual_count = (self.flavor == Flavor::OceanBase).then_some(self.rows_per_statement);
+        let (first, mut statement) = (&writes[0], Statement { usual_count, ..Statement::default() });
         statement.build(&writes[..most.min(writes.len())], self.packet_bytes.min(USUAL_BYTES));
         let refusal = if statement.sql.len() > self.packet_bytes {
             let longest = first.values.iter().chain(first.key).max_by_key(|cell| cell.text.len());

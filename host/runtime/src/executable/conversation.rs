@@ -4,10 +4,12 @@
 //! starts over from what was stored, exactly as after a crash of its own, so nothing is lost. Each reply repeats its
 //! request's number, so one that is sent twice cannot be taken for the next.
 
+use std::borrow::Borrow;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures_util::future::try_join;
 use tidewire_sdk::protocol::{self, Answer, Reply, Request};
 use tidewire_sdk::{Error, Fault, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -27,7 +29,8 @@ pub struct Conversation {
     patience: Duration,
     secrets: Secrets,
     number: u64,
-    frame: Vec<u8>,
+    sent: Vec<u8>,
+    received: Vec<u8>,
 }
 
 enum Failure {
@@ -37,6 +40,8 @@ enum Failure {
     Garbage(String),
     /// A frame that is no answer to the request.
     Misshapen(String),
+    /// The plugin's own, or one that keeps a request from it.
+    Told(Error),
 }
 
 impl Conversation {
@@ -49,7 +54,17 @@ impl Conversation {
                  installed, and be saved with no byte order mark and no CRLF",
             )
         })?;
-        Ok(Self { path: path.to_owned(), child, requests, replies, patience, secrets, number: 0, frame: Vec::new() })
+        Ok(Self {
+            path: path.to_owned(),
+            child,
+            requests,
+            replies,
+            patience,
+            secrets,
+            number: 0,
+            sent: Vec::new(),
+            received: Vec::new(),
+        })
     }
 
     /// `read` says what is wrong with an answer that it cannot use.
@@ -58,51 +73,69 @@ impl Conversation {
         request: &Request<'_>,
         read: impl FnOnce(Answer<'_>) -> Result<T, String>,
     ) -> Result<T> {
-        self.number += 1;
-        protocol::pack(self.number, request, &mut self.frame).map_err(|why| {
-            Error::stop(
-                format!("a batch cannot go to the plugin {}: {why}", self.path.display()),
-                "Leave the column out",
-            )
-        })?;
-        let exchanged = tokio::select! {
-            biased;
-            exchanged = exchange(&mut self.requests, &mut self.replies, &mut self.frame) => exchanged,
-            // What it has started can keep its output open.
-            () = self.child.ended() => Err(Failure::Ended),
-            () = sleep(self.patience) => Err(Failure::Silent),
+        let (mut read, mut made) = (Some(read), None);
+        let read = |answer: Answer<'_>| {
+            made = read.take().map(|read| read(answer)).transpose()?;
+            Ok(())
         };
-        match exchanged.and_then(|()| self.interpret(read).map_err(Failure::Misshapen)) {
-            Ok(outcome) => outcome,
-            Err(failure) => Err(self.explain(request.name(), failure).await),
-        }
+        self.ask_all(std::iter::once(request), read).await?;
+        made.ok_or_else(|| Error::stop("a request had no answer", "Report this"))
     }
 
-    fn interpret<T>(&self, read: impl FnOnce(Answer<'_>) -> Result<T, String>) -> Result<Result<T>, String> {
-        let hide = |Fault { cause, remedy }| Fault::new(self.secrets.hide(&cause), self.secrets.hide(&remedy));
-        match protocol::unpack(&self.frame)? {
-            (number, _) if number != self.number => {
-                Err(format!("it answered request {number} when asked {}", self.number))
+    /// Sends each without waiting for the answers to those before, so that both sides work at once.
+    pub async fn ask_all<'r>(
+        &mut self,
+        all: impl ExactSizeIterator<Item = impl Borrow<Request<'r>>>,
+        mut read: impl FnMut(Answer<'_>) -> Result<(), String>,
+    ) -> Result<()> {
+        let Self { path, child, requests, replies, secrets, sent, received, .. } = self;
+        let (numbers, mut name) = (self.number + 1..self.number + 1 + all.len() as u64, "");
+        self.number = numbers.end - 1;
+        let send = async {
+            for (number, request) in numbers.clone().zip(all) {
+                name = request.borrow().name();
+                protocol::pack(number, request.borrow(), sent).map_err(|why| {
+                    let cause = format!("a batch cannot go to the plugin {}: {why}", path.display());
+                    Failure::Told(Error::stop(cause, "Leave the column out"))
+                })?;
+                // What it wrote before it stopped reading says more than the broken pipe would.
+                if requests.write_all(sent).await.is_err_and(|error| error.kind() != ErrorKind::BrokenPipe) {
+                    return Err(Failure::Ended);
+                }
             }
-            (_, Reply::Ok(mut answer)) => {
-                answer.findings.iter_mut().for_each(|finding| finding.message = self.secrets.hide(&finding.message));
-                answer.rejects.iter_mut().for_each(|reject| reject.fault = hide(reject.fault.clone()));
-                answer.progress = answer.progress.take().filter(|progress| !self.secrets.are_in(&progress.to_string()));
-                read(*answer).map(Ok)
+            Ok(())
+        };
+        let receive = async {
+            for number in numbers.clone() {
+                receive(replies, received).await?;
+                interpret(received, number, secrets, &mut read)?;
             }
-            (_, Reply::Retry(fault)) => Ok(Err(Error::Retry(hide(fault)))),
-            (_, Reply::Stop(fault)) => Ok(Err(Error::Stop(hide(fault)))),
+            Ok(())
+        };
+        let outcome = tokio::select! {
+            biased;
+            exchanged = try_join(send, receive) => exchanged.map(drop),
+            // What it has started can keep its output open.
+            () = child.ended() => Err(Failure::Ended),
+            () = sleep(self.patience) => Err(Failure::Silent),
+        };
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(failure) => Err(self.explain(name, failure).await),
         }
     }
 
     async fn explain(&mut self, request: &str, failure: Failure) -> Error {
+        if let Failure::Told(error) = failure {
+            return error;
+        }
         if matches!(failure, Failure::Ended) {
             let _ = timeout(LAST_WORDS, self.child.fell_silent.raised()).await;
         }
         let status = self.child.kill().map(|status| format!(" with {status}")).unwrap_or_default();
         let _ = timeout(LAST_WORDS, self.child.fell_silent.raised()).await;
         let (what, remedy) = match failure {
-            Failure::Ended => (format!("ended{status}"), "If it lasts, mend the plugin"),
+            Failure::Ended | Failure::Told(_) => (format!("ended{status}"), "If it lasts, mend the plugin"),
             Failure::Silent if request == "describe" => (
                 format!("did not describe itself within {:?}", self.patience),
                 "Have it flush each reply, and put off slow work until open",
@@ -126,16 +159,30 @@ impl Conversation {
     }
 }
 
-/// Sends `frame`, and leaves the reply's body in it.
-async fn exchange(
-    requests: &mut pipe::Sender,
-    replies: &mut pipe::Receiver,
-    frame: &mut Vec<u8>,
+fn interpret(
+    frame: &[u8],
+    asked: u64,
+    secrets: &Secrets,
+    read: impl FnOnce(Answer<'_>) -> Result<(), String>,
 ) -> Result<(), Failure> {
-    // What it wrote before it stopped reading says more than the broken pipe would.
-    if requests.write_all(frame).await.is_err_and(|error| error.kind() != ErrorKind::BrokenPipe) {
-        return Err(Failure::Ended);
+    let hide = |Fault { cause, remedy }| Fault::new(secrets.hide(&cause), secrets.hide(&remedy));
+    match protocol::unpack(frame).map_err(Failure::Misshapen)? {
+        (number, _) if number != asked => {
+            Err(Failure::Misshapen(format!("it answered request {number} when asked {asked}")))
+        }
+        (_, Reply::Ok(mut answer)) => {
+            answer.findings.iter_mut().for_each(|finding| finding.message = secrets.hide(&finding.message));
+            answer.rejects.iter_mut().for_each(|reject| reject.fault = hide(reject.fault.clone()));
+            answer.progress = answer.progress.take().filter(|progress| !secrets.are_in(&progress.to_string()));
+            read(*answer).map_err(Failure::Misshapen)
+        }
+        (_, Reply::Retry(fault)) => Err(Failure::Told(Error::Retry(hide(fault)))),
+        (_, Reply::Stop(fault)) => Err(Failure::Told(Error::Stop(hide(fault)))),
     }
+}
+
+/// Leaves a reply's body in `frame`.
+async fn receive(replies: &mut pipe::Receiver, frame: &mut Vec<u8>) -> Result<(), Failure> {
     let mut head = [0; 5];
     replies.read_exact(&mut head).await.map_err(|_| Failure::Ended)?;
     let [header @ .., first] = head;

@@ -14,6 +14,9 @@ use tidewire_sdk::{
 
 use super::conversation::Conversation;
 
+/// A batch goes to an encoder in parts of about this many, so that it works on one while the next is packed.
+const PART_CHANGES: usize = 128;
+
 /// One of an executable's plugins.
 #[derive(Clone)]
 pub struct Remote {
@@ -41,7 +44,8 @@ impl Remote {
 
     fn instance(&self, role: Role, config: &Config, task: &TaskInfo) -> Box<Instance> {
         let (remote, config, task) = (self.clone(), config.clone(), task.clone());
-        let (conversation, schemas, counters, offered, intake, takes_assignments) = Default::default();
+        let (conversation, schemas, counters, offered, intake, takes_assignments, pipelines, notes) =
+            Default::default();
         Box::new(Instance {
             remote,
             role,
@@ -53,6 +57,8 @@ impl Remote {
             offered,
             intake,
             takes_assignments,
+            pipelines,
+            notes,
         })
     }
 }
@@ -145,6 +151,8 @@ pub struct Instance {
     offered: Offsets,
     intake: Intake,
     takes_assignments: bool,
+    pipelines: bool,
+    notes: Vec<String>,
 }
 
 impl Instance {
@@ -153,8 +161,9 @@ impl Instance {
             (self.remote.spec.name.to_owned(), settings(&self.config).clone(), self.task.clone());
         let request = Request::Open { protocol: VERSION, plugin, role: self.role, config, task, stored };
         let mut conversation = self.remote.start(&self.config)?;
-        (self.intake, self.takes_assignments) =
-            conversation.ask(&request, |answer| Ok((answer.intake, answer.takes_assignments))).await?;
+        (self.intake, self.takes_assignments, self.pipelines) = conversation
+            .ask(&request, |answer| Ok((answer.intake, answer.takes_assignments, answer.pipelines)))
+            .await?;
         Ok(conversation)
     }
 
@@ -172,12 +181,15 @@ impl Instance {
                 self.conversation.insert(conversation)
             }
         };
-        let read = |answer: Answer<'_>| match answer.rejects.iter().find(|reject| reject.input >= inputs) {
-            Some(reject) => Err(format!("it rejects input {}, of {inputs}", reject.input)),
-            None => read(answer, &mut self.schemas),
-        };
-        conversation.ask(&request, read).await
+        conversation
+            .ask(&request, |answer| ensure_rejects_fit(&answer, inputs).and_then(|()| read(answer, &mut self.schemas)))
+            .await
     }
+}
+
+fn ensure_rejects_fit(answer: &Answer<'_>, inputs: usize) -> Result<(), String> {
+    let stray = answer.rejects.iter().find(|reject| reject.input >= inputs);
+    stray.map_or(Ok(()), |reject| Err(format!("it rejects input {}, of {inputs}", reject.input)))
 }
 
 /// What is left out must not pass for nothing, or a slip in a name would lose rows.
@@ -188,10 +200,27 @@ fn needed<T>(member: Option<T>, name: &str) -> Result<T, String> {
 #[async_trait]
 impl Encoder for Instance {
     async fn encode(&mut self, input: &Batch, out: &mut Messages) -> Result<Vec<Reject>> {
-        let read = |answer: Answer<'_>, _: &mut SchemaPool| {
-            needed(answer.messages, "messages")?.read_encoded(input.len(), out).map(|()| answer.rejects)
+        let conversation = match &mut self.conversation {
+            Some(conversation) => conversation,
+            None => {
+                let conversation = self.connect(None).await?;
+                self.conversation.insert(conversation)
+            }
         };
-        self.ask(Request::Encode { batch: WireBatch::of(input) }, input.len(), read).await
+        let count = if self.pipelines { (input.len() / PART_CHANGES).max(1) } else { 1 };
+        let parts = || (0..count).map(|index| input.len() * index / count..input.len() * (index + 1) / count);
+        let (mut answered, mut rejects) = (parts(), Vec::new());
+        let read = |answer: Answer<'_>| {
+            let part = answered.next().unwrap_or_default();
+            ensure_rejects_fit(&answer, part.len())?;
+            rejects
+                .extend(answer.rejects.into_iter().map(|reject| Reject { input: part.start + reject.input, ..reject }));
+            needed(answer.messages, "messages")?.read_encoded(part, out)
+        };
+        conversation
+            .ask_all(parts().map(|part| Request::Encode { batch: WireBatch::of_part(input, part) }), read)
+            .await?;
+        Ok(rejects)
     }
 }
 
@@ -244,6 +273,7 @@ impl Source for Instance {
             let mut polled = Polled::default();
             (polled.offsets, polled.state, polled.progress, polled.finished) =
                 (offsets, answer.state, answer.progress, answer.finished);
+            polled.is_in_snapshot = answer.is_in_snapshot;
             Ok(polled)
         };
         let wait_ms = until.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000) as u64;
@@ -288,11 +318,22 @@ impl Sink for Instance {
             let is_taken =
                 |(partition, offset)| offered.get(partition).is_some_and(|most| (0..=*most).contains(offset));
             if durable.iter().all(is_taken) {
-                Ok(durable)
+                Ok((durable, answer.counters, answer.notes))
             } else {
                 Err("it calls durable what it has not taken".into())
             }
         };
-        self.ask(Request::Flush { why }, 0, read).await
+        let (durable, counters, notes) = self.ask(Request::Flush { why }, 0, read).await?;
+        self.counters = counters;
+        self.notes.extend(notes);
+        Ok(durable)
+    }
+
+    fn counters(&self) -> BTreeMap<String, u64> {
+        self.counters.clone()
+    }
+
+    fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
     }
 }

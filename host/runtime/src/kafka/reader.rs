@@ -64,23 +64,41 @@ impl Reader {
 }
 
 /// Hands over every committed record that `topics` held when it was called.
-pub fn read_to_end(cluster: &Cluster, topics: &[&str], mut handle: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
-    let mut ends = Vec::new();
-    for &topic in topics {
-        let metadata = cluster.metadata(Some(topic))?;
-        let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32);
-        if partitions == 0 {
-            return Err(Error::retry(format!("the topic {topic} is missing"), "If it was deleted, restore it"));
-        }
-        for partition in 0..partitions {
-            let (first, end) = cluster.watermarks(topic, partition)?;
-            ends.extend((first < end).then_some(((topic, partition), end)));
-        }
-    }
+pub fn read_to_end(cluster: &Cluster, topics: &[&str], handle: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+    let ends = ends_of(cluster, &partitions_of(cluster, topics)?)?;
     if ends.is_empty() {
         return Ok(());
     }
-    let reader = Reader::new(cluster, &ends.iter().map(|(partition, _)| *partition).collect::<Vec<_>>())?;
+    catch_up(&Reader::new(cluster, &ends.iter().map(|(partition, _)| *partition).collect::<Vec<_>>())?, &ends, handle)
+}
+
+pub fn partitions_of<'t>(cluster: &Cluster, topics: &[&'t str]) -> Result<Vec<(&'t str, i32)>> {
+    let mut partitions = Vec::new();
+    for &topic in topics {
+        let metadata = cluster.metadata(Some(topic))?;
+        match metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32) {
+            0 => return Err(Error::retry(format!("the topic {topic} is missing"), "If it was deleted, restore it")),
+            count => partitions.extend((0..count).map(|number| (topic, number))),
+        }
+    }
+    Ok(partitions)
+}
+
+/// Of those that are not empty.
+pub fn ends_of<'t>(cluster: &Cluster, partitions: &[(&'t str, i32)]) -> Result<Vec<((&'t str, i32), i64)>> {
+    let mut ends = Vec::new();
+    for &(topic, number) in partitions {
+        let (first, end) = cluster.watermarks(topic, number)?;
+        ends.extend((first < end).then_some(((topic, number), end)));
+    }
+    Ok(ends)
+}
+
+pub fn catch_up(
+    reader: &Reader,
+    ends: &[((&str, i32), i64)],
+    mut handle: impl FnMut(Record<'_>) -> Result<()>,
+) -> Result<()> {
     let mut progressed = Instant::now();
     while let Some(((topic, _), _)) = ends.iter().find(|((topic, number), end)| reader.position(topic, *number) < *end)
     {

@@ -3,5 +3,6 @@
 pub mod config_log;
 pub mod config_records;
 pub mod connector_store;
+pub mod snapshot_notices;
 pub mod snapshot_requests;
 pub mod status;

@@ -46,6 +46,8 @@ struct Topics<'a> {
     partitions: Count,
     replicas: Count,
     known: BTreeMap<String, Topic>,
+    /// Those whose first row has come since they were last asked for.
+    begun: Vec<String>,
 }
 
 #[derive(Default)]
@@ -89,8 +91,13 @@ impl<'a> Router<'a> {
             partitions: config.get(&PARTITIONS)?,
             replicas: config.get(&REPLICATION)?,
             known: BTreeMap::new(),
+            begun: Vec::new(),
         };
         Ok(Self { topics, task, by, routes: SchemaCache::default(), text: String::new() })
+    }
+
+    pub fn take_begun_topics(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.topics.begun)
     }
 
     /// With no partition, the producer hashes the key.
@@ -146,7 +153,9 @@ impl<'a> Router<'a> {
 impl By {
     fn route(&self, schema: &Schema, task: &TaskInfo, topics: &mut Topics<'_>) -> Result<Route> {
         let topic = task.topic_of(schema);
-        topics.get(&topic)?.has_rows = true;
+        if !std::mem::replace(&mut topics.get(&topic)?.has_rows, true) {
+            topics.begun.push(topic.clone());
+        }
         let placing = match (self, self.fixed(schema, &topic, topics)?) {
             (_, Some(partition)) => Placing::Fixed(partition),
             (Self::Columns(names), _) => {

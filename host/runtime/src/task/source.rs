@@ -19,6 +19,7 @@ use crate::connector::COMMIT_INTERVAL;
 use crate::kafka::writer::{Record, Writer};
 use crate::outbound::Outbound;
 use crate::store::connector_store::ConnectorStore;
+use crate::store::snapshot_notices::Notices;
 
 /// How long a poll may wait with records uncommitted, and with none.
 const LULL: Duration = Duration::from_millis(5);
@@ -55,6 +56,7 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
         writer,
         store,
         receipt,
+        notices: Notices::of(&stored),
         progress: None,
         interval: connector.config.get(&COMMIT_INTERVAL)?,
         uncommitted: 0,
@@ -162,6 +164,7 @@ struct Output<'a> {
     store: ConnectorStore<'a>,
     /// For the commands that the source was opened with. It goes with the first poll.
     receipt: Option<Polled>,
+    notices: Notices,
     /// The latest that has not been shown.
     progress: Option<Json>,
     interval: Duration,
@@ -179,6 +182,7 @@ impl Output<'_> {
         self.send(&step)?;
         let Step { batch, messages, mut polled, fill } = step;
         let (progress, finished) = (polled.progress.take(), polled.finished);
+        self.notices.update(&mut polled, self.router.take_begun_topics());
         self.store.note(polled);
         self.receipt.take().into_iter().for_each(|receipt| self.store.note(receipt));
 

@@ -1,6 +1,7 @@
 //! A batch, as it crosses: with all the schemas and origins that it needs, so that neither side keeps any.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -95,6 +96,10 @@ impl From<WireEvent> for Event {
 
 impl<'a> WireBatch<'a> {
     pub fn of(batch: &'a Batch) -> Self {
+        Self::of_part(batch, 0..batch.len())
+    }
+
+    pub fn of_part(batch: &'a Batch, part: Range<usize>) -> Self {
         let (mut schemas, mut origins) = (Vec::new(), Vec::new());
         let (mut places, mut last_origin) = (HashMap::new(), None);
         let describe = |change: ChangeView<'a>| {
@@ -125,7 +130,7 @@ impl<'a> WireBatch<'a> {
                 event: change.event.cloned().map(WireEvent::from),
             }
         };
-        let changes = batch.changes().map(describe).collect();
+        let changes = part.map(|index| batch.change(index)).map(describe).collect();
         Self { schemas, origins, changes }
     }
 

@@ -1,5 +1,7 @@
 //! Kafka's messages, as they cross.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
@@ -66,9 +68,9 @@ impl<'a> WireMessages<'a> {
         Self(messages.iter().map(|message| WireMessage::of(message, true)).collect())
     }
 
-    /// They were made from a batch of `changes`.
-    pub fn read_encoded(&self, changes: usize, out: &mut Messages) -> Result<(), String> {
-        let mut inputs = 0..changes;
+    /// They were made from a batch that was this `part` of a larger one.
+    pub fn read_encoded(&self, part: Range<usize>, out: &mut Messages) -> Result<(), String> {
+        let mut inputs = 0..part.len();
         for message in &self.0 {
             let input = message.input.filter(|input| inputs.contains(input));
             inputs.start =
@@ -78,7 +80,7 @@ impl<'a> WireMessages<'a> {
             if message.broadcast {
                 out.broadcast();
             }
-            out.finish_encoded(inputs.start);
+            out.finish_encoded(part.start + inputs.start);
         }
         Ok(())
     }

@@ -143,6 +143,10 @@ pub struct Answer<'a> {
     pub durable: Option<WireOffsets>,
     pub intake: Intake,
     pub takes_assignments: bool,
+    pub notes: Vec<String>,
+    pub is_in_snapshot: Option<bool>,
+    /// It may be sent a request before it has answered the last.
+    pub pipelines: bool,
 }
 
 /// Topics, partitions and offsets.

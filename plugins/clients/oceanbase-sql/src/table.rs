@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 pub use tidewire_sdk::is_same_name;
-use tidewire_sdk::{Column, Type};
+use tidewire_sdk::{Column, Fault, Schema, Type};
 
 use crate::{max_bytes, sql};
 
@@ -27,6 +27,25 @@ impl TableName {
 
     pub fn quoted(&self) -> String {
         format!("{}.{}", sql::name(&self.database), sql::name(&self.table))
+    }
+
+    /// With `{database}`, `{table}` and `{topic}` replaced by those of a change.
+    pub fn filled(&self, schema: &Schema) -> Result<Self, Fault> {
+        let topic = schema.presentation().topic.as_deref().unwrap_or_default();
+        let names = [("{database}", schema.database()), ("{table}", schema.table()), ("{topic}", topic)];
+        let fill = |template: &str| {
+            // Piece by piece, so that a name which looks like a placeholder stays as it is.
+            let piece =
+                |piece: &str| match names.iter().find_map(|(mark, name)| Some((piece.strip_suffix(mark)?, name))) {
+                    Some((_, &"")) => {
+                        Err(Fault::new("the message does not name its table", "Set schema-name and table-name"))
+                    }
+                    Some((start, name)) => Ok(format!("{start}{name}")),
+                    None => Ok(piece.to_owned()),
+                };
+            template.split_inclusive('}').map(piece).collect::<Result<String, _>>()
+        };
+        Ok(Self::new(fill(&self.database)?, fill(&self.table)?))
     }
 
     /// A condition on a table of `information_schema`.

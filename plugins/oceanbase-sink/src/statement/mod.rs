@@ -11,6 +11,8 @@ pub const USUAL_BYTES: usize = 1 << 20;
 /// Oracle's limit on a list after IN.
 const ORACLE_ROWS: usize = 1000;
 
+const FEW_ROWS: usize = 16;
+
 #[derive(Default)]
 pub struct Statement {
     pub sql: Vec<u8>,
@@ -18,6 +20,9 @@ pub struct Statement {
     pub count: usize,
     /// It has one, which is lost unless it finds a row.
     pub must_find: bool,
+    /// OceanBase keeps a plan for each number of rows, and making one costs as much as running it. With this, a statement
+    /// has that many, or a power of two, or only a few.
+    pub usual_count: Option<usize>,
 }
 
 impl Statement {
@@ -46,6 +51,7 @@ impl Statement {
             Dialect::Oracle => ORACLE_ROWS,
         };
         (self.count, self.sql) = (0, head);
+        let mut round = None;
         for write in writes.iter().take(most_rows).take_while(|write| is_alike(write)) {
             let start = self.sql.len();
             self.sql.extend_from_slice(if self.count > 0 { separator.as_bytes() } else { b"" });
@@ -59,6 +65,13 @@ impl Statement {
                 break;
             }
             self.count += 1;
+            round = (self.count >= FEW_ROWS && self.count.is_power_of_two())
+                .then_some((self.count, self.sql.len()))
+                .or(round);
+        }
+        if let Some((count, length)) = round.filter(|_| self.usual_count.is_some_and(|usual| usual != self.count)) {
+            self.count = count;
+            self.sql.truncate(length);
         }
         self.sql.extend_from_slice(tail.as_bytes());
     }

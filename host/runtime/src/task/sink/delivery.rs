@@ -11,6 +11,7 @@ use tidewire_sdk::{Assignment, Batch, Fault, Flush, Json, Offsets, Reject, Resul
 
 use super::dead_letters::DeadLetters;
 use super::load::{Load, Stage};
+use super::memory::{NOTE, remember};
 use crate::task::Task;
 
 pub struct Delivery<'a> {
@@ -28,6 +29,7 @@ impl<'a> Delivery<'a> {
     }
 
     pub fn add_counters(&self, progress: &mut Json) {
+        self.sink.counters().into_iter().for_each(|(name, count)| progress[name] = json!(count));
         if let Some(dead_letters) = &self.dead_letters {
             progress["rejected"] = json!(dead_letters.count);
         }
@@ -44,7 +46,9 @@ impl<'a> Delivery<'a> {
     }
 
     pub fn flush(&mut self, why: Flush) -> Result<()> {
-        self.durable.extend(drive(self.task, self.sink.flush(why))?);
+        let durable = drive(self.task, self.sink.flush(why))?;
+        remember(self.task, self.sink.take_notes().into_iter().map(|note| (format!("{NOTE}{note}"), json!({}))))?;
+        self.durable.extend(durable);
         Ok(())
     }
 
@@ -56,7 +60,8 @@ impl<'a> Delivery<'a> {
         let mut start = 0;
         for end in ends {
             if let Some(fault) = self.write_part(load, std::mem::replace(&mut start, end)..end)? {
-                return self.flush(Flush::Stop).and(Err(fault.into()));
+                let why = if self.sink.intake().ending.is_some() { Flush::Now } else { Flush::Stop };
+                return self.flush(why).and(Err(fault.into()));
             }
         }
         self.flush(Flush::Tick)

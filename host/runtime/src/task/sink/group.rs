@@ -15,12 +15,11 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::json;
-use tidewire_sdk::{Assignment, Error, Offsets, Partition, Polled, Result};
+use tidewire_sdk::{Assignment, Error, Offsets, Partition, Result};
 
 use super::delivery::Delivery;
-use crate::kafka::writer::Writer;
+use super::memory::{NOTE, recall, remember};
 use crate::kafka::{PATIENCE, Watch};
-use crate::store::connector_store::ConnectorStore;
 use crate::task::Task;
 
 /// Kafka drops the offsets of a group with no members once they are `offsets.retention.minutes` old.
@@ -77,13 +76,13 @@ impl<'a> Group<'a> {
 
     /// Begins to read the assignment's partitions, and returns where.
     pub fn take_on(&mut self, assignment: &Assignment, delivery: &mut Delivery<'_>) -> Result<Offsets> {
-        let Task { host, connector, .. } = self.task;
-        let (own, mut starts) = (delivery.assign(assignment)?, Offsets::new());
+        let known = if assignment.partitions.is_empty() { Default::default() } else { recall(self.task)? };
+        let mut told = assignment.clone();
+        told.notes.extend(known.keys().filter_map(|key| key.strip_prefix(NOTE)).map(str::to_owned));
+        let (own, mut starts, mut marks) = (delivery.assign(&told)?, Offsets::new(), Vec::new());
         if assignment.partitions.is_empty() {
             return Ok(starts);
         }
-        let mut memory = ConnectorStore::new(&host.config, &connector.name);
-        let (known, mut learnt) = (memory.load(&host.cluster)?.state, Polled::default());
         for (partition, of_group, is_copy) in self.committed(&assignment.partitions)? {
             let of_sink = own.as_ref().and_then(|own| own.get(&partition)).copied();
             let stored = if is_copy { of_sink.or(of_group) } else { of_group.or(of_sink) };
@@ -93,10 +92,10 @@ impl<'a> Group<'a> {
                     "{topic} partition {number} resumes at the group's offset {stored:?}, and not the sink's {of_sink:?}"
                 );
             }
-            let (first, end) = host.cluster.watermarks(topic, *number)?;
+            let (first, end) = self.task.host.cluster.watermarks(topic, *number)?;
             let mark = format!("consumed:{topic}:{number}");
             let has_had_offset = known.contains_key(&mark);
-            learnt.state.extend((!has_had_offset).then(|| (mark, Some(json!({"version": 1})))));
+            marks.extend((!has_had_offset).then(|| (mark, json!({}))));
             let start = match stored {
                 Some(stored) if (first..=end).contains(&stored) => stored,
                 None if !has_had_offset || first == 0 => first,
@@ -109,15 +108,16 @@ impl<'a> Group<'a> {
             delivery.move_to(&starts)?;
         }
         self.store(&starts)?;
-        memory.note(learnt);
-        if memory.has_state() {
-            memory.commit(&mut Writer::for_entries(&host.cluster.brokers, None)?)?;
-        }
-        self.kafka(
-            "taking on partitions",
-            self.list(&starts).and_then(|list| self.consumer.incremental_assign(&list)),
-        )?;
-        Ok(starts)
+        remember(self.task, marks)?;
+        self.resume(&starts).map(|()| starts)
+    }
+
+    pub fn resume(&self, at: &Offsets) -> Result<()> {
+        self.kafka("taking on partitions", self.list(at).and_then(|list| self.consumer.incremental_assign(&list)))
+    }
+
+    pub fn suspend(&self, at: &Offsets) -> Result<()> {
+        self.kafka("leaving a partition", self.list(at).and_then(|list| self.consumer.incremental_unassign(&list)))
     }
 
     fn gap(&self, Partition { topic, number }: &Partition, stored: Option<i64>, first: i64, end: i64) -> Error {

@@ -1,10 +1,12 @@
 //! From Kafka to a sink. One batch is read and decoded while the one before is written, and only offsets that the sink
 //! calls durable are stored.
 
+mod bounds;
 mod dead_letters;
 mod delivery;
 mod group;
 mod load;
+mod memory;
 mod narrowing;
 mod partitions;
 
@@ -12,8 +14,9 @@ use std::panic::resume_unwind;
 use std::time::Duration;
 
 use serde_json::json;
-use tidewire_sdk::{Flush, Plugin, Result, Sink};
+use tidewire_sdk::{Ending, Flush, Plugin, Result, Sink};
 
+use self::bounds::Bounds;
 use self::delivery::Delivery;
 use self::load::{Load, Loader};
 use self::partitions::Partitions;
@@ -25,6 +28,7 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
     task.drive(Duration::ZERO, sink.open())?;
     let mut pipeline = Pipeline {
         task,
+        ending: sink.intake().ending,
         partitions: Partitions::new(task, sink.intake())?,
         loader: Loader::new(task, &plugin.spec(), sink.intake())?,
         delivery: Delivery::new(task, sink)?,
@@ -39,6 +43,7 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
 
 struct Pipeline<'a> {
     task: &'a Task,
+    ending: Option<Ending>,
     partitions: Partitions<'a>,
     loader: Loader<'a>,
     delivery: Delivery<'a>,
@@ -46,14 +51,22 @@ struct Pipeline<'a> {
 
 impl Pipeline<'_> {
     fn run(&mut self) -> Result<()> {
-        let Self { task, partitions, loader, delivery } = self;
+        let Self { task, ending, partitions, loader, delivery } = self;
         let (mut ready, mut next) = (Load::default(), Load::default());
         partitions.search(delivery)?;
+        let mut bounds = ending.map(|ending| Bounds::new(task, ending, partitions, delivery)).transpose()?;
         task.report_running();
         while !task.stop.is_raised() {
+            let is_idle = ready.messages.is_empty();
+            if is_idle {
+                delivery.write(&mut ready)?;
+            }
+            if let Some(bounds) = &mut bounds {
+                bounds.note(&ready).and_then(|()| bounds.advance(is_idle, partitions, delivery))?;
+            }
             let mut read = || partitions.read(&mut next).and_then(|()| loader.decode(&mut next));
-            if ready.messages.is_empty() {
-                delivery.write(&mut ready).and_then(|()| read())?;
+            if is_idle {
+                read()?;
             } else {
                 let span = tracing::Span::current();
                 std::thread::scope(|scope| {
@@ -63,14 +76,20 @@ impl Pipeline<'_> {
                 })?;
             }
             std::mem::swap(&mut ready, &mut next);
-            partitions.store_if_due(&delivery.durable, task.host.config.offset_flush_interval)?;
+            // At once after a load, which a crash would otherwise repeat.
+            let is_loading = bounds.as_ref().is_some_and(Bounds::is_loading);
+            partitions.store_if_due(
+                &delivery.durable,
+                if is_loading { Duration::ZERO } else { task.host.config.offset_flush_interval },
+            )?;
             if ready.has_new_shape {
                 // Its DDL may be the first message of a topic that was not there at the last search.
                 partitions.hasten_search();
             }
             partitions.search(delivery)?;
             task.report_progress(|shown| {
-                *shown = json!({"topics": Vec::from_iter(partitions.topics())});
+                *shown = json!({"topics": Vec::from_iter(partitions.topics().keys())});
+                bounds.iter().for_each(|bounds| bounds.add_progress(partitions, shown));
                 delivery.add_counters(shown);
                 loader.add_counters(shown);
             });

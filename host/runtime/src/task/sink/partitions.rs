@@ -3,7 +3,7 @@
 //! The worker owns every task, so a task's share follows from its number and needs no group membership. That way
 //! a restart never waits for a dead member's session to end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
@@ -33,7 +33,13 @@ pub struct Partitions<'a> {
     awaited: Option<(Timestamp, Offsets)>,
     next_search: Instant,
     /// Past everything that has been handed out.
-    position: Offsets,
+    pub position: Offsets,
+    /// No message from these on is handed out. A partition that has none is read without end.
+    limits: Offsets,
+    /// Those that have met their limit, and are not being fetched.
+    suspended: BTreeSet<Partition>,
+    /// No more are taken on.
+    pub is_closed: bool,
 }
 
 impl<'a> Partitions<'a> {
@@ -48,11 +54,36 @@ impl<'a> Partitions<'a> {
             awaited: None,
             next_search: Instant::now(),
             position: Offsets::new(),
+            limits: Offsets::new(),
+            suspended: BTreeSet::new(),
+            is_closed: false,
         })
     }
 
-    pub fn topics(&self) -> impl Iterator<Item = &String> {
-        self.assignment.topics.keys()
+    /// All of the connector's, with the number of partitions of each.
+    pub fn topics(&self) -> &BTreeMap<String, usize> {
+        &self.assignment.topics
+    }
+
+    pub fn limit_to(&mut self, limits: Offsets) -> Result<()> {
+        self.limits = limits;
+        let has_more = |partition: &Partition| {
+            self.limits.get(partition).is_none_or(|limit| self.position.get(partition) < Some(limit))
+        };
+        let resumed: Offsets = self
+            .suspended
+            .extract_if(.., has_more)
+            .map(|partition| (partition.clone(), self.position[&partition]))
+            .collect();
+        if resumed.is_empty() { Ok(()) } else { self.group.resume(&resumed) }
+    }
+
+    /// Until the limits. Transaction markers count too.
+    pub fn messages_left(&self) -> i64 {
+        self.limits
+            .iter()
+            .map(|(partition, limit)| (limit - self.position.get(partition).unwrap_or(limit)).max(0))
+            .sum()
     }
 
     pub fn hasten_search(&mut self) {
@@ -61,7 +92,7 @@ impl<'a> Partitions<'a> {
 
     /// Takes on new partitions, if it is time to look.
     pub fn search(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
-        if Instant::now() < self.next_search {
+        if Instant::now() < self.next_search || self.is_closed {
             return Ok(());
         }
         let (Task { connector, info, .. }, mut next) = (self.task, self.assignment.clone());
@@ -69,7 +100,8 @@ impl<'a> Partitions<'a> {
         for (topic, &count) in &next.topics {
             // So that topics of one partition spread over the tasks too.
             let first_task = topic.bytes().map(usize::from).sum::<usize>();
-            let mine = (0..count).filter(|number| (first_task + number) % connector.tasks == info.index);
+            let step = usize::from(self.intake.ending.is_none());
+            let mine = (0..count).filter(|number| (first_task + number * step) % connector.tasks == info.index);
             let mine = mine.map(|number| Partition { topic: topic.clone(), number: number as i32 });
             next.partitions.extend(mine.filter(|partition| !self.position.contains_key(partition)));
         }
@@ -144,7 +176,7 @@ impl<'a> Partitions<'a> {
     pub fn read(&mut self, load: &mut Load) -> Result<()> {
         let (out, most_bytes) = (&mut load.messages, (self.task.info.memory_budget / 16) as usize);
         let Intake { least_messages, linger_ms, most_messages, .. } = self.intake;
-        let mut first_at = None;
+        let (mut first_at, mut latest) = (None, Partition { topic: String::new(), number: 0 });
         out.clear();
         while out.len() < most_messages.unwrap_or(BATCH_MESSAGES).max(1) && out.byte_len() < most_bytes {
             let wait = if out.is_empty() { IDLE_WAIT } else { Duration::from_millis(2) };
@@ -166,6 +198,17 @@ impl<'a> Partitions<'a> {
                 // The next attempt looks at the offsets, and names any gap.
                 Some(Err(error)) => return self.group.kafka("reading", Err(error)),
             };
+            if !self.limits.is_empty() {
+                message.topic().clone_into(&mut latest.topic);
+                latest.number = message.partition();
+                if self.limits.get(&latest).is_some_and(|&limit| message.offset() >= limit) {
+                    if self.suspended.insert(latest.clone()) {
+                        self.position.insert(latest.clone(), message.offset());
+                        self.group.suspend(&[(latest.clone(), message.offset())].into())?;
+                    }
+                    continue;
+                }
+            }
             message.key().into_iter().for_each(|key| out.write_key(|bytes| bytes.extend_from_slice(key)));
             message.payload().into_iter().for_each(|value| out.write_value(|bytes| bytes.extend_from_slice(value)));
             for header in message.headers().into_iter().flat_map(readable_headers) {

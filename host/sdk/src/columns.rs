@@ -1,11 +1,13 @@
-//! The option `columns`, by which a user types a topic that has no schema.
+//! An option that lists columns with their types, by which a user types what has no schema.
 
-use tidewire_sdk::{Column, Definition, Kind, OptionValue, is_same_name};
-
-use crate::json::read::MAX_COLUMNS;
 use crate::sql_type::{SqlType, has_words, list, parse, split_outside, unquote};
+use crate::{Column, Definition, Kind, OptionValue, is_same_name};
 
-#[derive(Default)]
+const MAX_COLUMNS: usize = 4096;
+
+/// As in a CREATE TABLE: `id BIGINT PRIMARY KEY, amount DECIMAL(12,2)`.
+#[derive(Clone, Default)]
+#[non_exhaustive]
 pub struct Columns {
     pub columns: Vec<Column>,
     pub key: Vec<String>,
@@ -54,10 +56,10 @@ impl Columns {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sql_type::spell;
+    use crate::{Opt, Type};
 
     fn columns(text: &str) -> Result<Columns, String> {
-        Columns::parse(&crate::options::COLUMNS.definition, text)
+        Columns::parse(&Opt::<Columns>::new("columns", "").definition, text)
     }
 
     #[test]
@@ -66,8 +68,14 @@ mod tests {
             "`a b`\tbigint(20)  UNSIGNED not null,\r\n 状态 Enum('x,y', 'it''s)') , PRIMARY KEY (`a b`, 状态),",
         )
         .unwrap();
-        let spelled: Vec<_> = parsed.columns.iter().map(|c| (&*c.name, spell(c).unwrap(), c.nullable)).collect();
-        assert_eq!(spelled, [("a b", "bigint unsigned".into(), false), ("状态", "enum('x,y','it''s)')".into(), true)]);
+        let spelled: Vec<_> = parsed.columns.iter().map(|c| (&*c.name, c.ty.clone(), c.nullable)).collect();
+        assert_eq!(
+            spelled,
+            [
+                ("a b", Type::Int { bytes: 8, unsigned: true }, false),
+                ("状态", Type::Enum { labels: vec!["x,y".into(), "it's)".into()] }, true)
+            ]
+        );
         assert_eq!(parsed.key, ["a b", "状态"]);
         for text in ["id", "id INTEGR", "id INT, ID INT", "d DECIMAL(2,3)", "t TIME(7)", "e ENUM('a"] {
             assert!(columns(text).is_err(), "{text}");

@@ -1,0 +1,139 @@
+//! Bytes against those that the protocol's description and OceanBase's Java client give, and replies that are damaged.
+
+use crate::cells::{Tally, write_operation, write_single};
+use crate::frame::{Call, HEAD_BYTES, Header, PREFIX_BYTES, Reply, checksum, read_prefix};
+use crate::load::{State, read_answer, read_ids, read_state};
+use crate::login::{read_grant, scramble};
+use crate::object::read_bound;
+use crate::wire::{Put, Reader};
+use crate::{Account, Cell, Version};
+
+fn written(write: impl FnOnce(&mut Vec<u8>)) -> String {
+    let mut out = Vec::new();
+    write(&mut out);
+    hex::encode(out)
+}
+
+#[test]
+fn the_known_vectors_hold() {
+    assert_eq!(written(|out| out.v64(300)), "ac02");
+    assert_eq!(Reader(&[0xba, 0xe0, 0xff, 0xff, 0x0f]).v32(), Some(-4038));
+    assert_eq!(written(|out| out.v64(-i64::MAX)), "81808080808080808001");
+    assert_eq!(checksum(b"123456789"), 0x58e3_fa20);
+    assert_eq!(hex::encode(scramble("secret", b"0123456789abcdefghij")), "f5cac3f3b3df2133feb57db682c71e6ed433a988");
+    assert_eq!(murmur2::murmur64a(&145_i64.to_le_bytes(), 0), 3_972_054_043_075_874_492);
+    let cell = Cell { row: b"r", family: "f", qualifier: Some(b"q"), version: Some(1000), value: Some(b"v") };
+    assert_eq!(
+        written(|out| write_operation(&cell, out)),
+        "01230401200316002d0a01720016002d0a01710005053f0ae8070101560016002d0a017600"
+    );
+    assert_eq!(
+        written(|out| write_single(&cell, false, out)),
+        "0121040401011c03070305017200050171000498f8ffffffffffffff01000105017600"
+    );
+}
+
+#[test]
+fn an_envelope_of_any_length_reads_back() {
+    for length in [0, 127, 128, 16_383, 16_384, 3 << 20] {
+        let (body, mut out) = (Vec::from_iter((0..length).map(|index| index as u8)), vec![7]);
+        out.envelope(2, |out| out.extend(&body));
+        let mut reader = Reader(&out[1..]);
+        assert!(reader.envelope().unwrap().0 == body && reader.0.is_empty() && out[..2] == [7, 2], "{length}");
+    }
+}
+
+#[test]
+fn a_users_name_may_hold_the_tenant() {
+    for (name, tenant) in [("u", None), ("u@t", Some("t")), ("u@t#c", Some("t")), ("c:t:u", Some("t"))] {
+        assert_eq!(Account::user_and_tenant(name), ("u", tenant));
+    }
+}
+
+fn reply(call: Call, write_result: impl FnOnce(&mut Vec<u8>)) -> (Call, Vec<u8>) {
+    let mut frame = vec![0; HEAD_BYTES];
+    frame.envelope(1, |out| out.extend([0, 0, 0]));
+    frame.envelope(1, write_result);
+    Header { call, channel: 1, tenant: 1, trace: 1, timeout: Default::default() }.seal(&mut frame);
+    (call, frame)
+}
+
+fn results(out: &mut Vec<u8>) {
+    out.v64(2);
+    for code in [0, -5167_i32] {
+        out.envelope(1, |out| {
+            out.envelope(1, |out| {
+                out.v64((code as u32).into());
+                out.extend([0, 2, b'n', b'o']);
+            });
+            out.extend([4, 1, 2, 0, 0, 21]);
+        });
+    }
+}
+
+/// What is made of a frame, as the connection would.
+fn decode(call: Call, frame: &[u8]) -> Option<String> {
+    let (_, length) = read_prefix(frame.get(..PREFIX_BYTES)?)?;
+    let result = Reply::read(frame.get(PREFIX_BYTES..PREFIX_BYTES + length)?, call)?.result;
+    let tally = |tally: Tally| format!("{} {}", tally.rows, tally.status().code);
+    match call {
+        Call::Login => {
+            read_grant(result).map(|grant| format!("{} {} {:?}", grant.version, grant.tenant, grant.credential))
+        }
+        Call::Batch => Tally::of_batch(result).map(tally),
+        Call::LogStreamBatch => Tally::of_log_stream_batch(result).map(tally),
+        Call::DirectLoad => {
+            read_answer(result).and_then(|(_, result)| Some(format!("{:?}", read_ids(result).and(read_state(result))?)))
+        }
+    }
+}
+
+#[test]
+fn a_reply_that_is_cut_or_altered_is_refused_or_read_but_never_trusted_with_memory() {
+    let replies = [
+        reply(Call::Login, |out| {
+            out.extend([0, 0, 0]);
+            out.string("OceanBase_CE 4.3.5.2 + Obproxy 4.3.6.0");
+            out.string([9]);
+            out.v64(1002);
+        }),
+        reply(Call::Batch, results),
+        reply(Call::LogStreamBatch, |out| {
+            out.extend([1, 1, b'V', 0, 2]);
+            (0..2).for_each(|_| out.envelope(1, results));
+        }),
+        reply(Call::DirectLoad, |out| {
+            out.extend([1, 6, 4, 0, 0, 0, 0, 0, 3]);
+            out.string([2, 0]);
+        }),
+    ];
+    let expected = [
+        format!("{} 1002 [9]", Version([4, 3, 5, 2])),
+        "42 -5167".into(),
+        "84 -5167".into(),
+        format!("{:?}", State::Committed),
+    ];
+    let mut random = fastrand::Rng::with_seed(8);
+    for ((call, frame), expected) in replies.into_iter().zip(expected) {
+        assert_eq!(decode(call, &frame), Some(expected));
+        for place in 0..frame.len() {
+            assert_eq!(decode(call, &frame[..place]), None);
+            let mut altered = frame.clone();
+            altered[place] ^= 1 << random.u8(..8);
+            assert!(decode(call, &altered).is_none() || place < HEAD_BYTES, "the checksum let byte {place} pass");
+        }
+        // With no checksum, the damage reaches the decoders. Lengths of up to 2^64 are among it.
+        for _ in 0..20_000 {
+            let mut altered = frame.clone();
+            altered[PREFIX_BYTES + 8..][..8].fill(0);
+            for _ in 0..random.usize(1..4) {
+                let (start, byte) =
+                    (random.usize(HEAD_BYTES..frame.len()), if random.bool() { 0xff } else { random.u8(..) });
+                altered[start..frame.len().min(start + random.usize(1..11))].fill(byte);
+            }
+            assert!(decode(call, &altered).is_none_or(|made| made.len() < 5 * frame.len()));
+            assert!(read_bound(&altered[HEAD_BYTES..]).flatten().is_none_or(|bound| bound.len() < frame.len()));
+        }
+    }
+    assert_eq!(read_prefix(b"\x01\xdb\xdb\xce\x7f\xff\xff\xff\0\0\0\x01\0\0\0\0"), None);
+}
