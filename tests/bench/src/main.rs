@@ -5,6 +5,7 @@ mod formats;
 mod measure;
 mod records;
 mod report;
+mod rpc;
 mod scale;
 mod sink;
 
@@ -61,6 +62,8 @@ pub enum Job {
     Executable,
     /// From Kafka into OceanBase's engine, against Flink's sink.
     Sink,
+    /// Direct load against the SQL sink, and the OBKV sinks.
+    Rpc,
 }
 
 const COPY_ROW_BY_ROW: &str = "
@@ -89,8 +92,11 @@ fn main() -> Result<()> {
     if options.includes(Job::Sink) && !sink::race(&servers, &format!("{name}_sink"), &options)? {
         missed.push(Job::Sink);
     }
+    if options.includes(Job::Rpc) && !rpc::race(&servers, &format!("{name}_rpc"), &options)? {
+        missed.push(Job::Rpc);
+    }
     if options.job.is_empty()
-        || options.job.iter().any(|job| !matches!(job, Job::Formats | Job::Executable | Job::Sink))
+        || options.job.iter().any(|job| !matches!(job, Job::Formats | Job::Executable | Job::Sink | Job::Rpc))
     {
         missed.extend(race_workers(&servers, &name, &options)?);
     }

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tidewire_testbed::{Endpoints, Flink, Process, Sql, Worker, create_orders, wait_for};
 
 use crate::contender::Contender;
@@ -18,13 +18,13 @@ const TARGETS: [f64; 3] = [1.8, 1.0 / 3.0, 0.85];
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 const NAMES: [&str; 3] = ["Tidewire", "Tidewire, exactly once", "Flink"];
 
-struct Track<'a> {
-    servers: &'a Endpoints,
-    name: &'a str,
-    topic: String,
-    engine: Sql,
+pub struct Track<'a> {
+    pub servers: &'a Endpoints,
+    pub name: &'a str,
+    pub topic: String,
+    pub engine: Sql,
     create_table: String,
-    expected: Expected,
+    pub expected: Expected,
     /// The ids of each partition's first row, and of its last.
     ends: [Vec<u64>; 2],
 }
@@ -65,7 +65,7 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
 
 impl<'a> Track<'a> {
     /// Fills a topic of two partitions from a snapshot.
-    fn new(servers: &'a Endpoints, name: &'a str, tidewire: &Contender, thousands: u32) -> Result<Self> {
+    pub fn new(servers: &'a Endpoints, name: &'a str, tidewire: &Contender, thousands: u32) -> Result<Self> {
         let mut source = servers.mysql.connect()?;
         eprintln!("Writing {thousands},000 rows");
         create_orders(&mut source, name)?;
@@ -96,9 +96,9 @@ impl<'a> Track<'a> {
         Ok(Self { servers, name, topic, engine, create_table, expected, ends })
     }
 
-    fn run_tidewire(&mut self, worker: &Worker, connector: &str, is_exact: bool) -> Result<Run> {
+    pub fn sql_sink(&self, is_exact: bool) -> Value {
         let engine = &self.servers.oceanbase;
-        let config = json!({
+        json!({
             "connector.class": "oceanbase",
             "topics": self.topic,
             "tasks.max": 2,
@@ -109,7 +109,11 @@ impl<'a> Track<'a> {
             "memstore-check.enabled": false,
             "value.converter.decimal.handling.mode": "string",
             "delivery.guarantee": if is_exact { "exactly-once" } else { "at-least-once" },
-        });
+        })
+    }
+
+    fn run_tidewire(&mut self, worker: &Worker, connector: &str, is_exact: bool) -> Result<Run> {
+        let config = self.sql_sink(is_exact);
         self.clear()?;
         worker.process.reset_peak_rss()?;
         let cpu_before = worker.process.cpu_seconds()?;
@@ -146,13 +150,27 @@ impl<'a> Track<'a> {
     }
 
     /// So that no run pays for flushing the rows of the one before.
-    fn clear(&mut self) -> Result<()> {
+    pub fn clear(&mut self) -> Result<()> {
         self.engine.run(&format!("DROP TABLE IF EXISTS orders; {}; ALTER SYSTEM MINOR FREEZE", self.create_table))?;
         wait_for("the memstore to be flushed", || {
             let used: f64 = self.engine.value("SELECT MEMSTORE_USED / MEMSTORE_LIMIT FROM oceanbase.GV$OB_MEMSTORE")?;
             ensure!(used < 0.1, "{used} of it is used");
             Ok(())
         })
+    }
+
+    pub fn check(&mut self) -> Result<()> {
+        wait_for("the engine to have the source's rows", || {
+            ensure!(Expected::read(&mut self.engine)? == self.expected, "they differ");
+            Ok(())
+        })
+    }
+
+    /// Whether the last row of each partition is in the table.
+    pub fn has_last_rows(&mut self) -> Result<bool> {
+        let ids = self.ends[1].iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        Ok(self.engine.value::<usize>(&format!("SELECT COUNT(*) FROM orders WHERE id IN ({ids})"))?
+            == self.ends[1].len())
     }
 
     /// The clock runs from the first commit to the last. CPU counts from the request.
@@ -168,10 +186,7 @@ impl<'a> Track<'a> {
         let (first, last) = (wait(&self.ends[0], 1)?, wait(&self.ends[1], 2)?);
         let (cpu, rows) = (process.cpu_seconds()? - cpu_before, self.expected.rows() as f64);
         let peak_rss_megabytes = process.peak_rss_bytes()? as f64 / 1e6;
-        wait_for("the engine to have the source's rows", || {
-            ensure!(Expected::read(&mut self.engine)? == self.expected, "they differ");
-            Ok(())
-        })?;
+        self.check()?;
         Ok(Run {
             rows_per_second: rows / (last - first).as_secs_f64(),
             cpu_seconds_per_million: cpu / rows * 1e6,

@@ -1,13 +1,14 @@
 //! OceanBase's own engine, as published in the `pylibseekdb` wheel. It has no binlog.
 
 use std::env::consts::{ARCH, OS};
+use std::fs;
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::process::run;
+use crate::process::{cpu_seconds_of, run};
 use crate::{Database, DatabaseServer, Process, free_port, install, tools};
 
 const WHEEL: &str = "pylibseekdb==1.3.0 --hash=sha256:4b127c21ac1178ab903735041b6afe25295731d7bcee9813e5e1576c9d384937";
@@ -37,4 +38,13 @@ pub(crate) fn start_engine() -> Result<DatabaseServer> {
     process.wait_until_ready(|| Ok(TcpStream::connect(("127.0.0.1", rpc_port)).map(drop)?))?;
     process.wait_until_ready(|| database.connect()?.run("ALTER SYSTEM SET memory_limit = '4G'"))?;
     Ok(DatabaseServer { database, _process: process, _directory: directory })
+}
+
+/// Of the testbed's own engine, which is known by the ports that end its command line.
+pub fn engine_cpu_seconds(engine: &Database) -> Result<f64> {
+    let ports = format!("\0{}\0{}\0", engine.port, engine.rpc_port()?);
+    let is_engine =
+        |id: &u32| fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|line| line.ends_with(ports.as_bytes()));
+    let mut ids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    cpu_seconds_of(ids.find(is_engine).context("the engine is not the testbed's")?)
 }

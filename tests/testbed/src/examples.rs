@@ -15,6 +15,13 @@ pub fn create_orders(sql: &mut crate::Sql, database: &str) -> Result<()> {
     sql.run_script(ORDERS)
 }
 
+/// The statement that creates `<table>$<family>`, with `more` after its columns.
+pub fn create_family(name: &str, more: &str) -> String {
+    format!(
+        "CREATE TABLE `{name}` (K VARBINARY(1024), Q VARBINARY(256), T BIGINT, V VARBINARY(65536), PRIMARY KEY (K, Q, T)) {more}"
+    )
+}
+
 /// The body to POST that `config-examples/<name>.json` has. A source reads `servers.mysql`, and all else is on OceanBase.
 pub fn example_connector(name: &str, servers: &Endpoints) -> Result<Value> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../config-examples/{name}.json"));
@@ -23,7 +30,9 @@ pub fn example_connector(name: &str, servers: &Endpoints) -> Result<Value> {
     for (key, value) in body["config"].as_object_mut().into_iter().flatten() {
         let server = if is_source && !key.contains('.') { &servers.mysql } else { &servers.oceanbase };
         *value = match key.rsplit('.').next().unwrap_or_default() {
-            "hostname" => json!(server.host),
+            "hostname" | "host" => json!(server.host),
+            "tenant-name" => server.rpc_options("")?["tenant-name"].take(),
+            "port" if !is_source => json!(server.rpc_port()?),
             "port" => json!(server.port),
             "username" => json!(server.user),
             "password" => json!(server.password),

@@ -18,7 +18,8 @@ mod wait;
 mod worker;
 
 pub use connect::{debezium_source, start_connect_with_debezium};
-pub use examples::{create_orders, example_connector, example_connectors};
+pub use engine::engine_cpu_seconds;
+pub use examples::{create_family, create_orders, example_connector, example_connectors};
 pub use flink::{Flink, run_flink_sql};
 pub use kafka::Kafka;
 pub use mysql::start_mysql;

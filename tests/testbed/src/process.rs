@@ -60,10 +60,7 @@ impl Process {
 
     /// User and system time of all its threads so far.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
-        let (_, after_name) = stat.rsplit_once(") ").context("no command name in /proc/PID/stat")?;
-        let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-        Ok(ticks / sysconf(SysconfVar::CLK_TCK)?.context("no clock rate")? as f64)
+        cpu_seconds_of(self.id())
     }
 
     /// The most resident memory since it started, or since [`Self::reset_peak_rss`].
@@ -89,6 +86,13 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+pub(crate) fn cpu_seconds_of(id: u32) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(") ").context("no command name in /proc/PID/stat")?;
+    let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks / sysconf(SysconfVar::CLK_TCK)?.context("no clock rate")? as f64)
 }
 
 pub fn free_port() -> Result<u16> {

@@ -55,6 +55,24 @@ impl Database {
         })
     }
 
+    pub fn rpc_port(&self) -> Result<u16> {
+        self.rpc_port.context("the server has no RPC port: add ?rpc_port=2882 to TIDEWIRE_TEST_OCEANBASE")
+    }
+
+    /// The options by which a sink reaches `database` by RPC, and its catalogue by SQL.
+    pub fn rpc_options(&self, database: &str) -> Result<serde_json::Value> {
+        let (user, tenant) = self.user.split_once('@').unwrap_or((&self.user, "sys"));
+        Ok(serde_json::json!({
+            "host": self.host,
+            "port": self.rpc_port()?,
+            "tenant-name": tenant,
+            "username": user,
+            "password": self.password,
+            "url": self.jdbc_url(database),
+            "schema-name": database,
+        }))
+    }
+
     pub fn jdbc_url(&self, database: &str) -> String {
         format!("jdbc:mysql://{}:{}/{database}", self.host, self.port)
     }
