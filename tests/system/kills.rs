@@ -1,15 +1,17 @@
 //! The main job, under concurrent writes and `kill -9`.
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tidewire_testbed::Sql;
 
 use crate::support::*;
 
-const ROWS: usize = 30_000;
+pub const ROWS: usize = 30_000;
 const KILLS: usize = 8;
-const TABLE: &str = "CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance DECIMAL(12,2) NOT NULL, note VARCHAR(40))";
+pub const TABLE: &str =
+    "CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance DECIMAL(12,2) NOT NULL, note VARCHAR(40))";
 
 /// Writes until told to stop, and counts the messages that the database says its changes make.
 fn churn(sql: &mut Sql, seed: u64, stop: &AtomicBool, messages: &AtomicUsize) -> Result<()> {
@@ -48,6 +50,19 @@ fn churn(sql: &mut Sql, seed: u64, stop: &AtomicBool, messages: &AtomicUsize) ->
     Ok(())
 }
 
+/// Does `work` while the source's accounts are written to. Returns how many messages those writes make.
+pub fn under_churn(scene: &Scene, seed: u64, work: impl FnOnce() -> Result<()>) -> Result<usize> {
+    let (stop, messages, mut writer) = (AtomicBool::new(false), AtomicUsize::new(0), scene.servers.mysql.connect()?);
+    writer.run(&format!("USE {}", scene.name))?;
+    std::thread::scope(|scope| {
+        let churning = scope.spawn(|| churn(&mut writer, seed, &stop, &messages));
+        let worked = catch_unwind(AssertUnwindSafe(work));
+        stop.store(true, Ordering::SeqCst);
+        churning.join().unwrap().and(worked.unwrap_or_else(|panic| resume_unwind(panic)))
+    })?;
+    Ok(messages.into_inner())
+}
+
 #[test]
 fn the_target_equals_the_source_and_no_finished_work_is_redone() -> Result<()> {
     let seed = seed_or(1)?;
@@ -68,29 +83,20 @@ fn the_target_equals_the_source_and_no_finished_work_is_redone() -> Result<()> {
     worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"tasks.max": 2})))?;
     scene.kafka.wait_for_end(&topic, Isolation::Committed, 1)?;
 
-    let (stop, messages) = (AtomicBool::new(false), AtomicUsize::new(0));
-    let mut writer = scene.servers.mysql.connect()?;
-    writer.run(&format!("USE {}", scene.name))?;
     let mut phases = Vec::new();
-    std::thread::scope(|scope| -> Result<()> {
-        let churning = scope.spawn(|| churn(&mut writer, seed, &stop, &messages));
-        let mut kill = || -> Result<()> {
-            for round in 0..KILLS {
-                if round == KILLS / 2 {
-                    wait_until_streaming(&worker, "source")?;
-                }
-                // A moment is a number of records, most of them uncommitted or not yet in the target.
-                let moment = scene.kafka.end(&topic, Isolation::Uncommitted)? + random.i64(1..1000);
-                scene.kafka.wait_for_end(&topic, Isolation::Uncommitted, moment)?;
-                phases.push(worker.rest.task("source")?["progress"]["phase"].take());
-                worker.process.kill();
-                worker = scene.worker()?;
+    let messages = under_churn(&scene, seed, || {
+        for round in 0..KILLS {
+            if round == KILLS / 2 {
+                wait_until_streaming(&worker, "source")?;
             }
-            Ok(())
-        };
-        let killed = kill();
-        stop.store(true, Ordering::SeqCst);
-        churning.join().unwrap().and(killed)
+            // A moment is a number of records, most of them uncommitted or not yet in the target.
+            let moment = scene.kafka.end(&topic, Isolation::Uncommitted)? + random.i64(1..1000);
+            scene.kafka.wait_for_end(&topic, Isolation::Uncommitted, moment)?;
+            phases.push(worker.rest.task("source")?["progress"]["phase"].take());
+            worker.process.kill();
+            worker = scene.worker()?;
+        }
+        Ok(())
     })?;
     assert!(phases.contains(&json!("snapshot")) && phases.contains(&json!("streaming")), "killed in {phases:?}");
 
@@ -102,7 +108,7 @@ fn the_target_equals_the_source_and_no_finished_work_is_redone() -> Result<()> {
     let reads: Vec<_> = committed.iter().filter(is_read).map(|record| &record.key).collect();
     assert_eq!(reads.iter().collect::<HashSet<_>>().len(), reads.len(), "a key was committed twice by the snapshot");
     let changes = committed.iter().filter(|record| !record.value.is_null()).count() - reads.len();
-    assert_eq!(changes, messages.into_inner() + 1, "each change must be in the topic once");
+    assert_eq!(changes, messages + 1, "each change must be in the topic once");
     let redone = scene.kafka.read(&topic, Isolation::Uncommitted)?.iter().filter(is_read).count() - reads.len();
     assert!(redone <= KILLS / 2 * 2500, "{redone} rows were read again, which is more than was uncommitted");
     Ok(())

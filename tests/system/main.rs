@@ -10,6 +10,7 @@ mod kills;
 mod plugins;
 mod query;
 mod rest;
+mod rpc;
 mod sink;
 mod support;
 mod transforms;

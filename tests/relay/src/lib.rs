@@ -2,13 +2,17 @@
 //!
 //! It passes SQL on to a database, and itself answers what the service would, from a log that it converts from
 //! MySQL's. It shares no code with the reader that it tests.
+//!
+//! For OceanBase's RPC there are a [server's or a proxy's port](RpcRelay), and a [cluster](Cluster) of such servers.
 
+mod cluster;
 mod convert;
 mod dump;
 mod log;
 mod mirror;
 mod proxy;
 mod rows;
+mod rpc;
 mod wire;
 
 use std::net::TcpListener;
@@ -19,9 +23,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, ensure};
 use tidewire_testbed::{Database, wait_for};
 
+pub use crate::cluster::Cluster;
 use crate::log::Log;
 pub use crate::mirror::Mirror;
 pub use crate::rows::{ENUM, YEAR};
+pub use crate::rpc::{Kind, Mishap, Request, RpcRelay};
 
 /// What goes wrong, until it is set otherwise.
 #[derive(Default)]

@@ -20,15 +20,15 @@ fn change(op: &str, before: Value, after: Value) -> Message {
     )
 }
 
-fn insert(row: Value) -> Message {
+pub fn insert(row: Value) -> Message {
     change("c", Value::Null, row)
 }
 
-fn delete(row: Value) -> Message {
+pub fn delete(row: Value) -> Message {
     change("d", row, Value::Null)
 }
 
-fn update(before: Value, after: Value) -> Message {
+pub fn update(before: Value, after: Value) -> Message {
     change("u", before, after)
 }
 
@@ -37,7 +37,7 @@ fn exactly_once(more: Value) -> Value {
 }
 
 /// Waits until `query` gives these rows, with spaces between their values.
-fn wait_for_rows(sql: &mut Sql, query: &str, expected: &[&str]) -> Result<()> {
+pub fn wait_for_rows(sql: &mut Sql, query: &str, expected: &[&str]) -> Result<()> {
     wait_for(&format!("{expected:?}"), || {
         let found = lines(sql, query)?;
         ensure!(found == expected, "it has {found:?}");
@@ -45,11 +45,11 @@ fn wait_for_rows(sql: &mut Sql, query: &str, expected: &[&str]) -> Result<()> {
     })
 }
 
-fn restart(worker: &Worker, connector: &str) -> Result<()> {
+pub fn restart(worker: &Worker, connector: &str) -> Result<()> {
     worker.rest.call("POST", &format!("/connectors/{connector}/restart?includeTasks=true"), &Value::Null).map(drop)
 }
 
-fn lines(sql: &mut Sql, query: &str) -> Result<Vec<String>> {
+pub fn lines(sql: &mut Sql, query: &str) -> Result<Vec<String>> {
     let line =
         |row: Vec<Option<String>>| row.into_iter().map(|v| v.unwrap_or("NULL".into())).collect::<Vec<_>>().join(" ");
     Ok(sql.rows(query)?.into_iter().map(line).collect())

@@ -1,0 +1,244 @@
+//! A port in front of the engine's RPC, which records requests and can mishandle them. It shares no code with the client.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread;
+
+use anyhow::Result;
+use tidewire_testbed::Database;
+
+use crate::wire::take;
+
+const PREFIX_BYTES: usize = 16;
+const NO_TENANT: i32 = -5157;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Login,
+    /// Of cells.
+    Write,
+    Begin,
+    Commit,
+    Abort,
+    Status,
+    Insert,
+    Heartbeat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    /// The connection ends before the server has the request.
+    Lost,
+    /// It ends in place of the answer.
+    Unanswered,
+    /// The server does not get it, and the client gets this code.
+    Refused(i32),
+    /// It waits for [`RpcRelay::release`].
+    Held,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub kind: Kind,
+    /// Of an insert.
+    pub rows: usize,
+    pub frame: Vec<u8>,
+}
+
+#[derive(Default)]
+struct State {
+    requests: Vec<Request>,
+    mishaps: HashMap<Kind, VecDeque<Option<Mishap>>>,
+    write_refusal: Option<i32>,
+    is_holding: bool,
+}
+
+struct Shared {
+    upstream: (String, u16),
+    is_proxy: bool,
+    state: Mutex<State>,
+    released: Condvar,
+}
+
+/// It listens until the process ends.
+pub struct RpcRelay {
+    pub port: u16,
+    shared: Arc<Shared>,
+}
+
+impl RpcRelay {
+    pub fn as_server(upstream: &Database) -> Result<Self> {
+        Self::start(upstream, false)
+    }
+
+    /// It takes only a proxy's login, which has the tenant in the user's name. It knows no partitions.
+    pub fn as_proxy(upstream: &Database) -> Result<Self> {
+        Self::start(upstream, true)
+    }
+
+    fn start(upstream: &Database, is_proxy: bool) -> Result<Self> {
+        let (listener, upstream) = (TcpListener::bind("127.0.0.1:0")?, (upstream.host.clone(), upstream.rpc_port()?));
+        let shared = Arc::new(Shared { upstream, is_proxy, state: Mutex::default(), released: Condvar::new() });
+        let relay = Self { port: listener.local_addr()?.port(), shared: shared.clone() };
+        thread::spawn(move || {
+            for (client, shared) in listener.incoming().flatten().zip(std::iter::repeat(shared)) {
+                thread::spawn(move || shared.serve(&client));
+            }
+        });
+        Ok(relay)
+    }
+
+    /// For the next requests of that kind, in turn. `None` lets one pass.
+    pub fn mishandle(&self, kind: Kind, mishaps: impl IntoIterator<Item = Option<Mishap>>) {
+        self.shared.state().mishaps.entry(kind).or_default().extend(mishaps);
+    }
+
+    pub fn mishaps_left(&self) -> usize {
+        self.shared.state().mishaps.values().map(VecDeque::len).sum()
+    }
+
+    /// With a code, every write of cells gets it.
+    pub fn refuse_writes(&self, code: Option<i32>) {
+        self.shared.state().write_refusal = code;
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.shared.state().is_holding
+    }
+
+    pub fn release(&self) {
+        self.shared.state().is_holding = false;
+        self.shared.released.notify_all();
+    }
+
+    /// As the clients sent them, since the last call.
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.shared.state().requests)
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    fn serve(&self, client: &TcpStream) -> io::Result<()> {
+        let server = &TcpStream::connect(&self.upstream)?;
+        client.set_nodelay(true).and(server.set_nodelay(true))?;
+        let (to_client, unanswered) = (Mutex::new(client), Mutex::new(HashSet::new()));
+        let answer = |frame: &[u8]| to_client.lock().expect("no holder panics").write_all(frame);
+        let unanswered = || unanswered.lock().expect("no holder panics");
+        let close = || [client, server].map(|stream| stream.shutdown(Shutdown::Both));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while read_frame(server)
+                    .is_ok_and(|frame| !unanswered().contains(&frame[8..12]) && answer(&frame).is_ok())
+                {
+                }
+                close()
+            });
+            while let Ok(frame) = read_frame(client) {
+                let (kind, mishap) = self.receive(&frame);
+                let passed = match mishap {
+                    Some(Mishap::Lost) => break,
+                    Some(Mishap::Refused(code)) => Err(code),
+                    _ if self.is_proxy && kind == Kind::Login => login_for_server(&frame).ok_or(NO_TENANT),
+                    _ => Ok(frame.clone()),
+                };
+                unanswered().extend((mishap == Some(Mishap::Unanswered)).then(|| frame[8..12].to_vec()));
+                let sent = match passed {
+                    Ok(frame) => { server }.write_all(&frame),
+                    Err(code) => {
+                        answer(&with_body(&frame, &envelope(&[&varint(code as u32 as usize)[..], &[0, 0]].concat())))
+                    }
+                };
+                if sent.is_err() {
+                    break;
+                }
+            }
+            close().into_iter().collect()
+        })
+    }
+
+    fn receive(&self, frame: &[u8]) -> (Kind, Option<Mishap>) {
+        let (request, mut state) = (read_request(frame), self.state());
+        let kind = request.kind;
+        state.requests.push(request);
+        let refusal = state.write_refusal.filter(|_| kind == Kind::Write).map(Mishap::Refused);
+        let mishap = refusal.or_else(|| state.mishaps.get_mut(&kind)?.pop_front()?);
+        if mishap == Some(Mishap::Held) {
+            state.is_holding = true;
+            drop(self.released.wait_while(state, |state| state.is_holding));
+        }
+        (kind, mishap)
+    }
+}
+
+fn read_frame(mut from: &TcpStream) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; PREFIX_BYTES];
+    from.read_exact(&mut frame)?;
+    frame.resize(PREFIX_BYTES + u32::from_be_bytes([frame[4], frame[5], frame[6], frame[7]]) as usize, 0);
+    from.read_exact(&mut frame[PREFIX_BYTES..]).map(|()| frame)
+}
+
+fn head_and_body(frame: &[u8]) -> (&[u8], &[u8]) {
+    frame.split_at(PREFIX_BYTES + usize::from(frame[PREFIX_BYTES + 4]))
+}
+
+fn with_body(frame: &[u8], body: &[u8]) -> Vec<u8> {
+    let mut frame = [head_and_body(frame).0, body].concat();
+    let length = (frame.len() - PREFIX_BYTES) as u32;
+    frame[4..8].copy_from_slice(&length.to_be_bytes());
+    frame[PREFIX_BYTES + 8..][..8].copy_from_slice(&u64::from(!crc32c::crc32c_append(!0, body)).to_be_bytes());
+    frame
+}
+
+fn read_request(frame: &[u8]) -> Request {
+    let (kind, rows) = match frame[PREFIX_BYTES + 2..][..2] {
+        [0x11, 0x01] => (Kind::Login, 0),
+        [0x11, 0x23] => {
+            let mut body = take_envelope(&mut head_and_body(frame).1);
+            let (_owner, operation) = (take_envelope(&mut body), take(&mut body, 1)[0]);
+            let kinds = [Kind::Begin, Kind::Commit, Kind::Abort, Kind::Status, Kind::Insert, Kind::Heartbeat];
+            let (kind, _credential) = (kinds[usize::from(operation)], take_string(&mut body));
+            // After the argument's length, two ids and the payload's length.
+            (kind, if kind == Kind::Insert { [(); 5].map(|()| take_varint(&mut body))[4] } else { 0 })
+        }
+        _ => (Kind::Write, 0),
+    };
+    Request { kind, rows, frame: frame.to_vec() }
+}
+
+/// `None` unless the tenant is empty and the user is `user@tenant`, with or without `#cluster`.
+fn login_for_server(frame: &[u8]) -> Option<Vec<u8>> {
+    let mut body = take_envelope(&mut head_and_body(frame).1);
+    let (flags, tenant, name) = (take(&mut body, 8), take_string(&mut body), take_string(&mut body));
+    let (user, rest) = str::from_utf8(name).ok()?.split_once('@').filter(|_| tenant.is_empty())?;
+    let string = |text: &str| [&varint(text.len())[..], text.as_bytes(), &[0]].concat();
+    Some(with_body(frame, &envelope(&[flags, &string(rest.split('#').next()?), &string(user), body].concat())))
+}
+
+fn take_varint(bytes: &mut &[u8]) -> usize {
+    let digits = take(bytes, 1 + bytes.iter().take_while(|&&byte| byte >= 0x80).count());
+    digits.iter().rev().fold(0, |number, byte| number << 7 | usize::from(byte & 0x7f))
+}
+
+fn take_string<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    let length = take_varint(bytes);
+    &take(bytes, length + 1)[..length]
+}
+
+fn take_envelope<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    let (_version, length) = (take_varint(bytes), take_varint(bytes));
+    take(bytes, length)
+}
+
+fn varint(number: usize) -> Vec<u8> {
+    if number < 0x80 { vec![number as u8] } else { [vec![number as u8 | 0x80], varint(number >> 7)].concat() }
+}
+
+fn envelope(body: &[u8]) -> Vec<u8> {
+    [&[1][..], &varint(body.len()), body].concat()
+}

@@ -1,0 +1,192 @@
+//! The cells that the two HBase sinks make of messages.
+
+use super::*;
+
+const THREE_VERSIONS: &str = r#"KV_ATTRIBUTES = '{"Hbase": {"MaxVersions": 3}}'"#;
+
+fn cells(scene: &mut Scene, family: &str) -> Result<Vec<String>> {
+    lines(&mut scene.target, &format!("SELECT K, Q, V FROM {} ORDER BY K, Q", latest(&format!("t${family}"))))
+}
+
+/// `options` of the flat sink, whose key is by default `k`, make these rows of K, Q, the version if it is an old one, and V.
+fn expect_flat(options: Value, messages: &[Message], expected: &[&str]) -> Result<()> {
+    let mut scene = target(&create_family("t$f", ""), 1)?;
+    deliver(&scene, &start(&scene, FLAT, with(json!({"primary-key": "k"}), options))?, messages.to_vec())?;
+    let query =
+        format!("SELECT CONCAT_WS(' ', K, Q, IF(-T < 1.7e12, -T, NULL), V) FROM {} ORDER BY K, Q", latest("t$f"));
+    assert_eq!(lines(&mut scene.target, &query)?, expected);
+    Ok(())
+}
+
+#[test]
+fn objects_are_families_and_a_key_alone_deletes_them_all() -> Result<()> {
+    for partitions in ["", "PARTITION BY KEY (K) PARTITIONS 3"] {
+        let mut scene = target(&["t$f", "t$g"].map(|name| create_family(name, partitions)).join(";"), 1)?;
+        let mut worker = start(&scene, NESTED, json!({"primary-key": "rowkey"}))?;
+        let rows = [
+            json!({"rowkey": "1", "f": {"a": "old", "b": "kept"}, "g": {"c": "中"}}),
+            json!({"rowkey": "2", "f": {"a": "x"}, "g": {"c": "y"}}),
+            json!({"rowkey": "1", "f": {"a": "new", "b": null}, "g": null}),
+        ];
+        deliver(&scene, &worker, rows.map(insert))?;
+        assert_eq!(cells(&mut scene, "f")?, ["1 a new", "1 b kept", "2 a x"]);
+        assert_eq!(cells(&mut scene, "g")?, ["1 c 中", "2 c y"]);
+
+        // Its successor still knows the families.
+        worker.process.kill();
+        worker = scene.worker()?;
+        deliver(&scene, &worker, [delete(json!({"rowkey": "1"}))])?;
+        assert_eq!([cells(&mut scene, "f")?, cells(&mut scene, "g")?], [["2 a x"], ["2 c y"]]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_families_of_a_table_group_go_in_one_write() -> Result<()> {
+    let mut scene = target("DO 0", 1)?;
+    let (table, relay) = (scene.name.clone(), RpcRelay::as_server(&scene.servers.oceanbase)?);
+    let more = format!("TABLEGROUP = {table} PARTITION BY KEY (K) PARTITIONS 3");
+    let families = ["f", "g"].map(|family| format!("{table}${family}"));
+    scene.target.run(&format!(
+        "CREATE TABLEGROUP {table}; {}",
+        families.each_ref().map(|name| create_family(name, &more)).join(";")
+    ))?;
+    let worker =
+        start(&scene, NESTED, with(through(&relay), json!({"table-name": table, "families": "f ROW<n INT>, g"})))?;
+    let row = |k: usize| json!({"k": format!("row{k}"), "f": {"n": k}, "g": {"a.b": "dotted"}});
+    deliver(&scene, &worker, [insert(row(0))])?;
+    assert_eq!(relay.take_requests().iter().filter(|request| request.kind == Kind::Write).count(), 1);
+    deliver(&scene, &worker, (1..20).map(|k| insert(row(k))))?;
+    deliver(&scene, &worker, (0..18).map(|k| delete(json!({"k": format!("row{k}")}))))?;
+    let query = format!(
+        "SELECT K, Q, HEX(V) FROM `{}` UNION ALL SELECT K, Q, V FROM `{}` WHERE K IN ('row18', 'row19', 'row0') ORDER BY 1, 2",
+        families[0], families[1]
+    );
+    assert_eq!(
+        lines(&mut scene.target, &query)?,
+        ["row18 a.b dotted", "row18 n 00000012", "row19 a.b dotted", "row19 n 00000013"]
+    );
+    scene.target.run(&format!("DROP TABLE `{}`, `{}`; DROP TABLEGROUP {table}", families[0], families[1]))
+}
+
+#[test]
+fn a_delete_leaves_no_older_version_to_come_back() -> Result<()> {
+    for class in [FLAT, NESTED] {
+        let mut scene = target(&create_family("t$f", THREE_VERSIONS), 1)?;
+        scene.target.run(&format!("INSERT INTO `t$f` SELECT 'r', 'a', -n, 'older' FROM {}", numbers(8)))?;
+        let worker = start(&scene, class, json!({"primary-key": "k"}))?;
+        let row = if class == FLAT { json!({"k": "r", "a": "new"}) } else { json!({"k": "r", "f": {"a": "new"}}) };
+        deliver(&scene, &worker, [insert(row)])?;
+        assert_eq!(cells(&mut scene, "f")?, ["r a new"]);
+        deliver(&scene, &worker, [(r#"{"k":"r"}"#.into(), String::new())])?;
+        assert_eq!(scene.target.value::<usize>("SELECT COUNT(*) FROM `t$f`")?, 0, "{class}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_key_keeps_its_order_within_a_batch() -> Result<()> {
+    let row = |k, a| json!({"k": k, "a": a, "b": null});
+    let messages = [
+        insert(json!({"k": "1", "a": "gone", "b": "gone"})),
+        delete(json!({"k": "1"})),
+        insert(row("1", "back")),
+        insert(row("2", "gone")),
+        delete(row("2", "gone")),
+        insert(json!({"k": "3", "a": "first", "b": "partial"})),
+        update(Value::Null, row("3", "second")),
+        insert(row("4", "moved")),
+        update(row("4", "moved"), row("5", "moved")),
+    ];
+    expect_flat(json!({}), &messages, &["1 a back", "3 a second", "3 b partial", "5 a moved"])
+}
+
+#[test]
+fn a_delete_leaves_the_columns_that_others_write() -> Result<()> {
+    let mut scene = target(&create_family("t$info", ""), 1)?;
+    scene.target.run("INSERT INTO `t$info` VALUES ('1', 'theirs', -1, 'kept')")?;
+    let worker = start(&scene, FLAT, json!({"primary-key": "k", "columnFamily": "info"}))?;
+    deliver(&scene, &worker, [insert(json!({"k": "1", "ours": "x"}))])?;
+    assert_eq!(cells(&mut scene, "info")?, ["1 ours x", "1 theirs kept"]);
+    deliver(&scene, &worker, [delete(json!({"k": "1"}))])?;
+    assert_eq!(cells(&mut scene, "info")?, ["1 theirs kept"]);
+    Ok(())
+}
+
+#[test]
+fn a_composite_key_is_joined_and_may_be_cells_too() -> Result<()> {
+    let rows = [json!({"x": "a", "y": "b", "v": "1"}), json!({"x": "c", "y": null, "v": "2"})].map(insert);
+    expect_flat(json!({"primary-key": "y,x"}), &rows, &["b:a v 1", "c v 2"])?;
+    let options = json!({"primary-key": "x,y", "rowkeyDelimiter": "__", "writePkValue": true});
+    expect_flat(options, &rows[..1], &["a__b v 1", "a__b x a", "a__b y b"])
+}
+
+#[test]
+fn nulls_deletes_and_excluded_columns_follow_their_options() -> Result<()> {
+    let messages = [
+        insert(json!({"k": "1", "a": "x", "b": "y", "c": "z"})),
+        insert(json!({"k": "1", "a": null})),
+        delete(json!({"k": "1"})),
+    ];
+    let options = json!({"ignoreNullWhenUpdate": false, "ignoreDelete": true, "excludeUpdateColumns": "other, C"});
+    expect_flat(options, &messages, &["1 a ", "1 b y"])
+}
+
+#[test]
+fn dynamic_columns_take_their_names_from_the_rows() -> Result<()> {
+    let row = |name, value| json!({"k": "1", "name": name, "value": value});
+    let messages = [insert(row("a", "x")), insert(row("b", "y")), insert(row("c", "z")), delete(row("b", "y"))];
+    expect_flat(json!({"dynamicColumnSink": true}), &messages, &["1 a x", "1 c z"])
+}
+
+#[test]
+fn versions_come_from_the_columns_that_are_named() -> Result<()> {
+    let row = |k, at: Value, a| insert(json!({"k": k, "at": at, "t1": 5, "t2": 6, "a": a, "b": "y", "c": "z"}));
+    let messages = [row("1", json!(20), "later"), row("1", json!(10), "earlier"), row("2", Value::Null, "x")];
+    let options = json!({"tsColumn": "at", "tsMap": "t1:a;t2:b"});
+    expect_flat(options.clone(), &messages, &["1 a 20 later", "1 b 20 y", "1 c 20 z", "2 a 5 x", "2 b 6 y", "2 c z"])?;
+    // A time is not scaled.
+    let messages = [row("1", json!("1970-01-01T00:00:01.5Z"), "x"), row("2", json!(7), "x")];
+    let expected = ["1 a 1500 x", "1 b 1500 y", "1 c 1500 z", "2 a 7000 x", "2 b 7000 y", "2 c 7000 z"];
+    expect_flat(with(options, json!({"tsInMills": false})), &messages, &expected)
+}
+
+#[test]
+fn what_cannot_be_written_as_it_is_goes_to_the_dead_letters() -> Result<()> {
+    let mut scene = target(&create_family("t$f", "").replace("65536", "8"), 1)?;
+    let letters = format!("letters-{}", scene.name);
+    let errors = json!({"errors.tolerance": "all", "errors.deadletterqueue.topic.name": letters, "errors.deadletterqueue.context.headers.enable": true});
+    let worker = start(&scene, NESTED, with(errors, json!({"primary-key": "k"})))?;
+    let bad = [
+        (json!({"k": "a", "f": {"q": "longer than V"}}), "too long"),
+        (json!({"k": "b", "f": {"q": 1}}), "has no type"),
+        (json!({"k": "c", "missing": {"q": "v"}}), "t$missing does not exist"),
+        (json!({"k": "", "f": {"q": "v"}}), "row key is empty"),
+        (json!({"k": "d", "f": "v"}), "obkv-hbase2"),
+    ];
+    let good = |k: &str| insert(json!({"k": k, "f": {"q": "v"}}));
+    deliver(
+        &scene,
+        &worker,
+        [good("1")].into_iter().chain(bad.iter().map(|(row, _)| insert(row.clone()))).chain([good("2")]),
+    )?;
+    assert_eq!(cells(&mut scene, "f")?, ["1 q v", "2 q v"]);
+    let letters = scene.kafka.read(&letters, Isolation::Committed)?;
+    assert_eq!(letters.len(), bad.len());
+    for (row, words) in bad {
+        let letter = letters.iter().find(|letter| letter.value["after"] == row).unwrap();
+        assert_mentions(&letter.headers["__connect.errors.exception.message"], &[words]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_missing_family_stops_the_task_until_it_is_there() -> Result<()> {
+    let mut scene = target("DO 0", 1)?;
+    let (worker, name) = (start(&scene, FLAT, json!({"primary-key": "k", "url": ""}))?, scene.sink_name());
+    scene.kafka.produce(&scene.topic("t"), [insert(json!({"k": "1", "a": "x"}))])?;
+    assert_mentions(&failure_of(&worker, &name)?, &["t$f does not exist", "K, Q, T and V"]);
+    scene.target.run(&create_family("t$f", ""))?;
+    restart(&worker, &name)?;
+    wait_for_rows(&mut scene.target, "SELECT K, Q, V FROM `t$f`", &["1 a x"])
+}

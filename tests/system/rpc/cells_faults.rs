@@ -1,0 +1,96 @@
+//! The HBase sinks follow a source that is written to, under kills, cut connections and a server's passing errors.
+
+use super::*;
+use crate::kills::{TABLE, under_churn};
+
+/// The source's table has what the family's latest cells spell. A balance is 4 bytes of scale, and then its cents.
+fn follow(class: &str, partitions: &str, options: Value) -> Result<()> {
+    let (seed, mut scene) = (seed_or(5)?, Scene::of_source(Route::Direct, TABLE)?);
+    let (mut random, topic) = (fastrand::Rng::with_seed(seed), scene.topic("accounts"));
+    scene.target.run(&create_family("accounts$f", partitions))?;
+    scene.source.run(&format!("INSERT INTO accounts SELECT n * 2, n / 100, 'first' FROM {}", numbers(8000)))?;
+    scene.kafka.create_topic(&topic, 3)?;
+    let relay = RpcRelay::as_server(&scene.servers.oceanbase)?;
+    let refusals = [-4038, -4725, -5150, -10509, -6005, -4012].map(Mishap::Refused);
+    for mishap in [Mishap::Lost, Mishap::Unanswered].into_iter().chain(refusals) {
+        relay.mishandle(Kind::Write, vec![None; random.usize(2..12)].into_iter().chain([Some(mishap)]));
+    }
+    let mut worker = scene.capture(json!({"value.converter.schemas.enable": true}))?;
+    let patience = json!({"hbase.properties": "rpc.execute.timeout=3000", "tasks.max": 2});
+    worker.rest.create(&scene.sink_name(), &config(&scene, class, with(with(through(&relay), patience), options))?)?;
+    under_churn(&scene, seed, || {
+        for _ in 0..3 {
+            let mut writes = random.usize(5..40) as isize;
+            wait_for("more writes", || {
+                writes -= relay.take_requests().len() as isize;
+                ensure!(writes <= 0, "{}", worker.rest.task(&scene.sink_name())?);
+                Ok(())
+            })?;
+            worker.process.kill();
+            worker = scene.worker()?;
+        }
+        wait_for_progress(&worker, &scene.sink_name(), |_| relay.mishaps_left() == 0).map(drop)
+    })?;
+    scene.source.run("INSERT INTO accounts VALUES (0, 0, 'the last')")?;
+    scene.target.run(&format!(
+        "CREATE VIEW accounts AS SELECT CONV(HEX(K), 16, 10) AS id,
+             CAST(CAST(CONV(HEX(SUBSTR(V, 5)), 16, 10) AS SIGNED) / 100 AS DECIMAL(12,2)) AS balance
+         FROM {} WHERE Q = 'balance'",
+        latest("accounts$f")
+    ))?;
+    assert!(scene.converge(&worker, "SELECT id, balance FROM accounts")? > 7000);
+    let keys: usize = scene.target.value("SELECT COUNT(DISTINCT K) FROM `accounts$f`")?;
+    assert_eq!(keys, scene.source.value::<usize>("SELECT COUNT(*) FROM accounts")?, "a deleted row has left a cell");
+    Ok(())
+}
+
+#[test]
+fn flat_rows_converge_in_a_partitioned_table() -> Result<()> {
+    follow(FLAT, "PARTITION BY KEY (K) PARTITIONS 5", json!({}))
+}
+
+#[test]
+fn flat_rows_converge_in_a_plain_table_with_no_catalogue() -> Result<()> {
+    follow(FLAT, "", json!({"url": ""}))
+}
+
+/// The messages are ours here, as no table has objects of typed members. What they leave is worked out by SQL.
+#[test]
+fn nested_rows_converge_in_plain_and_partitioned_tables() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(seed_or(6)?);
+    let tables = [create_family("t$f", "PARTITION BY KEY (K) PARTITIONS 3"), create_family("t$g", "")];
+    let mut scene = target(&tables.join(";"), 3)?;
+    scene.source.run("CREATE TABLE t (k VARCHAR(9), q VARCHAR(9), v VARCHAR(9), PRIMARY KEY (k, q))")?;
+    scene.target.run(&format!(
+        "CREATE VIEW t AS SELECT K, Q, V FROM {} UNION ALL SELECT K, Q, V FROM {}",
+        latest("t$f"),
+        latest("t$g")
+    ))?;
+    let relay = RpcRelay::as_server(&scene.servers.oceanbase)?;
+    let options = json!({"primary-key": "k", "families": "f, g", "buffer-flush.buffer-size": 100, "hbase.properties": "rpc.execute.timeout=2000"});
+    let mut worker = start(&scene, NESTED, with(through(&relay), options))?;
+    for (round, mishap) in [Mishap::Unanswered, Mishap::Lost, Mishap::Refused(-4038)].into_iter().enumerate() {
+        let (mut messages, mut statements) = (Vec::new(), String::from("BEGIN;"));
+        for step in 0..2000 {
+            let (k, v, q) = (random.u8(..200).to_string(), format!("{round}.{step}"), random.u8(..3));
+            let (message, statement) = match random.u8(..4) {
+                0 => (delete(json!({"k": k})), format!("DELETE FROM t WHERE k = '{k}';")),
+                _ => (
+                    insert(json!({"k": k, "f": {format!("f{q}"): v}, "g": {format!("g{q}"): v}})),
+                    format!("REPLACE INTO t VALUES ('{k}', 'f{q}', '{v}'), ('{k}', 'g{q}', '{v}');"),
+                ),
+            };
+            messages.push((json!({"k": k}).to_string(), message.1));
+            statements += &statement;
+        }
+        scene.source.run(&(statements + "COMMIT"))?;
+        let mut passes = || vec![None; random.usize(1..15)];
+        relay.mishandle(Kind::Write, [passes(), vec![Some(mishap)], passes()].concat());
+        scene.kafka.produce(&scene.topic("t"), messages)?;
+        wait_for_progress(&worker, &scene.sink_name(), |_| relay.mishaps_left() == 0)?;
+        worker.process.kill();
+        worker = scene.worker()?;
+    }
+    assert!(scene.converge(&worker, "SELECT * FROM t")? > 300);
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! Direct load under cut connections, kills and other loads.
+
+use tidewire_testbed::Proxy;
+
+use super::*;
+
+const COMMIT_ROWS: usize = 4000;
+const COUNTS: &str = "SELECT COUNT(*), COUNT(DISTINCT n) FROM t";
+
+/// The table has no key, so a row that came twice would stay twice.
+#[test]
+fn every_number_comes_once_whichever_request_or_answer_is_lost() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT NOT NULL)", 2)?;
+    let (relay, rows) = (RpcRelay::as_server(&scene.servers.oceanbase)?, 6 * COMMIT_ROWS);
+    scene.kafka.produce(&scene.topic("t"), numbered(0..rows))?;
+    let [lost, unanswered] = [Mishap::Lost, Mishap::Unanswered].map(Some);
+    relay.mishandle(Kind::Begin, [Some(Mishap::Refused(-4038)), None, unanswered, None, lost]);
+    relay.mishandle(Kind::Insert, [None, None, unanswered].into_iter().chain([None; 12]).chain([lost]));
+    relay.mishandle(Kind::Commit, [unanswered, lost, None, Some(Mishap::Refused(-10509))]);
+    let worker = start(&scene, LOADER, with(through(&relay), json!({"commit.rows": COMMIT_ROWS})))?;
+    wait_until_complete(&worker, &scene.sink_name())?;
+    assert_eq!(relay.mishaps_left(), 0);
+    assert_eq!(lines(&mut scene.target, COUNTS)?, [format!("{rows} {rows}")]);
+    let sent: usize = relay.take_requests().iter().map(|request| request.rows).sum();
+    assert!((rows + 1..=rows + 2 * COMMIT_ROWS).contains(&sent), "two loads were cut, and {sent} rows sent");
+    Ok(())
+}
+
+#[test]
+fn load_data_that_is_cut_leaves_nothing_and_is_redone() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT NOT NULL)", 1)?;
+    let (proxy, name) = (Proxy::start(&scene.servers.oceanbase)?, scene.sink_name());
+    let reads = snapshot(0..5000);
+    // It stays open for more of the snapshot.
+    let worker = start(
+        &scene,
+        LOADER,
+        json!({"host": "", "url": proxy.database.jdbc_url(&scene.name), "snapshot.quiet.period": "8s"}),
+    )?;
+    scene.kafka.produce(&scene.topic("t"), reads)?;
+    wait_for_progress(&worker, &name, |progress| progress["rows_pending"] == 5000)?;
+    proxy.set_down(true);
+    retries_of(&worker, &name, 1)?;
+    assert_eq!(lines(&mut scene.target, COUNTS)?, ["0 0"]);
+    proxy.set_down(false);
+    wait_until_complete(&worker, &name)?;
+    assert_eq!(lines(&mut scene.target, COUNTS)?, ["5000 5000"]);
+    Ok(())
+}
+
+#[test]
+fn kills_lose_no_row_and_repeat_none_that_has_a_key() -> Result<()> {
+    const KILLS: usize = 3;
+    let (mut random, rows) = (fastrand::Rng::with_seed(seed_or(8)?), 12 * COMMIT_ROWS);
+    let [by_rpc, by_sql] = ways_to_load();
+    for (table, way) in [
+        ("(n INT PRIMARY KEY) PARTITION BY KEY (n) PARTITIONS 4", by_rpc.clone()),
+        ("(n INT PRIMARY KEY)", by_sql),
+        ("(n INT NOT NULL)", by_rpc),
+    ] {
+        let mut scene = target(&format!("CREATE TABLE t {table}"), 3)?;
+        scene.kafka.produce(&scene.topic("t"), numbered(0..rows))?;
+        let mut worker = start(&scene, LOADER, with(way, json!({"commit.rows": COMMIT_ROWS})))?;
+        for _ in 0..KILLS {
+            let moment = scene.target.value::<usize>("SELECT COUNT(*) FROM t")? + random.usize(1..2 * COMMIT_ROWS);
+            // The moment is either that of a commit, or one in the load after it.
+            wait_for("more rows", || {
+                ensure!(scene.target.value::<usize>("SELECT COUNT(*) FROM t")? >= moment);
+                Ok(())
+            })?;
+            if random.bool() {
+                wait_for_progress(&worker, &scene.sink_name(), |progress| {
+                    progress["rows_pending"] != 0 || progress["phase"] == "complete"
+                })?;
+            }
+            worker.process.kill();
+            worker = scene.worker()?;
+        }
+        wait_until_complete(&worker, &scene.sink_name())?;
+        assert_eq!(scene.target.value::<usize>("SELECT COUNT(DISTINCT n) FROM t")?, rows);
+        let repeated = scene.target.value::<usize>("SELECT COUNT(*) FROM t")? - rows;
+        assert!(repeated <= if table.contains("PRIMARY") { 0 } else { KILLS * COMMIT_ROWS }, "{repeated} in {table}");
+    }
+    Ok(())
+}
+
+#[test]
+fn tasks_that_want_each_others_tables_all_finish() -> Result<()> {
+    let mut scene = target("CREATE TABLE a (n INT PRIMARY KEY); CREATE TABLE b (n INT PRIMARY KEY)", 1)?;
+    scene.kafka.create_topic(&scene.topic("u"), 1)?;
+    let rows = |table: &'static str, from: usize| {
+        numbered(from..from + 10_000)
+            .map(move |(key, value)| (key, value.replace(r#""table":"t""#, &format!(r#""table":"{table}""#))))
+    };
+    scene.kafka.produce(&scene.topic("t"), rows("a", 0).chain(rows("b", 0)))?;
+    scene.kafka.produce(&scene.topic("u"), rows("b", 10_000).chain(rows("a", 10_000)))?;
+    // Each takes its first table before either asks for its second.
+    let relay = RpcRelay::as_server(&scene.servers.oceanbase)?;
+    relay.mishandle(Kind::Insert, [Some(Mishap::Held); 2]);
+    let worker = start(&scene, LOADER, with(through(&relay), json!({"tasks.max": 2, "heartbeat-timeout": "60s"})))?;
+    wait_for_progress(&worker, &scene.sink_name(), |_| relay.mishaps_left() == 0)?;
+    relay.release();
+    wait_for_rows(&mut scene.target, "SELECT (SELECT COUNT(*) FROM a), (SELECT COUNT(*) FROM b)", &["20000 20000"])
+}
+
+#[test]
+fn more_tasks_than_topics_load_one_table() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT NOT NULL)", 4)?;
+    scene.kafka.produce(&scene.topic("t"), numbered(0..8000))?;
+    let worker = start(&scene, LOADER, json!({"tasks.max": 3}))?;
+    wait_for("every task to be complete", || {
+        let status = worker.rest.get(&format!("/connectors/{}/status", scene.sink_name()))?;
+        let phases: Vec<_> =
+            status["tasks"].as_array().unwrap().iter().map(|task| &task["progress"]["phase"]).collect();
+        ensure!(phases == ["complete"; 3], "{status}");
+        Ok(())
+    })?;
+    assert_eq!(lines(&mut scene.target, COUNTS)?, ["8000 8000"]);
+    Ok(())
+}
+
+#[test]
+fn deleting_the_connector_frees_the_table() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT NOT NULL)", 1)?;
+    let reads = snapshot(0..100);
+    scene.kafka.produce(&scene.topic("t"), reads)?;
+    let worker = start(&scene, LOADER, json!({"heartbeat-timeout": "1h", "snapshot.quiet.period": "1h"}))?;
+    wait_for_progress(&worker, &scene.sink_name(), |progress| progress["rows_pending"] == 100)?;
+    worker.rest.delete(&scene.sink_name())?;
+    wait_for("the lock", || scene.target.run("INSERT INTO t VALUES (-1)"))?;
+    assert_eq!(lines(&mut scene.target, COUNTS)?, ["1 1"]);
+    Ok(())
+}

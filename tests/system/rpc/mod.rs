@@ -1,0 +1,93 @@
+//! The sinks that speak OceanBase's own RPC, on its engine. What they wrote is read back by SQL.
+
+mod cells;
+mod cells_faults;
+mod java;
+mod load;
+mod load_faults;
+mod routing;
+mod stream;
+
+use tidewire_relay::{Kind, Mishap, RpcRelay};
+use tidewire_testbed::create_family;
+
+use crate::sink::{Message, delete, insert, lines, restart, update, wait_for_rows};
+use crate::support::*;
+
+const LOADER: &str = "oceanbase-directload";
+const NESTED: &str = "obkv-hbase";
+const FLAT: &str = "obkv-hbase2";
+
+/// A scene whose tables are on the engine alone, with the topic `t`.
+fn target(tables: &str, partitions: i32) -> Result<Scene> {
+    let mut scene = Scene::new("DO 0")?;
+    scene.target.run(tables)?;
+    scene.kafka.create_topic(&scene.topic("t"), partitions)?;
+    Ok(scene)
+}
+
+fn config(scene: &Scene, class: &str, more: Value) -> Result<Value> {
+    let mut own = json!({"connector.class": class, "topics.regex": format!(r"{}\..*", scene.name)});
+    if class == LOADER {
+        // A killed worker's load holds its table until the heartbeats are missed.
+        own = with(own, json!({"parallel": 2, "heartbeat-timeout": "5s"}));
+    }
+    Ok(with(with(scene.servers.oceanbase.rpc_options(&scene.name)?, own), more))
+}
+
+fn start(scene: &Scene, class: &str, more: Value) -> Result<Worker> {
+    let worker = scene.worker_with("offset.flush.interval.ms=50")?;
+    worker.rest.create(&scene.sink_name(), &config(scene, class, more)?)?;
+    Ok(worker)
+}
+
+fn through(relay: &RpcRelay) -> Value {
+    json!({"host": "127.0.0.1", "port": relay.port})
+}
+
+/// By RPC, and with only a URL by `LOAD DATA`.
+fn ways_to_load() -> [Value; 2] {
+    [json!({}), json!({"host": ""})]
+}
+
+/// Waits until the first task's progress passes `test`, and returns it. A task that fails ends the wait.
+fn wait_for_progress(worker: &Worker, connector: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+    let mut task = wait_for("the sink's progress", || {
+        let task = worker.rest.task(connector)?;
+        ensure!(task["state"] == "FAILED" || test(&task["progress"]), "it is {task}");
+        Ok(task)
+    })?;
+    ensure!(task["state"] != "FAILED", "{task}");
+    Ok(task["progress"].take())
+}
+
+fn wait_until_complete(worker: &Worker, connector: &str) -> Result<Value> {
+    wait_for_progress(worker, connector, |progress| progress["phase"] == "complete")
+}
+
+/// Appends `messages` to the topic `t` of one partition, and waits until the sink has stored an offset beyond them.
+fn deliver(scene: &Scene, worker: &Worker, messages: impl IntoIterator<Item = Message>) -> Result<()> {
+    let topic = scene.topic("t");
+    scene.kafka.produce(&topic, messages)?;
+    let end = Some(scene.kafka.end(&topic, Isolation::Committed)?);
+    wait_for_progress(worker, &scene.sink_name(), |_| {
+        scene.kafka.group_offset(&scene.sink_group(), &topic).is_ok_and(|stored| stored == end)
+    })
+    .map(drop)
+}
+
+/// Each has a key, so that they spread over the partitions.
+fn numbered(numbers: std::ops::Range<usize>) -> impl Iterator<Item = Message> {
+    numbers.map(|n| (format!(r#"{{"n":{n}}}"#), insert(json!({"n": n})).1))
+}
+
+fn snapshot(numbers: std::ops::Range<usize>) -> impl Iterator<Item = Message> {
+    numbered(numbers).map(|(key, value)| (key, value.replace(r#""op":"c""#, r#""op":"r""#)))
+}
+
+/// A query for what an HBase reader sees of a family: the latest version of each cell.
+fn latest(table: &str) -> String {
+    format!(
+        "(SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY K, Q ORDER BY T) AS age FROM `{table}`) v WHERE age = 1) cells"
+    )
+}

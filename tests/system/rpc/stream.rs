@@ -1,0 +1,95 @@
+//! `after-load=stream`: a snapshot by direct load, and its changes by SQL.
+
+use super::*;
+use crate::kills::{ROWS, TABLE, under_churn};
+
+fn copy_under_churn(partitions: &str, options: Value, kills: usize) -> Result<()> {
+    let (seed, mut scene) = (seed_or(3)?, Scene::of_source(Route::Direct, TABLE)?);
+    let (mut random, topic, name) = (fastrand::Rng::with_seed(seed), scene.topic("accounts"), scene.sink_name());
+    scene.target.run(&format!("{TABLE} {partitions}"))?;
+    scene.source.run(&format!("INSERT INTO accounts SELECT n, n / 100, CONCAT('账户 ', n) FROM {}", numbers(ROWS)))?;
+    scene.kafka.create_topic(&topic, 3)?;
+    let format = json!({"value.converter": options["value.converter"]});
+    let slowly = json!({"scan.incremental.snapshot.chunk.size": 1500, "scan.snapshot.max-rows-per-second": 3000});
+    let mut worker = scene.capture(with(format, slowly))?;
+    worker
+        .rest
+        .create(&name, &config(&scene, LOADER, with(options, json!({"after-load": "stream", "commit.rows": 8000})))?)?;
+    let count = |progress: &Value, key: &str| progress[key].as_u64().unwrap_or(0);
+    let mut loaded = 0;
+    under_churn(&scene, seed, || {
+        for _ in 0..kills {
+            let moment = random.u64(1..9000);
+            let is_due = |progress: &Value| count(progress, "rows_loaded") + count(progress, "rows_pending") >= moment;
+            loaded += count(
+                &wait_for_progress(&worker, &name, |progress| is_due(progress) || progress["phase"] == "streaming")?,
+                "rows_loaded",
+            );
+            worker.process.kill();
+            worker = scene.worker()?;
+        }
+        let streaming = wait_for_progress(&worker, &name, |progress| progress["phase"] == "streaming")?;
+        loaded += count(&streaming, "rows_loaded");
+        let more = |progress: &Value| count(progress, "changes_by_sql") > count(&streaming, "changes_by_sql") + 200;
+        assert_eq!(wait_for_progress(&worker, &name, more)?["rows_loaded"], streaming["rows_loaded"]);
+        Ok(())
+    })?;
+    scene.source.run("INSERT INTO accounts VALUES (0, 0, 'the last')")?;
+    assert!(scene.converge(&worker, "SELECT * FROM accounts")? > ROWS / 2);
+    assert!(loaded as usize > ROWS / if kills == 0 { 2 } else { 10 }, "only {loaded} rows went by direct load");
+    Ok(())
+}
+
+#[test]
+fn the_target_equals_a_source_that_is_written_to_throughout() -> Result<()> {
+    copy_under_churn("", json!({"value.converter": "debezium-json", "host": ""}), 0)
+}
+
+#[test]
+fn so_it_does_through_kills_in_a_partitioned_table() -> Result<()> {
+    copy_under_churn("PARTITION BY HASH (id) PARTITIONS 4", json!({"value.converter": "debezium-json"}), 3)
+}
+
+#[test]
+fn so_it_does_with_a_format_that_calls_snapshot_rows_inserts() -> Result<()> {
+    copy_under_churn("", json!({"value.converter": "canal-json", "load-method": "inc"}), 0)
+}
+
+#[test]
+fn a_loaded_row_never_overtakes_a_change_to_its_key() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT PRIMARY KEY, v VARCHAR(9) DEFAULT 'read')", 1)?;
+    let row = |n, v| json!({"n": n, "v": v});
+    let changes = [
+        delete(json!({"n": 1})),
+        insert(row(1, "again")),
+        update(row(2, "read"), row(2, "updated")),
+        delete(json!({"n": 3})),
+        // These two are read after their change.
+        delete(json!({"n": 4})),
+        update(row(5, "older"), row(5, "old")),
+    ];
+    scene.kafka.produce(&scene.topic("t"), snapshot(0..4).chain(changes).chain(snapshot(4..7)))?;
+    let worker = start(&scene, LOADER, json!({"after-load": "stream", "snapshot.quiet.period": 0}))?;
+    let progress = wait_for_progress(&worker, &scene.sink_name(), |progress| progress["phase"] == "streaming")?;
+    assert_eq!(progress["rows_loaded"], 5);
+    // The read of 5 has no v, so that keeps its value.
+    assert_eq!(
+        lines(&mut scene.target, "SELECT * FROM t ORDER BY n")?,
+        ["0 read", "1 again", "2 updated", "4 read", "5 old", "6 read"]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_table_that_takes_no_load_is_written_by_sql() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT PRIMARY KEY, twice INT AS (n * 2))", 1)?;
+    scene.kafka.produce(&scene.topic("t"), numbered(1..3))?;
+    let (worker, name) = (start(&scene, LOADER, json!({}))?, scene.sink_name());
+    assert_mentions(&failure_of(&worker, &name)?, &["takes no direct load", "twice", "after-load=stream"]);
+    worker.rest.call(
+        "PUT",
+        &format!("/connectors/{name}/config"),
+        &config(&scene, LOADER, json!({"after-load": "stream"}))?,
+    )?;
+    wait_for_rows(&mut scene.target, "SELECT * FROM t ORDER BY n", &["1 2", "2 4"])
+}
