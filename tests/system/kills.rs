@@ -114,6 +114,19 @@ fn the_target_equals_the_source_and_no_finished_work_is_redone() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_task_starts_while_a_source_commits_without_a_pause() -> Result<()> {
+    let mut scene = Scene::new(TABLE)?;
+    let worker = scene.capture(json!({"transaction.boundary.interval.ms": 10}))?;
+    wait_until_streaming(&worker, "source")?;
+    under_churn(&scene, 1, || {
+        scene.kafka.wait_for_end(&scene.topic("accounts"), Isolation::Committed, 100)?;
+        worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
+        worker.rest.wait_for_state(&scene.sink_name(), "RUNNING").map(drop)
+    })?;
+    scene.converge(&worker, "SELECT * FROM accounts").map(drop)
+}
+
 /// A key would hide a row that is written twice, so this target has none.
 #[test]
 fn a_killed_sink_resumes_from_its_stored_offset() -> Result<()> {

@@ -129,10 +129,9 @@ impl Loader {
     }
 
     async fn take(&mut self, batch: &Batch) -> Result<Vec<Reject>> {
-        // Some formats call a snapshot's rows inserts. Among other changes, those are not worth a table's lock.
-        let is_of_snapshot = || {
-            batch.changes().any(|change| change.op == Op::Read) || batch.changes().all(|change| change.op == Op::Insert)
-        };
+        // Some formats call a snapshot's rows inserts. A few among other changes are not worth a table's lock.
+        let count = |op| batch.changes().filter(|change| change.op == op).count();
+        let is_of_snapshot = || count(Op::Read) > 0 || count(Op::Insert) * 2 > batch.len();
         let is_for_sql = self.options.streams && (self.has_ended || self.loads.is_empty() && !is_of_snapshot());
         let mut sorted = if is_for_sql { Sorted::default() } else { self.sort(batch).await? };
         if !sorted.rejects.is_empty() {

@@ -162,7 +162,7 @@ fn what_cannot_be_written_as_it_is_goes_to_the_dead_letters() -> Result<()> {
         (json!({"k": "b", "f": {"q": 1}}), "has no type"),
         (json!({"k": "c", "missing": {"q": "v"}}), "t$missing does not exist"),
         (json!({"k": "", "f": {"q": "v"}}), "row key is empty"),
-        (json!({"k": "d", "f": "v"}), "obkv-hbase2"),
+        (json!({"k": "d", "f": "v"}), "neither the row key nor an object"),
     ];
     let good = |k: &str| insert(json!({"k": k, "f": {"q": "v"}}));
     deliver(

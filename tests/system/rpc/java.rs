@@ -36,8 +36,8 @@ fn it_decodes_our_puts_and_deletes() -> Result<()> {
             true => (format!("stream HKV {}", lines(&mut scene.target, ids)?[0]), -1),
             false => ("batch HKV t$f 0".into(), 1),
         };
-        let deletes = ["a", "b"].map(|name| format!("{head} DEL (行,{name},{}) ()", sign * ALL_VERSIONS));
-        let puts = [("a", 1000, "x"), ("b", i64::MAX, "y")]
+        let deletes = ["b", "a"].map(|name| format!("{head} DEL (行,{name},{}) ()", sign * ALL_VERSIONS));
+        let puts = [("b", i64::MAX, "y"), ("a", 1000, "x")]
             .map(|(name, version, value)| format!("{head} INSERT_OR_UPDATE (行,{name},{}) ({value})", sign * version));
         // Deletes are repeated until they find nothing.
         assert_eq!(decoded(&scene, &relay)?, [&[login(&scene)?][..], &puts, &deletes, &deletes].concat());

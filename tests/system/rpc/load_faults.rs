@@ -104,6 +104,24 @@ fn tasks_that_want_each_others_tables_all_finish() -> Result<()> {
 }
 
 #[test]
+fn a_load_waits_its_turn_behind_another() -> Result<()> {
+    for way in ways_to_load() {
+        let mut scene = target("CREATE TABLE t (n INT NOT NULL)", 1)?;
+        let (relay, other) = (RpcRelay::as_server(&scene.servers.oceanbase)?, format!("{}-other", scene.name));
+        scene.kafka.produce(&scene.topic("t"), numbered(0..100))?;
+        relay.mishandle(Kind::Commit, [Some(Mishap::Held)]);
+        let worker = start(&scene, LOADER, with(through(&relay), json!({"heartbeat-timeout": "60s"})))?;
+        wait_for_progress(&worker, &scene.sink_name(), |_| relay.is_holding())?;
+        worker.rest.create(&other, &config(&scene, LOADER, way)?)?;
+        wait_for_progress(&worker, &other, |progress| progress["phase"] == "loading")?;
+        relay.release();
+        wait_until_complete(&worker, &other)?;
+        wait_for_rows(&mut scene.target, COUNTS, &["200 100"])?;
+    }
+    Ok(())
+}
+
+#[test]
 fn more_tasks_than_topics_load_one_table() -> Result<()> {
     let mut scene = target("CREATE TABLE t (n INT NOT NULL)", 4)?;
     scene.kafka.produce(&scene.topic("t"), numbered(0..8000))?;

@@ -1,11 +1,12 @@
 //! Which tablet and which server get a row. The config server, the second server and the proxy are stand-ins.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use tidewire_relay::Cluster;
 
 use super::*;
 
-const BY_RANGE: &str = "(PARTITION p0 VALUES LESS THAN (x'00ff'), PARTITION p1 VALUES LESS THAN ('a,''b'),
-                        PARTITION p2 VALUES LESS THAN (x'80'), PARTITION p3 VALUES LESS THAN (MAXVALUE))";
+const BY_RANGE: &str = "(PARTITION p0 VALUES LESS THAN (x'007f'), PARTITION p1 VALUES LESS THAN ('a,''b'),
+                        PARTITION p2 VALUES LESS THAN (x'c280'), PARTITION p3 VALUES LESS THAN (MAXVALUE))";
 
 fn with_prefix(name: &str, partitions: &str) -> String {
     create_family(name, partitions)
@@ -21,10 +22,11 @@ fn each_row_is_in_the_partition_where_sql_puts_its_key() -> Result<()> {
     let mut random = fastrand::Rng::with_seed(seed_or(4)?);
     let mut keys: Vec<Vec<u8>> = (0..600).map(|n| (0..=n % 40).map(|_| random.u8(..)).collect()).collect();
     let edges: [&[u8]; 10] =
-        [b"\0", b"\0\xfe", b"\0\xff", b"\0\xff\0", b"a,'a", b"a,'b", b"a,'b ", b"\x7f\xff", b"\x80", b"x\x80"];
+        [b"\0", b"\0\x7e", b"\0\x7f", b"\0\x7f\0", b"a,'a", b"a,'b", b"a,'b ", b"\xc2\x7f", b"\xc2\x80", b"x\xc2\x80"];
     keys.extend(edges.map(<[u8]>::to_vec));
     let mut scene = target("DO 0", 1)?;
-    let messages = keys.iter().map(|key| (String::new(), json!({"k": hex::encode(key), "a": "x"}).to_string()));
+    let messages =
+        keys.iter().map(|key| (String::new(), json!({"k": BASE64_STANDARD.encode(key), "a": "x"}).to_string()));
     scene.kafka.produce(&scene.topic("t"), messages)?;
     let values: Vec<_> = keys.iter().map(|key| format!("(x'{}', 'a', 0, 'x')", hex::encode(key))).collect();
     let plain: fn(&str, &str) -> String = create_family;
@@ -52,7 +54,7 @@ fn each_row_is_in_the_partition_where_sql_puts_its_key() -> Result<()> {
             "table-name": format!("t{index}"),
             "value.converter": "json",
             "value.converter.columns": "k VARBINARY(99) PRIMARY KEY, a TEXT",
-            "value.converter.binary.handling.mode": "hex",
+
         });
         worker.rest.create(&format!("{}-{index}", scene.name), &config(&scene, FLAT, options)?)?;
         let count = lines(&mut scene.target, &format!("SELECT COUNT(*) FROM `{theirs}`"))?;
@@ -185,6 +187,6 @@ fn through_the_proxy_no_route_is_looked_up() -> Result<()> {
     deliver(&scene, &worker, rows(0..3).chain([delete(json!({"k": "<1>"}))]))?;
     assert_eq!(lines(&mut scene.target, "SELECT K FROM `t$f` ORDER BY K")?, ["<0>", "<2>"]);
     let wrong = config(&scene, FLAT, with(options, json!({"password": "wrong"})))?;
-    assert_mentions(&finding(&worker, &wrong, "password")?, &["password is wrong"]);
+    assert_mentions(&finding(&worker, &wrong, "password")?, &["-4043", "Check the username and password"]);
     Ok(())
 }

@@ -11,8 +11,9 @@ use crate::{install, tools};
 pub fn judge_obkv(arguments: &[&str], lines: impl IntoIterator<Item = String>) -> Result<Vec<String>> {
     let client = tools::maven_package("obkv-table-client-2.3.0", &["com.oceanbase:obkv-table-client:2.3.0"])?;
     // All that they depend on would be most of Hadoop.
-    let hbase = install::once("hbase-bytes-2.5.10", |directory| {
+    let hbase = install::once("hbase-common-2.5.10", |directory| {
         tools::maven_file("org.apache.hbase:hbase-common:2.5.10", directory)?;
+        tools::maven_file("org.apache.hadoop:hadoop-common:2.10.2", directory)?;
         tools::maven_file("org.apache.hbase.thirdparty:hbase-unsafe:4.1.7", directory)
     })?;
     let directory = install::scratch()?;

@@ -38,10 +38,11 @@ impl Reader {
         Ok(Self { consumer })
     }
 
-    /// Hands over records until a partition's end, or a pause in them.
+    /// Hands over records until a partition's end, or for a moment: a busy source leaves no pause, and no end is reported.
     pub fn read(&self, mut handle: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
-        loop {
-            match self.consumer.poll(Duration::from_millis(200)) {
+        let until = Instant::now() + Duration::from_millis(200);
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            match self.consumer.poll(left) {
                 Some(Ok(message)) => handle(Record {
                     topic: message.topic(),
                     offset: message.offset(),
@@ -52,6 +53,7 @@ impl Reader {
                 Some(Err(error)) => return Err(self.consumer.context().explain("reading the worker's topics", &error)),
             }
         }
+        Ok(())
     }
 
     /// The offset before which everything has been handed over. It steps past transaction markers.

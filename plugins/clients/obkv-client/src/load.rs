@@ -19,6 +19,7 @@ use crate::{Failure, Link, Object};
 /// An insert waits while the server's queues are full.
 const INSERT_TIMEOUT: Duration = Duration::from_secs(600);
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(10);
+const BEGIN_RETRIES: usize = 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// In place of the owner, before there is one: an envelope with an IPv4 address and a port of zeros.
 const NOBODY: &[u8] = &[4, 0, 0, 0, 0, 0];
@@ -170,9 +171,25 @@ impl Load {
         // All partitions.
         argument.v64(0);
 
+        // A full load makes its table anew, which fails any that were waiting for the lock.
+        for _ in 0..BEGIN_RETRIES {
+            match Self::try_to_begin(link, &argument, request).await {
+                Err(failure @ Failure::Refused { .. })
+                    if !matches!(failure.class(), Class::Permanent | Class::InDoubt) =>
+                {
+                    tracing::debug!("beginning again: {failure:?}");
+                    sleep(Duration::from_secs(1)).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        Self::try_to_begin(link, &argument, request).await
+    }
+
+    async fn try_to_begin(link: &Arc<Link>, argument: &[u8], request: &LoadRequest) -> Result<Self, Failure> {
         let blank = Ticket { link: link.clone(), owner: NOBODY.into(), ids: Vec::new() };
         let (owner, ids) = blank
-            .call(Operation::Begin, &[&argument], |owner, result| Some((owner.to_vec(), read_ids(result)?)))
+            .call(Operation::Begin, &[argument], |owner, result| Some((owner.to_vec(), read_ids(result)?)))
             .await?;
         let ticket = Ticket { owner, ids, ..blank };
         let heartbeats = tokio::spawn(ticket.clone().keep_alive(request.heartbeat_interval));

@@ -103,7 +103,11 @@ impl<'a> Bounds<'a> {
     /// Before it is written.
     pub fn note(&mut self, load: &Load) -> Result<()> {
         self.has_read |= !load.messages.is_empty();
-        let Phase::Bounded(since) = self.phase else { return Ok(()) };
+        let since = match self.phase {
+            Phase::Bounded(since) => since,
+            Phase::Waiting | Phase::InSnapshot(_) => Timestamp::now(),
+            Phase::Ended => return Ok(()),
+        };
         let is_anothers = |input: usize| !self.known.contains(load.messages.get(input).topic);
         let rows = load.batch.changes().filter(|change| change.op == Op::Read && is_anothers(change.input));
         let now = Timestamp::now();
@@ -135,9 +139,6 @@ impl<'a> Bounds<'a> {
             Phase::Bounded(since) if is_written && is_due && partitions.messages_left() == 0 => {
                 let before = self.known.clone();
                 let is_settled = self.source_in_snapshot(partitions, true)?.is_none() && self.known == before;
-                if self.known != before && partitions.topics().keys().all(|topic| self.known.contains(topic)) {
-                    self.latest_row = None;
-                }
                 if is_settled && self.latest_row.is_none_or(|row| !self.is_recent(row, since)) {
                     self.end(partitions, delivery)?;
                     partitions.store_if_due(&delivery.durable, Duration::ZERO)?;
@@ -166,6 +167,9 @@ impl<'a> Bounds<'a> {
             .filter(|topic| topics.contains_key(*topic))
             .cloned()
             .collect();
+        if !topics.is_empty() && self.known.len() == topics.len() {
+            self.latest_row = None;
+        }
         let counts_any = is_last_look && !self.has_read && self.known.is_empty();
         let busy = sources.iter().filter(|(_, notices)| {
             notices.is_in_snapshot == Some(true) && (counts_any || !notices.topics.is_disjoint(&self.known))
