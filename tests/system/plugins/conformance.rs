@@ -118,6 +118,28 @@ fn the_source_and_the_sink_pass_compiled_in_and_as_executables() -> Result<()> {
     Ok(())
 }
 
+/// The kit's rows are flat, which `obkv-hbase` does not take. It writes through the same code as `obkv-hbase2`.
+#[test]
+fn the_sinks_that_speak_rpc_pass() -> Result<()> {
+    let mut scene = Scene::new(conformance::TABLE)?;
+    scene.target.run(&tidewire_testbed::create_family("ledger$f", ""))?;
+    let (plugins, access) = (tidewire::bundled(), scene.servers.oceanbase.rpc_options(&scene.name)?);
+    for (class, options, query) in [
+        ("oceanbase-directload", json!({"after-load": "stream", "parallel": 2}), "SELECT id FROM ledger"),
+        (
+            "obkv-hbase2",
+            json!({"lossy.values": "allow", "writePkValue": true}),
+            "SELECT DISTINCT CONV(HEX(K), 16, -10) FROM `ledger$f`",
+        ),
+    ] {
+        let Some(Class::Sink(sink)) = plugins.class(class) else { panic!("{class} is missing") };
+        let ids = || crate::sink::lines(&mut scene.target, query).unwrap().iter().map(|id| id.parse().unwrap()).collect();
+        let outcome = conformance::sink(&*sink, &settings(&with(access.clone(), options)), ids);
+        outcome.map_err(|breach| anyhow::anyhow!("{class}: {breach}"))?;
+    }
+    Ok(())
+}
+
 /// `oms-json`, with what it has made spoilt.
 #[derive(Clone, Copy)]
 struct Flawed(fn(&mut Messages), fn(&mut Batch));

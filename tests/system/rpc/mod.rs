@@ -91,3 +91,24 @@ fn latest(table: &str) -> String {
         "(SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY K, Q ORDER BY T) AS age FROM `{table}`) v WHERE age = 1) cells"
     )
 }
+
+#[test]
+fn the_examples_run() -> Result<()> {
+    let families = ["users$f", "profiles$info", "profiles$tags"];
+    let mut scene = target(&families.map(|name| create_family(name, "")).join(";"), 1)?;
+    scene.target.run("CREATE TABLE t (n INT PRIMARY KEY)")?;
+    let worker = scene.worker()?;
+    let plain = |row: Value| vec![(String::new(), row.to_string())];
+    for (example, topic, messages) in [
+        ("orders-load", "live.sales.orders", Vec::from_iter(numbered(0..3).chain([delete(json!({"n": 1}))]))),
+        ("users-hbase2", "users", plain(json!({"id": "u1", "name": "A", "age": 30}))),
+        ("profiles-hbase", "profiles", plain(json!({"rowkey": "u1", "info": {"age": 30}, "tags": {"vip": true}}))),
+    ] {
+        scene.kafka.create_topic(&scene.topic(topic), 1)?;
+        scene.kafka.produce(&scene.topic(topic), messages)?;
+        scene.create_example(&worker, example)?;
+    }
+    wait_for_rows(&mut scene.target, "SELECT n FROM t ORDER BY n", &["0", "2"])?;
+    let query = families.map(|name| format!("SELECT K, Q, HEX(V) FROM `{name}`")).join(" UNION ALL ") + " ORDER BY 2";
+    wait_for_rows(&mut scene.target, &query, &["u1 age 0000001E", "u1 age 0000001E", "u1 name 41", "u1 vip FF"])
+}

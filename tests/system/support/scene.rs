@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tidewire_relay::{Mirror, Relay};
-use tidewire_testbed::{Database, Endpoints, Sql};
+use tidewire_testbed::{Database, Endpoints, Sql, example_connector};
 
 use super::*;
 
@@ -118,6 +118,16 @@ impl Scene {
         let worker = self.worker()?;
         worker.rest.create("source", &self.source_config(more))?;
         Ok(worker)
+    }
+
+    /// One of `config-examples/`, in the scene's own database and topics.
+    pub fn create_example(&self, worker: &Worker, name: &str) -> Result<()> {
+        let mut config = example_connector(name, &self.servers)?["config"].clone();
+        for (key, value) in config.as_object_mut().unwrap().iter_mut().filter(|(_, value)| value.is_string()) {
+            let text = value.as_str().unwrap();
+            *value = json!(if key.starts_with("topic") { self.topic(text) } else { text.replace("sales", &self.name) });
+        }
+        worker.rest.create(&format!("{}-{name}", self.name), &config).map(drop)
     }
 
     pub fn tail(&self, more: Value) -> Result<Tail> {

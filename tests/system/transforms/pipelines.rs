@@ -1,18 +1,6 @@
 //! Transforms in whole pipelines, those of `config-examples/` among them.
 
-use tidewire_testbed::example_connector;
-
 use super::*;
-
-/// The example, in the scene's own database and topics.
-fn create_example(worker: &Worker, scene: &Scene, name: &str) -> Result<()> {
-    let mut config = example_connector(name, &scene.servers)?["config"].clone();
-    for (key, value) in config.as_object_mut().unwrap().iter_mut().filter(|(_, value)| value.is_string()) {
-        let text = value.as_str().unwrap();
-        *value = json!(if key.starts_with("topic") { scene.topic(text) } else { text.replace("sales", &scene.name) });
-    }
-    worker.rest.create(&format!("{}-{name}", scene.name), &config).map(drop)
-}
 
 /// Waits until the target has what the source's server gives for `expected`.
 fn wait_for_rows(scene: &mut Scene, expected: &str, table: &str) -> Result<usize> {
@@ -37,7 +25,7 @@ fn orders_are_joined_to_users_into_order_details() -> Result<()> {
     let worker = scene.worker()?;
     ["order-details-source", "order-details-sink"]
         .into_iter()
-        .try_for_each(|name| create_example(&worker, &scene, name))?;
+        .try_for_each(|name| scene.create_example(&worker, name))?;
     let joined =
         "SELECT order_id, price, currency, user_id, user_name, email FROM orders JOIN users USING (user_id) ORDER BY 1";
     assert_eq!(wait_for_rows(&mut scene, joined, "order_details")?, 4);
@@ -69,7 +57,7 @@ fn json_orders_are_filtered_and_scaled() -> Result<()> {
         scene.source.run(&format!("INSERT INTO large_orders VALUES ({id}, 7, {amount}, '2026-01-02 03:04:05.678')"))?;
     }
     let worker = scene.worker()?;
-    create_example(&worker, &scene, "large-orders-sink")?;
+    scene.create_example(&worker, "large-orders-sink")?;
     let scaled = "SELECT order_id, user_id, CAST(amount * 1.1 AS DECIMAL(10,2)), order_time FROM large_orders WHERE amount > 100 ORDER BY 1";
     assert_eq!(wait_for_rows(&mut scene, scaled, "large_orders")?, 4);
     Ok(())
