@@ -134,9 +134,11 @@ fn the_plugins_and_their_options_are_listed() -> Result<()> {
         let line = |plugin: &Value| format!("{} {}", plugin["type"], plugin["class"]).replace('"', "");
         Ok(worker.rest.get(path)?.as_array().unwrap().iter().map(line).collect())
     };
-    assert_eq!(classes("/connector-plugins")?, ["source oceanbase-cdc", "sink oceanbase"]);
+    let sinks = ["oceanbase", "oceanbase-directload", "obkv-hbase", "obkv-hbase2"].map(|name| format!("sink {name}"));
+    assert_eq!(classes("/connector-plugins")?[..2], ["source oceanbase-cdc", "source oceanbase-query"]);
+    assert_eq!(classes("/connector-plugins")?[2..], sinks);
     assert_eq!(
-        classes("/connector-plugins?connectorsOnly=false")?[2..10],
+        classes("/connector-plugins?connectorsOnly=false")?[6..14],
         ["debezium-json", "oms-json", "canal-json", "maxwell-json", "avro", "json", "string", "bytes"]
             .map(|name| format!("converter {name}"))
     );

@@ -24,7 +24,7 @@ pub struct Intake {
     /// The task's memory budget bounds a batch too.
     pub most_messages: Option<usize>,
     /// If it loads in bulk. The host then finds an end for its topics, and says when that is reached by
-    /// [`Flush::End`](crate::Flush::End). Each topic goes to one task.
+    /// [`Flush::End`](crate::Flush::End). Each topic goes to one task, and with a quiet time all go to the first.
     pub ending: Option<Ending>,
 }
 

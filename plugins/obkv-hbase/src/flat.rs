@@ -106,7 +106,8 @@ impl Flat {
             return Ok(());
         }
         let plan = self.plans.get_or_make(schema, || rules.plan(schema))?;
-        if !rules.is_dynamic && known.len() <= MOST_KNOWN {
+        let is_bare_key = change.after.is_none() && plan.cells.iter().all(|(index, _)| schema.key().contains(index));
+        if !rules.is_dynamic && !is_bare_key && known.len() <= MOST_KNOWN {
             known.extend(plan.names.iter().filter(|name| !known.contains(*name)).cloned().collect::<Vec<_>>());
         }
         let has_key =
@@ -122,7 +123,7 @@ impl Flat {
             absent.map_or(Ok(()), |&(index, _)| Err(partial_move(&schema.columns()[index].name)))?;
             let qualifiers = match rules.is_dynamic {
                 _ if rules.ignores_delete => Vec::new(),
-                true if !plan.cells.is_empty() => vec![rules.dynamic(schema, plan, row, known)?[0]],
+                true if !plan.cells.is_empty() => vec![rules.dynamic(schema, plan, row, true, known)?[0]],
                 false if (1..=MOST_KNOWN).contains(&known.len()) => known.iter().map(|name| Some(&**name)).collect(),
                 _ => vec![None],
             };
@@ -131,7 +132,7 @@ impl Flat {
         let Some((key, row)) = new.zip(change.after) else { return Ok(()) };
         if rules.is_dynamic {
             let [qualifier, value] =
-                rules.dynamic(schema, plan, row, known)?.map(|text| Some(edits.text(text.unwrap_or_default())));
+                rules.dynamic(schema, plan, row, false, known)?.map(|text| Some(edits.text(text.unwrap_or_default())));
             edits.all.push(Edit { input, row: key, family: rules.family.clone(), qualifier, version: None, value });
             return Ok(());
         }
@@ -245,6 +246,7 @@ impl Rules {
         schema: &Schema,
         plan: &Plan,
         row: Row<'r>,
+        is_delete: bool,
         known: &mut Known,
     ) -> Result<[Option<&'r str>; 2], Fault> {
         let refusal = || {
@@ -253,8 +255,16 @@ impl Rules {
                 "Choose them by columns, or unset dynamicColumnSink",
             )
         };
-        let &[(first, _), (second, _)] = &plan.cells[..] else { return Err(refusal()) };
-        let is_swapped = self.listed.is_empty() && known.contains(&plan.names[1]) && !known.contains(&plan.names[0]);
+        let (first, second, is_swapped) = match plan.cells[..] {
+            [(first, _), (second, _)] => (
+                first,
+                second,
+                self.listed.is_empty() && known.contains(&plan.names[1]) && !known.contains(&plan.names[0]),
+            ),
+            // A tombstone's key, which has the qualifier in it.
+            [(only, _)] if is_delete && (known.is_empty() || known.contains(&plan.names[0])) => (only, only, false),
+            _ => return Err(refusal()),
+        };
         known.insert(plan.names[usize::from(is_swapped)].clone());
         let text = |index: usize| match (row.get(index), &schema.columns()[index].ty) {
             (Value::Text(text), Type::Text | Type::Unknown) => Ok(Some(text)),

@@ -1,7 +1,8 @@
 //! Changes that wait for the open loads to commit, since those have their tables locked.
 //!
 //! Loaded rows overtake them. That is harmless across keys, so a row is loaded only if no change to its key is held, and is
-//! otherwise held too. Each key therefore keeps its order, whatever the source's snapshot and log did.
+//! otherwise held too. Each key therefore keeps its order, whatever the source's snapshot and log did. A second unique
+//! index ties a row to all of its table, and a foreign key to all tables, so it is then held behind any change to those.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,6 +16,14 @@ pub struct Keys(BTreeMap<TableName, HashSet<Option<u64>>>);
 impl Keys {
     pub fn add(&mut self, table: &TableName, hash: Option<u64>) {
         self.0.entry(table.clone()).or_default().insert(hash);
+    }
+
+    pub fn add_table(&mut self, table: &TableName) {
+        self.0.entry(table.clone()).or_default();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn has_table(&self, table: &TableName) -> bool {
@@ -54,9 +63,9 @@ impl Held {
     }
 
     /// The host no longer has their messages, so one that the server refuses cannot be set aside.
-    pub async fn write_to(self, sink: &mut dyn Sink) -> Result<()> {
-        for batch in self.batches {
-            if let Some(Reject { input, fault }) = sink.write(&batch, &Offsets::new()).await?.into_iter().next() {
+    pub async fn write_to(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        while let Some(batch) = self.batches.first() {
+            if let Some(Reject { input, fault }) = sink.write(batch, &Offsets::new()).await?.into_iter().next() {
                 let change = batch.change(input);
                 let (topic, message) = (
                     change.schema.presentation().topic.as_deref().unwrap_or_default(),
@@ -67,7 +76,9 @@ impl Held {
                     message.offset, message.partition
                 )));
             }
+            self.batches.remove(0);
         }
+        self.keys = Keys::default();
         Ok(())
     }
 }

@@ -6,7 +6,7 @@
 use futures_util::StreamExt;
 use futures_util::stream::unfold;
 use mysql_async::prelude::Queryable;
-use tidewire_obkv_client::{Duplicates, LoadRequest, Method};
+use tidewire_obkv_client::{Duplicates, LoadRequest, Method, Version};
 use tidewire_oceanbase_sink::{SQL_MODE, Target};
 use tidewire_oceanbase_sql::Login;
 use tidewire_sdk::{Error, Result};
@@ -29,6 +29,11 @@ impl LoadData {
     /// Returns once the server asks for the file, which it does when it has the table's lock.
     pub async fn begin(login: &Login, target: &Target, request: &LoadRequest) -> Result<Self> {
         let mut session = login.connect(SQL_MODE).await?;
+        // An older server would pass over the hint, and keep the first of two rows.
+        let version = session.variable("version").await?;
+        let numbers = version.split_once("OceanBase").map(|(_, rest)| rest.trim_start_matches("_CE"));
+        let numbers = numbers.and_then(|rest| Version::find(rest.strip_prefix("-v")?));
+        request.method.ensure_in(numbers.unwrap_or_default())?;
         session.run(&format!("SET ob_query_timeout = {0}, ob_trx_timeout = {0}", request.timeout.as_micros())).await?;
         let ((pieces, receiver), (asked, has_lock)) = (mpsc::channel::<Option<Vec<u8>>>(2), oneshot::channel());
         session.connection.set_infile_handler(async move {

@@ -105,10 +105,12 @@ impl Loads {
             };
             committed.map_err(place(&name))
         };
-        join_all(Vec::from_iter(std::mem::take(&mut self.open).into_iter().map(commit)))
-            .await
-            .into_iter()
-            .collect::<Result<()>>()?;
+        // If one fails, all come again. So those that would then have their rows twice go last.
+        let (keyed, keyless): (Vec<_>, _) =
+            std::mem::take(&mut self.open).into_iter().partition(|(_, (target, _))| !target.table.key.is_empty());
+        for loads in [keyed, keyless] {
+            join_all(Vec::from_iter(loads.into_iter().map(commit))).await.into_iter().collect::<Result<()>>()?;
+        }
         if self.rows_pending > 0 {
             tracing::info!("loaded {} rows", self.rows_pending);
         }

@@ -24,7 +24,7 @@ const COMMIT_ROWS: Opt<u64> =
         .range(1, 1 << 40);
 const QUIET: Opt<Duration> = Opt::new(
     "snapshot.quiet.period",
-    "A snapshot from outside this cluster is over once its last row is this old. With 0, only end offsets count.",
+    "A snapshot from outside this cluster is over once its last row is this old. With 0 only end offsets count, and tasks can share the topics.",
 )
 .default("30s");
 const PARALLEL: Opt<u64> = Opt::new("parallel", "The server's threads for each load.").default("8").range(1, 1024);

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use tidewire_obkv_client::Duplicates;
 use tidewire_oceanbase_sink::{OceanBaseSink, SQL_MODE};
 use tidewire_oceanbase_sql::Session;
-use tidewire_sdk::{Batch, Ending, Flush, Intake, Offsets, Op, Plugin, Reject, Result, Sink, TaskInfo, async_trait};
+use tidewire_sdk::{
+    Batch, Ending, Error, Flush, Intake, Offsets, Op, Plugin, Reject, Result, Sink, TaskInfo, async_trait,
+};
 
 use crate::held::Held;
 use crate::loads::{Loads, MOST_OPEN};
@@ -19,9 +21,11 @@ use crate::sorting::{Sorted, Sorter};
 const BATCH_MESSAGES: u64 = 4096;
 /// A table is not kept locked for longer with no rows to load.
 const IDLE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: &str = "(error 1205)";
 
 pub struct Loader {
     options: Options,
+    task: TaskInfo,
     sorter: Sorter,
     session: Option<Session>,
     loads: Loads,
@@ -109,6 +113,7 @@ impl Loader {
             (Sorter::new(&options)?, task.memory_budget as usize / 2, Instant::now());
         Ok(Self {
             options,
+            task: task.clone(),
             sorter,
             session,
             loads,
@@ -183,7 +188,15 @@ impl Loader {
         self.loads.commit().await?;
         if let Some(sql) = &mut self.sql {
             let count = self.held.len() as u64;
-            std::mem::take(&mut self.held).write_to(&mut **sql).await?;
+            while let Err(error) = self.held.write_to(&mut **sql).await {
+                // Another task's load has the table by now. If both started over for that, neither might ever finish.
+                if !matches!(&error, Error::Retry(fault) if fault.cause.contains(LOCK_TIMEOUT)) {
+                    return Err(error);
+                }
+                tracing::warn!("still waiting to write the changes among a load's rows: {error}");
+                *sql = OceanBaseSink.build(&self.options.of_sql_sink, &self.task)?;
+                sql.open().await?;
+            }
             self.changes_by_sql += count;
         }
         self.durable.clone_from(&self.taken);

@@ -111,6 +111,7 @@ impl Sorter {
             None if target.can_clash && matches!(self.method, Method::Incremental(_)) => {
                 "it has a unique index, and load-method is not full".into()
             }
+            None if target.has_trigger => "it has a trigger".into(),
             None => return None,
         };
         Some(format!("{} takes no direct load, as {why}", table.name))
@@ -136,13 +137,14 @@ impl Sorter {
                 ));
             }
         }
-        if self.streams && !table.key.is_empty() {
-            let is_behind = (held.has_table(&table.name) || sorted.keys.has_table(&table.name)) && {
-                let hash = self.fitter.hash_of_key(plan, row);
-                held.may_have(&table.name, hash) || sorted.keys.may_have(&table.name, hash)
+        if self.streams {
+            let mut is_behind = |keys: &Keys| match plan.target.is_tied {
+                true => !keys.is_empty(),
+                false if plan.target.can_clash || table.key.is_empty() => keys.has_table(&table.name),
+                false => keys.has_table(&table.name) && keys.may_have(&table.name, self.fitter.hash_of_key(plan, row)),
             };
             let may_update = change.op == Op::Insert && change.schema.conventions().inserts_are_upserts;
-            if is_behind || may_update && !is_whole() {
+            if is_behind(held) || is_behind(&sorted.keys) || may_update && !table.key.is_empty() && !is_whole() {
                 return Err(needs_sql(""));
             }
         }
@@ -192,6 +194,7 @@ impl Sorter {
 
     fn hold(&mut self, input: usize, change: &ChangeView<'_>, plan: &Plan, sorted: &mut Sorted) -> Result<(), Fault> {
         self.fitter.ensure_writable(change, plan)?;
+        sorted.keys.add_table(&plan.target.table.name);
         for row in [change.before, change.after].into_iter().flatten().filter(|&row| plan.key_of(row).is_some()) {
             sorted.keys.add(&plan.target.table.name, self.fitter.hash_of_key(plan, row));
         }

@@ -21,6 +21,8 @@ pub struct Target {
     pub can_clash: bool,
     /// A foreign key ties its rows to others, so the order of writes matters across keys and tables.
     pub is_tied: bool,
+    /// As far as the login may see.
+    pub has_trigger: bool,
     /// Only if rows are to be grouped by it.
     pub partitioning: Option<Partitioning>,
 }
@@ -59,8 +61,8 @@ impl Target {
         let traits =
             table.columns.iter().map(|column| Traits { quoted: dialect.name(&column.name), ..Traits::default() });
         let (quoted, traits) = (dialect.table(&table.name), traits.collect());
-        let (required, mark, can_clash, is_tied, partitioning) = Default::default();
-        Self { table, dialect, quoted, traits, required, mark, can_clash, is_tied, partitioning }
+        let (required, mark, can_clash, is_tied, has_trigger, partitioning) = Default::default();
+        Self { table, dialect, quoted, traits, required, mark, can_clash, is_tied, has_trigger, partitioning }
     }
 
     async fn read_details(&mut self, session: &mut Session, options: &Options) -> Result<()> {
@@ -85,6 +87,10 @@ impl Target {
              AND table_name = {table} OR unique_constraint_schema = {database} AND referenced_table_name = {table} LIMIT 1"
         );
         self.is_tied = !session.rows(&ties).await?.is_empty();
+        let triggers = format!(
+            "SELECT 1 FROM information_schema.triggers WHERE event_object_schema = {database} AND event_object_table = {table}"
+        );
+        self.has_trigger = !session.rows(&triggers).await?.is_empty();
         if options.offsets.is_some() {
             crate::offsets::ensure_transactional(session, &name).await?;
         }

@@ -133,7 +133,8 @@ fn the_sinks_that_speak_rpc_pass() -> Result<()> {
         ),
     ] {
         let Some(Class::Sink(sink)) = plugins.class(class) else { panic!("{class} is missing") };
-        let ids = || crate::sink::lines(&mut scene.target, query).unwrap().iter().map(|id| id.parse().unwrap()).collect();
+        let ids =
+            || crate::sink::lines(&mut scene.target, query).unwrap().iter().map(|id| id.parse().unwrap()).collect();
         let outcome = conformance::sink(&*sink, &settings(&with(access.clone(), options)), ids);
         outcome.map_err(|breach| anyhow::anyhow!("{class}: {breach}"))?;
     }

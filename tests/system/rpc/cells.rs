@@ -114,6 +114,19 @@ fn a_delete_leaves_the_columns_that_others_write() -> Result<()> {
 }
 
 #[test]
+fn a_key_alone_deletes_the_row_before_any_column_is_known() -> Result<()> {
+    let mut scene =
+        target(&format!("{}; INSERT INTO `t$f` VALUES ('1', 'a', -1, 'old')", create_family("t$f", "")), 1)?;
+    deliver(
+        &scene,
+        &start(&scene, FLAT, json!({"primary-key": "k", "writePkValue": true}))?,
+        [delete(json!({"k": "1"}))],
+    )?;
+    assert_eq!(scene.target.value::<usize>("SELECT COUNT(*) FROM `t$f`")?, 0);
+    Ok(())
+}
+
+#[test]
 fn a_composite_key_is_joined_and_may_be_cells_too() -> Result<()> {
     let rows = [json!({"x": "a", "y": "b", "v": "1"}), json!({"x": "c", "y": null, "v": "2"})].map(insert);
     expect_flat(json!({"primary-key": "y,x"}), &rows, &["b:a v 1", "c v 2"])?;
@@ -135,8 +148,10 @@ fn nulls_deletes_and_excluded_columns_follow_their_options() -> Result<()> {
 #[test]
 fn dynamic_columns_take_their_names_from_the_rows() -> Result<()> {
     let row = |name, value| json!({"k": "1", "name": name, "value": value});
-    let messages = [insert(row("a", "x")), insert(row("b", "y")), insert(row("c", "z")), delete(row("b", "y"))];
-    expect_flat(json!({"dynamicColumnSink": true}), &messages, &["1 a x", "1 c z"])
+    let tombstone = (r#"{"k":"1","name":"a"}"#.into(), String::new());
+    let messages =
+        [insert(row("a", "x")), insert(row("b", "y")), insert(row("c", "z")), delete(row("b", "y")), tombstone];
+    expect_flat(json!({"dynamicColumnSink": true}), &messages, &["1 c z"])
 }
 
 #[test]

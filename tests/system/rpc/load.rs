@@ -94,14 +94,18 @@ fn it_goes_on_to_the_end_of_a_snapshot_of_this_cluster() -> Result<()> {
 #[test]
 fn it_goes_on_while_snapshot_rows_come_from_elsewhere() -> Result<()> {
     let mut scene = target("CREATE TABLE t (n INT PRIMARY KEY)", 2)?;
-    let (worker, name) = (start(&scene, LOADER, json!({"snapshot.quiet.period": "10s"}))?, scene.sink_name());
+    let (worker, name) =
+        (start(&scene, LOADER, json!({"snapshot.quiet.period": "10s", "tasks.max": 2}))?, scene.sink_name());
     wait_for_progress(&worker, &name, |progress| progress["phase"] == "waiting")?;
     // The second partition has nothing at first.
     scene.kafka.produce_to(&scene.topic("t"), 0, snapshot(0..100))?;
     wait_for_progress(&worker, &name, |progress| progress["until"] == "snapshot rows stop coming")?;
     scene.kafka.produce_to(&scene.topic("t"), 1, snapshot(100..200))?;
+    // And the next table has no topic.
+    scene.kafka.create_topic(&scene.topic("u"), 1)?;
+    scene.kafka.produce(&scene.topic("u"), snapshot(200..300))?;
     wait_until_complete(&worker, &name)?;
-    assert_eq!(scene.target.value::<usize>("SELECT COUNT(*) FROM t")?, 200);
+    assert_eq!(scene.target.value::<usize>("SELECT COUNT(*) FROM t")?, 300);
     Ok(())
 }
 

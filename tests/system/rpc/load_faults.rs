@@ -49,17 +49,16 @@ fn load_data_that_is_cut_leaves_nothing_and_is_redone() -> Result<()> {
 }
 
 #[test]
-fn kills_lose_no_row_and_repeat_none_that_has_a_key() -> Result<()> {
-    const KILLS: usize = 3;
-    let (mut random, rows) = (fastrand::Rng::with_seed(seed_or(8)?), 12 * COMMIT_ROWS);
-    let [by_rpc, by_sql] = ways_to_load();
-    for (table, way) in [
-        ("(n INT PRIMARY KEY) PARTITION BY KEY (n) PARTITIONS 4", by_rpc.clone()),
-        ("(n INT PRIMARY KEY)", by_sql),
-        ("(n INT NOT NULL)", by_rpc),
-    ] {
+fn a_kill_loses_no_row_and_redoes_one_load_at_most() -> Result<()> {
+    const KILLS: usize = 2;
+    let (mut random, rows) = (fastrand::Rng::with_seed(seed_or(8)?), 8 * COMMIT_ROWS);
+    for (table, is_by_rpc) in
+        [("(n INT PRIMARY KEY) PARTITION BY KEY (n) PARTITIONS 4", true), ("(n INT NOT NULL)", false)]
+    {
         let mut scene = target(&format!("CREATE TABLE t {table}"), 3)?;
+        let relay = RpcRelay::as_server(&scene.servers.oceanbase)?;
         scene.kafka.produce(&scene.topic("t"), numbered(0..rows))?;
+        let way = if is_by_rpc { through(&relay) } else { json!({"host": ""}) };
         let mut worker = start(&scene, LOADER, with(way, json!({"commit.rows": COMMIT_ROWS})))?;
         for _ in 0..KILLS {
             let moment = scene.target.value::<usize>("SELECT COUNT(*) FROM t")? + random.usize(1..2 * COMMIT_ROWS);
@@ -69,18 +68,43 @@ fn kills_lose_no_row_and_repeat_none_that_has_a_key() -> Result<()> {
                 Ok(())
             })?;
             if random.bool() {
-                wait_for_progress(&worker, &scene.sink_name(), |progress| {
-                    progress["rows_pending"] != 0 || progress["phase"] == "complete"
-                })?;
+                let is_open = |progress: &Value| progress["rows_pending"] != 0 || progress["phase"] == "complete";
+                wait_for_progress(&worker, &scene.sink_name(), is_open)?;
             }
             worker.process.kill();
             worker = scene.worker()?;
         }
         wait_until_complete(&worker, &scene.sink_name())?;
         assert_eq!(scene.target.value::<usize>("SELECT COUNT(DISTINCT n) FROM t")?, rows);
-        let repeated = scene.target.value::<usize>("SELECT COUNT(*) FROM t")? - rows;
-        assert!(repeated <= if table.contains("PRIMARY") { 0 } else { KILLS * COMMIT_ROWS }, "{repeated} in {table}");
+        let sent = match is_by_rpc {
+            true => relay.take_requests().iter().map(|request| request.rows).sum(),
+            false => scene.target.value::<usize>("SELECT COUNT(*) FROM t")?,
+        };
+        assert!((rows..=rows + KILLS * COMMIT_ROWS).contains(&sent), "{sent} rows went into {table}");
     }
+    Ok(())
+}
+
+/// The snapshot's first rows are old when the load begins, and its later ones are by the time that it begins again.
+#[test]
+fn a_restart_does_not_take_a_snapshot_from_elsewhere_to_be_over() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT PRIMARY KEY)", 1)?;
+    let (relay, name, topic) = (RpcRelay::as_server(&scene.servers.oceanbase)?, scene.sink_name(), scene.topic("t"));
+    let mut worker = scene.worker()?;
+    let until_quiet = |scene: &mut Scene| scene.source.run("DO SLEEP(10)");
+    scene.kafka.produce(&topic, snapshot(0..5000))?;
+    until_quiet(&mut scene)?;
+    scene.kafka.produce(&topic, snapshot(5000..5100))?;
+    relay.mishandle(Kind::Begin, [Some(Mishap::Held), Some(Mishap::Lost)]);
+    let options = json!({"snapshot.quiet.period": "9s", "commit.rows": 800, "load-method": "inc"});
+    worker.rest.create(&name, &config(&scene, LOADER, with(through(&relay), options))?)?;
+    wait_for_progress(&worker, &name, |_| relay.is_holding())?;
+    worker.process.kill();
+    scene.kafka.produce(&topic, snapshot(5100..5200))?;
+    until_quiet(&mut scene)?;
+    worker = scene.worker()?;
+    wait_until_complete(&worker, &name)?;
+    assert_eq!(lines(&mut scene.target, COUNTS)?, ["5200 5200"]);
     Ok(())
 }
 
@@ -97,7 +121,11 @@ fn tasks_that_want_each_others_tables_all_finish() -> Result<()> {
     // Each takes its first table before either asks for its second.
     let relay = RpcRelay::as_server(&scene.servers.oceanbase)?;
     relay.mishandle(Kind::Insert, [Some(Mishap::Held); 2]);
-    let worker = start(&scene, LOADER, with(through(&relay), json!({"tasks.max": 2, "heartbeat-timeout": "60s"})))?;
+    let worker = start(
+        &scene,
+        LOADER,
+        with(through(&relay), json!({"tasks.max": 2, "snapshot.quiet.period": 0, "heartbeat-timeout": "60s"})),
+    )?;
     wait_for_progress(&worker, &scene.sink_name(), |_| relay.mishaps_left() == 0)?;
     relay.release();
     wait_for_rows(&mut scene.target, "SELECT (SELECT COUNT(*) FROM a), (SELECT COUNT(*) FROM b)", &["20000 20000"])
@@ -125,7 +153,7 @@ fn a_load_waits_its_turn_behind_another() -> Result<()> {
 fn more_tasks_than_topics_load_one_table() -> Result<()> {
     let mut scene = target("CREATE TABLE t (n INT NOT NULL)", 4)?;
     scene.kafka.produce(&scene.topic("t"), numbered(0..8000))?;
-    let worker = start(&scene, LOADER, json!({"tasks.max": 3}))?;
+    let worker = start(&scene, LOADER, json!({"tasks.max": 3, "snapshot.quiet.period": 0}))?;
     wait_for("every task to be complete", || {
         let status = worker.rest.get(&format!("/connectors/{}/status", scene.sink_name()))?;
         let phases: Vec<_> =

@@ -1,14 +1,22 @@
 //! `after-load=stream`: a snapshot by direct load, and its changes by SQL.
 
+use tidewire_testbed::{Cut, Proxy};
+
 use super::*;
 use crate::kills::{ROWS, TABLE, under_churn};
 
+/// Connections are cut too, at a load's requests and at the commits of changes.
 fn copy_under_churn(partitions: &str, options: Value, kills: usize) -> Result<()> {
     let (seed, mut scene) = (seed_or(3)?, Scene::of_source(Route::Direct, TABLE)?);
     let (mut random, topic, name) = (fastrand::Rng::with_seed(seed), scene.topic("accounts"), scene.sink_name());
     scene.target.run(&format!("{TABLE} {partitions}"))?;
     scene.source.run(&format!("INSERT INTO accounts SELECT n, n / 100, CONCAT('账户 ', n) FROM {}", numbers(ROWS)))?;
     scene.kafka.create_topic(&topic, 3)?;
+    let (relay, proxy) = (RpcRelay::as_server(&scene.servers.oceanbase)?, Proxy::start(&scene.servers.oceanbase)?);
+    relay.mishandle(Kind::Insert, [None, None, Some(Mishap::Unanswered)]);
+    relay.mishandle(Kind::Commit, [Some(Mishap::Unanswered)]);
+    proxy.cut_commits([Cut::Unanswered, Cut::Lost].map(Some));
+    let options = with(with(through(&relay), json!({"url": proxy.database.jdbc_url(&scene.name)})), options);
     let format = json!({"value.converter": options["value.converter"]});
     let slowly = json!({"scan.incremental.snapshot.chunk.size": 1500, "scan.snapshot.max-rows-per-second": 3000});
     let mut worker = scene.capture(with(format, slowly))?;
@@ -36,18 +44,19 @@ fn copy_under_churn(partitions: &str, options: Value, kills: usize) -> Result<()
     })?;
     scene.source.run("INSERT INTO accounts VALUES (0, 0, 'the last')")?;
     assert!(scene.converge(&worker, "SELECT * FROM accounts")? > ROWS / 2);
-    assert!(loaded as usize > ROWS / if kills == 0 { 2 } else { 10 }, "only {loaded} rows went by direct load");
+    assert_eq!(proxy.cuts_left(), 0);
+    assert!(loaded as usize > ROWS / 10, "only {loaded} rows went by direct load");
     Ok(())
 }
 
 #[test]
-fn the_target_equals_a_source_that_is_written_to_throughout() -> Result<()> {
-    copy_under_churn("", json!({"value.converter": "debezium-json", "host": ""}), 0)
+fn the_target_equals_a_source_that_is_written_to_throughout_and_through_kills() -> Result<()> {
+    copy_under_churn("", json!({"value.converter": "debezium-json", "host": ""}), 2)
 }
 
 #[test]
-fn so_it_does_through_kills_in_a_partitioned_table() -> Result<()> {
-    copy_under_churn("PARTITION BY HASH (id) PARTITIONS 4", json!({"value.converter": "debezium-json"}), 3)
+fn so_it_does_by_rpc_in_a_partitioned_table() -> Result<()> {
+    copy_under_churn("PARTITION BY HASH (id) PARTITIONS 4", json!({"value.converter": "debezium-json"}), 2)
 }
 
 #[test]
@@ -77,6 +86,29 @@ fn a_loaded_row_never_overtakes_a_change_to_its_key() -> Result<()> {
         lines(&mut scene.target, "SELECT * FROM t ORDER BY n")?,
         ["0 read", "1 again", "2 updated", "4 read", "5 old", "6 read"]
     );
+    Ok(())
+}
+
+#[test]
+fn nor_the_change_that_frees_its_unique_value() -> Result<()> {
+    let mut scene = target("CREATE TABLE t (n INT PRIMARY KEY, u INT UNIQUE)", 1)?;
+    let changes = [insert(json!({"n": 5, "u": 7})), delete(json!({"n": 5})), insert(json!({"n": 6, "u": 7}))];
+    scene.kafka.produce(&scene.topic("t"), snapshot(0..1).chain(changes))?;
+    let worker = start(&scene, LOADER, json!({"after-load": "stream", "snapshot.quiet.period": 0}))?;
+    let progress = wait_for_progress(&worker, &scene.sink_name(), |progress| progress["phase"] == "streaming")?;
+    assert_eq!(progress["rows_loaded"], 2);
+    assert_eq!(lines(&mut scene.target, "SELECT * FROM t ORDER BY n")?, ["0 NULL", "6 7"]);
+    Ok(())
+}
+
+#[test]
+fn a_table_with_a_trigger_is_not_given_to_load_data() -> Result<()> {
+    let scene = target(
+        "CREATE TABLE t (n INT PRIMARY KEY); CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW SET NEW.n = NEW.n + 1",
+        1,
+    )?;
+    scene.kafka.produce(&scene.topic("t"), numbered(1..3))?;
+    assert_mentions(&failure_of(&start(&scene, LOADER, json!({"host": ""}))?, &scene.sink_name())?, &["has a trigger"]);
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::failure::{Class, NO_TASK};
 use crate::frame::{Call, Status};
 use crate::wire::{Put, Reader};
-use crate::{Failure, Link, Object};
+use crate::{Failure, Link, Object, Version};
 
 /// An insert waits while the server's queues are full.
 const INSERT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -43,6 +43,23 @@ impl Method {
     pub fn duplicates(self) -> Duplicates {
         let (Self::Full(duplicates) | Self::Incremental(duplicates)) = self;
         duplicates
+    }
+
+    /// A server that gives no version is trusted to have it.
+    pub fn ensure_in(self, version: Version) -> Result<(), Error> {
+        let has_it = match self {
+            Self::Full(_) => {
+                version.is_from([4, 2, 4, 0], [4, 3, 0, 1]) || ([4, 2, 1, 7]..[4, 2, 2, 0]).contains(&version.0)
+            }
+            Self::Incremental(_) => version.0 >= [4, 3, 2, 0],
+        };
+        if has_it || version == Version::default() {
+            return Ok(());
+        }
+        Err(Error::stop(
+            format!("OceanBase {version} has no direct load by the method {}", self.spelled().0),
+            "It takes 4.2.1.7, 4.2.4 or 4.3.0.1 for full, and 4.3.2 for the others. Or use the oceanbase sink",
+        ))
     }
 
     /// As the server must be told it.
@@ -142,20 +159,8 @@ impl Load {
         columns: &[&str],
         request: &LoadRequest,
     ) -> Result<Self, Failure> {
-        let (version, (method, duplicates)) = (link.version().await?, request.method.spelled());
-        let has_it = match request.method {
-            Method::Full(_) => {
-                version.is_from([4, 2, 4, 0], [4, 3, 0, 1]) || ([4, 2, 1, 7]..[4, 2, 2, 0]).contains(&version.0)
-            }
-            Method::Incremental(_) => version.0 >= [4, 3, 2, 0],
-        };
-        if !has_it && version.0 != [0; 4] {
-            let remedy =
-                "It takes 4.2.1.7, 4.2.4 or 4.3.0.1 for full, and 4.3.2 for the others. Or use the oceanbase sink";
-            return Err(
-                Error::stop(format!("OceanBase {version} has no direct load by the method {method}"), remedy).into()
-            );
-        }
+        request.method.ensure_in(link.version().await?)?;
+        let (method, duplicates) = request.method.spelled();
         let mut argument = Vec::new();
         argument.string(table);
         argument.v64(request.parallel as i64);

@@ -21,7 +21,7 @@ pub struct Version(pub [u32; 4]);
 
 impl Version {
     /// From a text such as `OceanBase_CE 4.3.5.2 + Obproxy 4.3.6.0`.
-    fn find(text: &str) -> Option<Self> {
+    pub fn find(text: &str) -> Option<Self> {
         let numbers = |word: &str| word.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>();
         text.split(' ').find_map(|word| numbers(word)?.try_into().ok()).map(Self)
     }

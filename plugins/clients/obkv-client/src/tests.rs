@@ -1,5 +1,7 @@
 //! Bytes against those that the protocol's description and OceanBase's Java client give, and replies that are damaged.
 
+use allocation_counter::measure;
+
 use crate::cells::{Tally, write_operation, write_single};
 use crate::frame::{Call, HEAD_BYTES, Header, PREFIX_BYTES, Reply, checksum, read_prefix};
 use crate::load::{State, read_answer, read_ids, read_state};
@@ -131,9 +133,28 @@ fn a_reply_that_is_cut_or_altered_is_refused_or_read_but_never_trusted_with_memo
                     (random.usize(HEAD_BYTES..frame.len()), if random.bool() { 0xff } else { random.u8(..) });
                 altered[start..frame.len().min(start + random.usize(1..11))].fill(byte);
             }
-            assert!(decode(call, &altered).is_none_or(|made| made.len() < 5 * frame.len()));
-            assert!(read_bound(&altered[HEAD_BYTES..]).flatten().is_none_or(|bound| bound.len() < frame.len()));
+            let used = measure(|| drop((decode(call, &altered), read_bound(&altered[HEAD_BYTES..]))));
+            assert!(used.bytes_max < 4096, "{} bytes for {altered:?}", used.bytes_max);
         }
     }
     assert_eq!(read_prefix(b"\x01\xdb\xdb\xce\x7f\xff\xff\xff\0\0\0\x01\0\0\0\0"), None);
+}
+
+#[test]
+fn a_length_that_no_bytes_follow_takes_no_memory() {
+    use std::io::{Read, Write};
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = crate::Address { host: "127.0.0.1".into(), port: server.local_addr().unwrap().port() };
+    std::thread::spawn(move || {
+        let (mut client, _) = server.accept().unwrap();
+        assert!(client.read(&mut [0; 1024]).unwrap() > 0);
+        client.write_all(b"\x01\xdb\xdb\xce\0\xff\xff\xff\0\0\0\x01\0\0\0\0short").unwrap();
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let account = crate::Account { tenant: "t".into(), user: "u".into(), password: "".into(), database: "d".into() };
+    let used = measure(|| {
+        let outcome = runtime.block_on(crate::Link::new(address, account).version());
+        assert!(matches!(outcome, Err(crate::Failure::Unreachable(cause)) if cause.contains("closed the connection")));
+    });
+    assert!(used.bytes_max < 100_000, "{} bytes", used.bytes_max);
 }

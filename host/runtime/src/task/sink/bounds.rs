@@ -2,7 +2,8 @@
 //!
 //! Each partition's end is its end offset once no snapshot is under way. A source of this cluster [says](Board) when that
 //! is, whatever its format. Of any other, only the rows can: its snapshot is taken to be over once a topic's latest
-//! snapshot row is old. The ends are stored, so that a restart keeps them, and stays finished.
+//! snapshot row is old. Those rows may be in any topic, so all then go to one task. The ends are stored, so that a restart
+//! keeps them, and stays finished.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -33,6 +34,8 @@ enum Standing {
 struct Stored {
     end: i64,
     standing: Standing,
+    /// When the ends were found.
+    since: Timestamp,
 }
 
 #[derive(Clone, PartialEq)]
@@ -41,8 +44,8 @@ enum Phase {
     Waiting,
     /// Of this source.
     InSnapshot(String),
-    /// Up to the ends, which are from this time.
-    Bounded(Timestamp),
+    /// Up to the ends.
+    Bounded,
     Ended,
 }
 
@@ -54,6 +57,9 @@ pub struct Bounds<'a> {
     board: Option<Board<'a>>,
     next_look: Instant,
     ends: Offsets,
+    since: Timestamp,
+    /// What this attempt stored last.
+    stored: Option<Standing>,
     /// The topics that a source of this cluster was known to write, at the last look.
     known: BTreeSet<String>,
     /// When the latest snapshot row in any other was sent.
@@ -73,19 +79,23 @@ impl<'a> Bounds<'a> {
         partitions: &mut Partitions<'_>,
         delivery: &mut Delivery<'_>,
     ) -> Result<Self> {
-        let (ends, known, latest_row, has_read) = Default::default();
-        let (phase, next_look) = (Phase::Waiting, Instant::now());
-        let mut bounds = Self { task, ending, phase, board: None, next_look, ends, known, latest_row, has_read };
+        let (board, ends, stored, known, latest_row, has_read) = Default::default();
+        let (phase, next_look, since) = (Phase::Waiting, Instant::now(), Timestamp::now());
+        let mut bounds =
+            Self { task, ending, phase, board, next_look, ends, since, stored, known, latest_row, has_read };
         let (state, mut standings) = (recall(task)?, Vec::new());
         for (partition, &position) in &partitions.position {
             let Some(entry) = state.get(&key_of(partition)) else { continue };
             let stored = Stored::deserialize(entry).ok().filter(|_| entry["version"] == 1);
-            let Stored { end, standing } = stored.ok_or_else(|| {
+            let Stored { end, standing, since } = stored.ok_or_else(|| {
                 Error::stop(format!("the stored end {entry:.200} is not of version 1"), "Upgrade Tidewire")
             })?;
             // An operator who has moved the offsets back wants another load.
             standings.push((standing != Standing::Done || position >= end).then_some(standing));
-            bounds.ends.extend((standing == Standing::Fixed).then(|| (partition.clone(), end)));
+            if standing == Standing::Fixed {
+                bounds.ends.insert(partition.clone(), end);
+                bounds.since = bounds.since.min(since);
+            }
         }
         if !standings.is_empty() && standings.iter().all(|standing| *standing == Some(Standing::Done)) {
             bounds.ends.clone_from(&partitions.position);
@@ -103,27 +113,23 @@ impl<'a> Bounds<'a> {
     /// Before it is written.
     pub fn note(&mut self, load: &Load) -> Result<()> {
         self.has_read |= !load.messages.is_empty();
-        let since = match self.phase {
-            Phase::Bounded(since) => since,
-            Phase::Waiting | Phase::InSnapshot(_) => Timestamp::now(),
-            Phase::Ended => return Ok(()),
-        };
+        if !self.is_loading() {
+            return Ok(());
+        }
         let is_anothers = |input: usize| !self.known.contains(load.messages.get(input).topic);
         let rows = load.batch.changes().filter(|change| change.op == Op::Read && is_anothers(change.input));
         let now = Timestamp::now();
         let latest =
             rows.map(|change| load.messages.get(change.input).timestamp.map_or(now, |sent| sent.min(now))).max();
-        if latest.is_some_and(|latest| self.is_recent(latest, since)) {
-            if self.latest_row.is_none() {
-                self.store(Standing::Open)?;
-            }
+        if latest.is_some_and(|latest| self.is_recent(latest)) {
+            self.store(Standing::Open)?;
             self.latest_row = self.latest_row.max(latest);
         }
         Ok(())
     }
 
-    fn is_recent(&self, row: Timestamp, at: Timestamp) -> bool {
-        self.ending.quiet_ms > 0 && row.0.saturating_add(self.ending.quiet_ms as i64 * 1000) > at.0
+    fn is_recent(&self, row: Timestamp) -> bool {
+        self.ending.quiet_ms > 0 && row.0.saturating_add(self.ending.quiet_ms as i64 * 1000) > self.since.0
     }
 
     /// Between batches. `is_written` says that the sink has been given all that was read.
@@ -136,15 +142,15 @@ impl<'a> Bounds<'a> {
         let is_due = Instant::now() >= self.next_look;
         match self.phase {
             Phase::Waiting | Phase::InSnapshot(_) if is_due => self.find_ends(partitions, delivery),
-            Phase::Bounded(since) if is_written && is_due && partitions.messages_left() == 0 => {
+            Phase::Bounded if is_written && is_due && partitions.messages_left() == 0 => {
                 let before = self.known.clone();
                 let is_settled = self.source_in_snapshot(partitions, true)?.is_none() && self.known == before;
-                if is_settled && self.latest_row.is_none_or(|row| !self.is_recent(row, since)) {
+                if is_settled && self.latest_row.is_none_or(|row| !self.is_recent(row)) {
                     self.end(partitions, delivery)?;
                     partitions.store_if_due(&delivery.durable, Duration::ZERO)?;
                     return self.store(Standing::Done);
                 }
-                self.ends.clear();
+                self.forget_ends()?;
                 self.find_ends(partitions, delivery)
             }
             _ => Ok(()),
@@ -181,17 +187,19 @@ impl<'a> Bounds<'a> {
         let cluster = &self.task.host.cluster;
         self.next_look = Instant::now() + LOOK_EVERY;
         if let Some(source) = self.source_in_snapshot(partitions, false)? {
-            (self.phase, self.ends, partitions.is_closed) = (Phase::InSnapshot(source), Offsets::new(), false);
+            self.forget_ends()?;
+            (self.phase, partitions.is_closed) = (Phase::InSnapshot(source), false);
             return partitions.limit_to(Offsets::new());
         }
         // The snapshot's last topics may be new.
         partitions.is_closed = false;
         partitions.hasten_search();
         partitions.search(delivery)?;
-        let (since, mut all) = (
-            Timestamp::now(),
-            partitions.topics().iter().flat_map(|(topic, &count)| (0..count as i32).map(move |number| (topic, number))),
-        );
+        if self.ends.is_empty() {
+            self.since = Timestamp::now();
+        }
+        let mut all =
+            partitions.topics().iter().flat_map(|(topic, &count)| (0..count as i32).map(move |number| (topic, number)));
         let has_message = all.find_map(|(topic, number)| {
             cluster.watermarks(topic, number).map(|(_, end)| (end > 0).then_some(())).transpose()
         });
@@ -204,10 +212,10 @@ impl<'a> Bounds<'a> {
             self.ends.insert(partition.clone(), cluster.watermarks(&partition.topic, partition.number)?.1);
         }
         if self.latest_row.is_none() {
-            self.store(Standing::Fixed)?;
             self.next_look = Instant::now();
         }
-        (self.phase, partitions.is_closed) = (Phase::Bounded(since), true);
+        self.store(if self.latest_row.is_none() { Standing::Fixed } else { Standing::Open })?;
+        (self.phase, partitions.is_closed) = (Phase::Bounded, true);
         partitions.limit_to(self.ends.clone())
     }
 
@@ -218,24 +226,29 @@ impl<'a> Bounds<'a> {
         partitions.limit_to(if self.ending.goes_on { Offsets::new() } else { self.ends.clone() })
     }
 
-    fn store(&self, standing: Standing) -> Result<()> {
-        remember(
-            self.task,
-            self.ends.iter().map(|(partition, &end)| (key_of(partition), json!(Stored { end, standing }))),
-        )
+    fn forget_ends(&mut self) -> Result<()> {
+        self.store(Standing::Open).map(|()| self.ends.clear())
+    }
+
+    fn store(&mut self, standing: Standing) -> Result<()> {
+        if self.ends.is_empty() || self.stored.replace(standing) == Some(Standing::Open) && standing == Standing::Open {
+            return Ok(());
+        }
+        let entry = |(partition, &end)| (key_of(partition), json!(Stored { end, standing, since: self.since }));
+        remember(self.task, self.ends.iter().map(entry))
     }
 
     pub fn add_progress(&self, partitions: &Partitions<'_>, progress: &mut Json) {
         progress["phase"] = json!(match &self.phase {
             Phase::Waiting => "waiting",
-            Phase::InSnapshot(_) | Phase::Bounded(_) => "loading",
+            Phase::InSnapshot(_) | Phase::Bounded => "loading",
             Phase::Ended if self.ending.goes_on => "streaming",
             Phase::Ended => "complete",
         });
         match &self.phase {
             Phase::InSnapshot(source) => progress["until"] = json!(format!("the snapshot of {source} ends")),
-            Phase::Bounded(_) if self.latest_row.is_some() => progress["until"] = json!("snapshot rows stop coming"),
-            Phase::Bounded(_) => progress["offsets_left"] = json!(partitions.messages_left()),
+            Phase::Bounded if self.latest_row.is_some() => progress["until"] = json!("snapshot rows stop coming"),
+            Phase::Bounded => progress["offsets_left"] = json!(partitions.messages_left()),
             Phase::Waiting | Phase::Ended => {}
         }
     }

@@ -99,8 +99,11 @@ impl<'a> Partitions<'a> {
         next.topics = self.find_topics()?;
         for (topic, &count) in &next.topics {
             // So that topics of one partition spread over the tasks too.
-            let first_task = topic.bytes().map(usize::from).sum::<usize>();
-            let step = usize::from(self.intake.ending.is_none());
+            let spread = topic.bytes().map(usize::from).sum::<usize>();
+            let (first_task, step) = match self.intake.ending {
+                None => (spread, 1),
+                Some(ending) => (if ending.quiet_ms == 0 { spread } else { 0 }, 0),
+            };
             let mine = (0..count).filter(|number| (first_task + number * step) % connector.tasks == info.index);
             let mine = mine.map(|number| Partition { topic: topic.clone(), number: number as i32 });
             next.partitions.extend(mine.filter(|partition| !self.position.contains_key(partition)));
