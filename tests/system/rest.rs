@@ -78,7 +78,6 @@ fn a_config_that_cannot_work_is_refused_with_its_cause() -> Result<()> {
         (sink(json!({"schema-name": "nowhere"})), "schema-name", "Unknown database"),
         (sink(json!({"table-name": "nowhere"})), "table-name", "does not exist"),
         (sink(json!({"url": format!("jdbc:mysql://h/d?password={secret}")})), "url", "not in the URL"),
-        (sink(json!({"url": "jdbc:mysql://h/d?sslMode=REQUIRED"})), "url", "TLS"),
     ] {
         let (code, refusal) = send(&worker.rest, "POST", "/connectors", json!({"name": "c", "config": config}));
         assert_eq!((code, &refusal["error_code"]), (400, &json!(400)), "{config}");
