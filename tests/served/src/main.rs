@@ -6,6 +6,10 @@ use tidewire_sdk::{
     Command, Config, Decoder, Encoder, Fault, Finding, Format, Plugin, Plugins, Result, Spec, TaskInfo, async_trait,
 };
 
+/// As `tidewire` has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 struct Renamed<T: ?Sized>(Arc<T>);
 
 fn renamed(mut spec: Spec) -> Spec {

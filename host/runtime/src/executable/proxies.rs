@@ -15,7 +15,7 @@ use tidewire_sdk::{
 use super::conversation::Conversation;
 
 /// A batch goes to an encoder in parts of about this many, so that it works on one while the next is packed.
-const PART_CHANGES: usize = 128;
+const PART_CHANGES: usize = 256;
 
 /// One of an executable's plugins.
 #[derive(Clone)]

@@ -52,9 +52,15 @@ fn fit<'a>(value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Result<Valu
         (Value::Decimal(digits), &Type::Decimal { scale, .. }) if fraction_length(digits) == usize::from(scale) => {
             Ok(value)
         }
+        (Value::Int(number), &Type::Int { bytes, unsigned: false }) if matches!(number >> (bytes * 8 - 1), 0 | -1) => {
+            Ok(value)
+        }
+        (Value::DateTime(clock), &Type::DateTime { precision }) if clock.time.precision() <= precision => Ok(value),
+        (Value::Timestamp(instant), &Type::Timestamp { precision }) if Time(instant.0).precision() <= precision => {
+            Ok(value)
+        }
         (Value::Null | Value::Absent, _)
         | (_, Type::Unknown)
-        | (Value::Int(_), Type::Int { bytes: 8, unsigned: false })
         | (Value::Text(_), Type::Text)
         | (Value::Text(_) | Value::Enum(..) | Value::Ordinal(_), Type::Enum { .. } | Type::Set { .. }) => Ok(value),
         // Nothing says how it spells them.
