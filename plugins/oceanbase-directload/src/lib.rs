@@ -7,6 +7,7 @@ mod load_data;
 mod loads;
 mod options;
 mod rows;
+mod rpc_load;
 mod sink;
 mod sorting;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tidewire_obkv_client::{Account, Link, Load, Rows};
+use tidewire_obkv_client::{Account, Link, Load};
 use tidewire_oceanbase_sink::Target;
 use tidewire_oceanbase_sql::TableName;
 use tidewire_sdk::{Error, Result};
@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use crate::load_data::LoadData;
 use crate::options::Options;
 use crate::rows::Piece;
+use crate::rpc_load::RpcLoad;
 
 /// Each has threads and memory of its own in the server.
 pub const MOST_OPEN: usize = 8;
@@ -25,7 +26,7 @@ pub const MOST_OPEN: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 enum Open {
-    Rpc(Load),
+    Rpc(RpcLoad),
     Sql(LoadData),
 }
 
@@ -80,18 +81,16 @@ impl Loads {
         let TableName { database, table } = &target.table.name;
         let link = || Link::new(address.clone(), Account { database: database.clone(), ..account.clone() });
         let columns: Vec<_> = target.table.columns.iter().map(|column| &*column.name).collect();
-        Ok(Open::Rpc(
-            Load::begin(self.links.entry(database.clone()).or_insert_with(link), table, &columns, &options.request)
-                .await?,
-        ))
+        let link = self.links.entry(database.clone()).or_insert_with(link);
+        Ok(Open::Rpc(RpcLoad::new(Load::begin(link, table, &columns, &options.request).await?)))
     }
 
     /// To a load that is open.
-    pub async fn send(&mut self, name: &TableName, Piece { rows, bytes }: Piece) -> Result<()> {
-        self.rows_pending += rows as u64;
+    pub async fn send(&mut self, name: &TableName, piece: Piece) -> Result<()> {
+        self.rows_pending += piece.rows as u64;
         let sent = match self.open.get_mut(name).map(|(_, load)| load) {
-            Some(Open::Rpc(load)) => load.insert(Rows { count: rows, bytes: &bytes }).await.map_err(Error::from),
-            Some(Open::Sql(load)) => load.send(bytes).await,
+            Some(Open::Rpc(load)) => load.send(piece).await,
+            Some(Open::Sql(load)) => load.send(piece.bytes).await,
             None => Err(Error::retry("its lock was not had within the timeout", "End whatever holds it")),
         };
         sent.map_err(place(name))
@@ -100,7 +99,7 @@ impl Loads {
     pub async fn commit(&mut self) -> Result<()> {
         let commit = async |(name, (_, load)): (TableName, (Arc<Target>, Open))| {
             let committed = match load {
-                Open::Rpc(load) => load.commit().await.map_err(Error::from),
+                Open::Rpc(load) => load.commit().await,
                 Open::Sql(load) => load.commit().await,
             };
             committed.map_err(place(&name))
