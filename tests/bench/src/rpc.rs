@@ -14,8 +14,14 @@ use crate::sink::Track;
 /// Direct load's rate in times the SQL sink's, and the most of the engine's CPU that a sink may use.
 const TARGETS: [f64; 2] = [1.3, 0.5];
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
-const NAMES: [&str; 5] =
-    ["SQL sink", "Direct load by RPC", "Direct load by `LOAD DATA`", "`obkv-hbase2`", "`obkv-hbase`"];
+const NAMES: [&str; 6] = [
+    "SQL sink",
+    "Direct load by RPC",
+    "Direct load by RPC, `inc_replace`",
+    "Direct load by `LOAD DATA`",
+    "`obkv-hbase2`",
+    "`obkv-hbase`",
+];
 /// A row is nine cells there, so those sinks get this share of the rows.
 const HBASE_SHARE: i64 = 10;
 
@@ -25,14 +31,14 @@ type Figures = [f64; 4];
 pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
     let tidewire = Contender::tidewire(servers, name)?;
     let (mut track, worker) = (Track::new(servers, name, &tidewire, options.thousands)?, &tidewire.worker);
-    let mut runs: [Vec<Figures>; 5] = Default::default();
+    let mut runs: [Vec<Figures>; 6] = Default::default();
     for round in 0..=options.runs {
         for (index, runs) in runs.iter_mut().enumerate() {
             let connector = format!("{name}-{round}-{index}");
-            let figures = if index < 3 {
+            let figures = if index < 4 {
                 load(&mut track, worker, &connector, index)?
             } else {
-                put(&mut track, worker, &connector, index == 4)?
+                put(&mut track, worker, &connector, index == 5)?
             };
             eprintln!("{}, {}: {figures:.2?}", NAMES[index], if round == 0 { "warming up" } else { "counted" });
             runs.extend((round > 0).then_some(figures));
@@ -65,8 +71,10 @@ fn load(track: &mut Track<'_>, worker: &Worker, connector: &str, index: usize) -
         config["topics"] = json!(track.topic);
         config["parallel"] = json!(2);
         config["value.converter.decimal.handling.mode"] = json!("string");
-        if index == 2 {
-            config["host"] = json!("");
+        match index {
+            2 => config["load-method"] = json!("inc_replace"),
+            3 => config["host"] = json!(""),
+            _ => {}
         }
     }
     track.clear()?;
@@ -83,7 +91,9 @@ fn put(track: &mut Track<'_>, worker: &Worker, connector: &str, is_nested: bool)
     let (engine, rows) = (&track.servers.oceanbase, track.expected.rows() / HBASE_SHARE);
     let object = |columns: &str| {
         let names = columns.split(", ").filter_map(|column| column.split(' ').next());
-        format!("JSON_OBJECT({})", names.map(|name| format!("'{name}', {name}")).collect::<Vec<_>>().join(", "))
+        // The engine's JSON_OBJECT fails on an ENUM.
+        let member = |name: &str| format!("'{name}', {}", name.replace("status", "CAST(status AS CHAR)"));
+        format!("JSON_OBJECT({})", names.map(member).collect::<Vec<_>>().join(", "))
     };
     let selection = if is_nested { format!("id, {} AS f, {} AS g", object(FIRST), object(SECOND)) } else { "*".into() };
     let source = json!({
