@@ -25,7 +25,11 @@ pub struct RawBytes;
 
 impl Format for RawString {
     fn spec(&self) -> Spec {
-        Spec::new("string", "One column's value as UTF-8 text.").option(&COLUMN).option(&KEY_COLUMN)
+        Spec::new("string", "One column's value as UTF-8 text.")
+            .alias("org.apache.kafka.connect.storage.StringConverter")
+            .alias("StringConverter")
+            .option(&COLUMN)
+            .option(&KEY_COLUMN)
     }
 
     fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
@@ -39,7 +43,11 @@ impl Format for RawString {
 
 impl Format for RawBytes {
     fn spec(&self) -> Spec {
-        Spec::new("bytes", "One column's value as its bytes.").option(&COLUMN).option(&KEY_COLUMN)
+        Spec::new("bytes", "One column's value as its bytes.")
+            .alias("org.apache.kafka.connect.converters.ByteArrayConverter")
+            .alias("ByteArrayConverter")
+            .option(&COLUMN)
+            .option(&KEY_COLUMN)
     }
 
     fn is_binary(&self) -> bool {

@@ -1,25 +1,17 @@
 //! The histories of `docs/guarantees.md`.
 
-use tidewire_testbed::Proxy;
+use std::process::Command;
+
+use tidewire_testbed::{KafkaProxy, Proxy};
 
 use crate::support::*;
-
-fn column(records: &[Record], name: &str) -> Vec<u64> {
-    records.iter().map(|record| record.value["after"][name].as_u64().unwrap()).collect()
-}
-
-#[track_caller]
-fn assert_counts_to(last: usize, numbers: &[u64]) {
-    let first_wrong = (1..).zip(numbers).find(|(expected, number)| expected != *number);
-    assert_eq!((first_wrong, numbers.len()), (None, last));
-}
 
 #[test]
 fn h1_a_thawed_worker_cannot_write_over_its_successor() -> Result<()> {
     const ROWS: usize = 40_000;
     let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, version INT)")?;
     let topic = scene.topic("t");
-    let mut frozen = scene.worker()?;
+    let frozen = scene.worker_with(SHORT_SESSION)?;
     // Records linger in its queue, and it commits only when it has caught up.
     let config = json!({"transaction.boundary.interval.ms": "30s", "producer.override.linger.ms": 1000});
     frozen.rest.create("source", &scene.source_config(config))?;
@@ -33,8 +25,7 @@ fn h1_a_thawed_worker_cannot_write_over_its_successor() -> Result<()> {
     scene.source.run(&format!("UPDATE t SET version = {ROWS} + id ORDER BY id LIMIT 5000"))?;
     scene.kafka.wait_for_records(&topic, ROWS + 5000)?;
     frozen.process.signal(Signal::SIGCONT)?;
-    assert!(frozen.process.wait_for_exit()?.success());
-    assert_mentions(&frozen.process.log(), &["a newer worker has taken over"]);
+    wait_for_log(&frozen, "taken for dead")?;
 
     scene.source.run(&format!("UPDATE t SET version = {ROWS} + id WHERE id = 5001"))?;
     assert_counts_to(ROWS + 5001, &column(&scene.kafka.wait_for_records(&topic, ROWS + 5001)?, "version"));
@@ -70,6 +61,31 @@ fn h2_a_transaction_that_outlasts_kafkas_timeout_resumes_in_its_middle() -> Resu
     assert_counts_to(ROWS, &column(&scene.kafka.wait_for_records(&topic, ROWS)?, "id"));
     let sent = scene.kafka.read(&topic, Isolation::Uncommitted)?;
     assert_eq!(column(&sent, "id").iter().filter(|&&id| id == 1).count(), 1, "it started again from BEGIN");
+    Ok(())
+}
+
+#[test]
+fn h3_a_commit_that_arrives_late_cannot_end_the_next_transaction() -> Result<()> {
+    const ROWS: usize = 40_000;
+    const FENCED: [i16; 2] = [47, 90];
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
+    let (topic, proxy) = (scene.topic("t"), KafkaProxy::start(&scene.servers.kafka)?);
+    let mut worker = scene.worker_with(&format!("bootstrap.servers={}", proxy.address))?;
+    worker.rest.create("source", &scene.source_config(json!({"transaction.boundary.interval.ms": "30s"})))?;
+    wait_until_streaming(&worker, "source")?;
+    scene.changes("t", 1)?;
+    proxy.hold_next_commit();
+    scene.source.run("INSERT INTO t VALUES (2)")?;
+    scene.changes("t", 2)?;
+
+    scene.source.run(&format!("INSERT INTO t SELECT n FROM {} WHERE n > 2 ORDER BY n", numbers(ROWS)))?;
+    scene.kafka.wait_for_end(&topic, Isolation::Uncommitted, 3000)?;
+    worker.process.kill();
+    assert!(scene.kafka.end(&topic, Isolation::Committed)? < 3000, "it must die with a transaction open");
+    let code = proxy.release()?;
+    let _worker = scene.worker()?;
+    assert_counts_to(ROWS, &column(&scene.kafka.wait_for_records(&topic, ROWS)?, "id"));
+    assert!(FENCED.contains(&code), "the broker answered {code}");
     Ok(())
 }
 
@@ -181,5 +197,48 @@ fn h6_an_outage_that_outlasts_max_retries_heals_itself() -> Result<()> {
     to_target.set_down(false);
     assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 3);
     assert_eq!(worker.rest.wait_for_state(&sink, "RUNNING")?.get("trace"), None);
+    Ok(())
+}
+
+/// Its own timeout is longer than a test waits.
+#[test]
+fn h7_a_dead_workers_open_transactions_are_ended_for_it() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let mut doomed = scene.worker_with(SHORT_SESSION)?;
+    let topics = ["kept", "stopped", "deleted"].map(|name| (name, format!("{}.{name}", scene.name)));
+    for (name, topic) in &topics {
+        let slow = json!({"topic": topic, "transaction.boundary.interval.ms": "30s", "producer.override.transaction.timeout.ms": 900_000});
+        doomed.rest.create(name, &scene.source_config(slow))?;
+        wait_until_streaming(&doomed, name)?;
+    }
+    scene.source.run(&format!("INSERT INTO t SELECT n FROM {}", numbers(90_000)))?;
+    topics.iter().try_for_each(|(_, topic)| scene.kafka.wait_for_end(topic, Isolation::Uncommitted, 5000).map(drop))?;
+    doomed.process.signal(Signal::SIGSTOP)?;
+    let sent = topics.each_ref().map(|(_, topic)| scene.kafka.end(topic, Isolation::Uncommitted).unwrap());
+    for ((_, topic), sent) in topics.iter().zip(sent) {
+        assert!(scene.kafka.end(topic, Isolation::Committed)? < sent, "{topic} must have a transaction open");
+    }
+
+    let survivor = scene.worker()?;
+    order(&survivor, "PUT", "/connectors/stopped/stop")?;
+    survivor.rest.delete("deleted")?;
+    doomed.process.kill();
+    topics
+        .iter()
+        .zip(sent)
+        .try_for_each(|((_, topic), sent)| scene.kafka.wait_for_end(topic, Isolation::Committed, sent).map(drop))
+}
+
+#[test]
+fn h8_many_tasks_outgrow_the_usual_limit_on_descriptors() -> Result<()> {
+    const LIMIT: usize = 128;
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
+    let limited = format!(r#"ulimit -Sn {LIMIT} && exec "$0" run "$1""#);
+    let worker = scene.worker_by(Command::new("sh").args(["-c", &limited, BINARY]), "")?;
+    for index in 0..16 {
+        worker.rest.create(&format!("source{index}"), &scene.source_config(json!({})))?;
+    }
+    scene.changes("t", 16)?;
+    assert!(std::fs::read_dir(format!("/proc/{}/fd", worker.process.id()))?.count() > LIMIT);
     Ok(())
 }

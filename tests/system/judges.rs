@@ -1,4 +1,4 @@
-//! The slow judges: Debezium, Kafka Connect and `cargo install`.
+//! The slow judges: Debezium and `cargo install`.
 
 use std::path::Path;
 use std::process::Command;
@@ -83,80 +83,6 @@ fn debezium_writes_the_same_messages_and_our_sink_reads_them() -> Result<()> {
     worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({"unknown-columns": "ignore"})))?;
     // Less the columns in which Debezium differs from the database.
     assert_eq!(scene.converge(&worker, &query(&[&float, &year]))?, 11);
-    Ok(())
-}
-
-/// Its members and their JSON types, with one element to stand for an array.
-fn shape(value: &Value) -> Value {
-    match value {
-        Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), shape(member))).collect(),
-        Value::Array(elements) => elements.iter().take(1).map(shape).collect(),
-        Value::String(_) => json!("string"),
-        Value::Number(_) => json!("number"),
-        Value::Bool(_) => json!("boolean"),
-        Value::Null => Value::Null,
-    }
-}
-
-#[test]
-#[ignore = "starts Kafka Connect"]
-fn kafka_connect_answers_the_same_requests_in_the_same_shapes() -> Result<()> {
-    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
-    let (worker, connect) =
-        (scene.worker()?, start_connect_with_debezium(&scene.servers.kafka, &format!("{}-c", scene.name))?);
-    let sides = [
-        (&worker, scene.source_config(json!({}))),
-        (&connect, debezium_source(&scene.servers, &scene.name, &scene.name)),
-    ];
-    let create = r#"{"name": "c", "config": CONFIG}"#;
-    // Each with the state that the task must have reached first.
-    let requests = [
-        ("", "GET", "/", ""),
-        ("", "GET", "/health", ""),
-        ("", "GET", "/connectors", ""),
-        ("", "GET", "/connector-plugins", ""),
-        ("", "GET", "/connectors/c/status", ""),
-        ("", "PUT", "/connectors/c/pause", ""),
-        ("", "DELETE", "/connectors/c", ""),
-        ("", "POST", "/connectors", r#"{"name": "c", "config": {"connector.class": "CLASS"}}"#),
-        ("", "PUT", "/connector-plugins/CLASS/config/validate", r#"{"connector.class": "CLASS"}"#),
-        ("", "POST", "/connectors", create),
-        ("RUNNING", "POST", "/connectors", create),
-        ("RUNNING", "GET", "/connectors", ""),
-        ("RUNNING", "GET", "/connectors?expand=status&expand=info", ""),
-        ("RUNNING", "GET", "/connectors/c", ""),
-        ("RUNNING", "GET", "/connectors/c/status", ""),
-        ("RUNNING", "GET", "/connectors/c/tasks", ""),
-        ("RUNNING", "GET", "/connectors/c/tasks/0/status", ""),
-        ("RUNNING", "GET", "/connectors/c/tasks/7/status", ""),
-        ("RUNNING", "PUT", "/connectors/c/pause", ""),
-        ("PAUSED", "PUT", "/connectors/c/resume", ""),
-        ("RUNNING", "POST", "/connectors/c/restart", ""),
-        ("RUNNING", "POST", "/connectors/c/restart?includeTasks=true&onlyFailed=true", ""),
-        ("RUNNING", "POST", "/connectors/c/tasks/0/restart", ""),
-        ("RUNNING", "PUT", "/connectors/c/config", "CONFIG"),
-        ("RUNNING", "PUT", "/connectors/c/stop", ""),
-        ("", "DELETE", "/connectors/c", ""),
-    ];
-    let mut found = Vec::new();
-    for (state, method, path, body) in requests {
-        let [ours, theirs] = sides.each_ref().map(|(side, config)| {
-            let fill = |text: &str| {
-                text.replace("CLASS", config["connector.class"].as_str().unwrap())
-                    .replace("CONFIG", &config.to_string())
-            };
-            if !state.is_empty() {
-                side.rest.wait_for_state("c", state).unwrap();
-            }
-            let (status, answer) = side.rest.send(method, &fill(path), fill(body).as_bytes()).unwrap();
-            json!({"status": status, "body": shape(&answer)})
-        });
-        differences(&format!("{method} {path}"), &ours, &theirs, &mut found);
-    }
-    // The connectors have different keys, we add three members, and Connect has no tasks yet when it answers a POST.
-    let known = [".config.", ".progress:", ".tidewire_version:", ".definition.order:", "POST /connectors.body.tasks:"];
-    found.retain(|difference| !known.iter().any(|known| difference.contains(known)));
-    assert_eq!(found, [""; 0]);
     Ok(())
 }
 

@@ -2,7 +2,9 @@
 //! Those marked `#[ignore]` are slow, and run under `cargo xtask test --full`.
 
 mod capture;
+mod cluster;
 mod command_line;
+mod connect;
 mod formats;
 mod guarantees;
 mod judges;
@@ -11,6 +13,7 @@ mod plugins;
 mod query;
 mod rest;
 mod rpc;
+mod security;
 mod sink;
 mod support;
 mod transforms;

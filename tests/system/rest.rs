@@ -1,4 +1,4 @@
-//! The REST API. `judges` puts the same requests to Kafka Connect.
+//! The REST API. `connect::peer` puts the same requests to Kafka Connect.
 
 use tidewire_testbed::{Rest, free_port};
 
@@ -134,10 +134,14 @@ fn the_plugins_and_their_options_are_listed() -> Result<()> {
         Ok(worker.rest.get(path)?.as_array().unwrap().iter().map(line).collect())
     };
     let sinks = ["oceanbase", "oceanbase-directload", "obkv-hbase", "obkv-hbase2"].map(|name| format!("sink {name}"));
-    assert_eq!(classes("/connector-plugins")?[..2], ["source oceanbase-cdc", "source oceanbase-query"]);
-    assert_eq!(classes("/connector-plugins")?[2..], sinks);
     assert_eq!(
-        classes("/connector-plugins?connectorsOnly=false")?[6..14],
+        classes("/connector-plugins")?[..3],
+        ["oceanbase-cdc", "io.debezium.connector.mysql.MySqlConnector", "oceanbase-query"]
+            .map(|name| format!("source {name}"))
+    );
+    assert_eq!(classes("/connector-plugins")?[3..], sinks);
+    assert_eq!(
+        classes("/connector-plugins?connectorsOnly=false")?[7..15],
         ["debezium-json", "oms-json", "canal-json", "maxwell-json", "avro", "json", "string", "bytes"]
             .map(|name| format!("converter {name}"))
     );
@@ -149,4 +153,51 @@ fn the_plugins_and_their_options_are_listed() -> Result<()> {
     let password = options.as_array().unwrap().iter().find(|option| option["name"] == "password").unwrap();
     assert_eq!(password["type"], "PASSWORD");
     Ok(())
+}
+
+#[test]
+fn a_config_is_patched_and_a_connector_starts_in_the_state_asked_for() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
+    let (worker, path) = (scene.worker()?, "/connectors/c/config");
+    let body =
+        json!({"name": "c", "config": scene.source_config(json!({"topic": "unused"})), "initial_state": "stopped"});
+    let mut expected = worker.rest.call("POST", "/connectors", &body)?["config"].take();
+    let status = worker.rest.get("/connectors/c/status")?;
+    assert_eq!((&status["connector"]["state"], &status["tasks"]), (&json!("STOPPED"), &json!([])));
+
+    assert_mentions(&refusal(&worker, "PATCH", path, json!({"hostname": null}))?, &["400", "hostname: missing"]);
+    assert_mentions(&refusal(&worker, "PATCH", "/connectors/d/config", json!({}))?, &["404"]);
+    expected.as_object_mut().unwrap().remove("topic");
+    let expected = with(expected, json!({"tasks.max": "2"}));
+    assert_eq!(worker.rest.call("PATCH", path, &json!({"topic": null, "tasks.max": 2}))?["config"], expected);
+
+    let topics = || Ok(worker.rest.get("/connectors/c/topics")?["c"]["topics"].take());
+    assert_eq!(topics()?, json!([]));
+    worker.rest.resume("c")?;
+    wait_for("the topic to be listed", || {
+        topics().and_then(|all| Ok(ensure!(all == json!([scene.topic("t")]), "it has {all}")))
+    })?;
+    worker.rest.pause("c")?;
+    assert_eq!(send(&worker.rest, "PUT", "/connectors/c/topics/reset", Value::Null).0, 202);
+    assert_eq!(topics()?, json!([]));
+    Ok(())
+}
+
+#[test]
+fn a_loggers_level_changes_what_is_logged_here_or_on_every_worker() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let [one, other] = [scene.worker()?, scene.worker()?];
+    assert_eq!(one.rest.get("/admin/loggers/")?, json!({"root": {"level": "INFO", "last_modified": null}}));
+    assert_eq!(
+        one.rest.call("PUT", "/admin/loggers/tidewire_rest", &json!({"level": "debug"}))?,
+        json!(["tidewire_rest"])
+    );
+    std::io::Write::write_all(&mut std::net::TcpStream::connect(one.id())?, b"\0\r\n\r\n")?;
+    wait_for_log(&one, "a connection from")?;
+    assert_mentions(&refusal(&other, "GET", "/admin/loggers/tidewire_rest", Value::Null)?, &["404"]);
+
+    assert_eq!(send(&one.rest, "PUT", "/admin/loggers/root?scope=cluster", json!({"level": "ERROR"})).0, 204);
+    wait_for("the other's level", || {
+        Ok(ensure!(other.rest.get("/admin/loggers/root")?["level"] == "ERROR", "it is as it was"))
+    })
 }

@@ -1,4 +1,4 @@
-//! The worker's own life: its topics, stopping, being replaced, and losing Kafka.
+//! The worker's own life: its topics, stopping, and losing Kafka.
 
 use tidewire_testbed::{Endpoints, Kafka, create_orders, example_connectors};
 
@@ -35,8 +35,8 @@ fn it_refuses_topics_that_would_lose_its_state_or_that_a_later_release_wrote() -
     assert_mentions(&format!("{:#}", scene.worker().err().unwrap()), &[&configs, "Set cleanup.policy=compact"]);
 
     scene.kafka.set_topic_setting(&configs, "cleanup.policy", "compact")?;
-    scene.kafka.produce(&configs, [("tidewire-owner".into(), r#"{"format":2}"#.into())])?;
-    assert_mentions(&format!("{:#}", scene.worker().err().unwrap()), &["format 2", "later release"]);
+    scene.kafka.produce(&configs, [("tidewire-owner".into(), r#"{"format":3}"#.into())])?;
+    assert_mentions(&format!("{:#}", scene.worker().err().unwrap()), &["format 3", "later release"]);
     Ok(())
 }
 
@@ -65,20 +65,74 @@ fn sigterm_drains_and_commits() -> Result<()> {
     Ok(())
 }
 
+/// Never edit these records: they stand for what is in users' topics.
 #[test]
-fn the_newest_worker_takes_over_and_the_older_one_stops() -> Result<()> {
-    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
-    let mut older = scene.worker()?;
-    older.rest.create("source", &scene.source_config(json!({})))?;
-    older.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
-    older.rest.pause(&scene.sink_name())?;
+fn a_config_log_of_format_1_opens_whole() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
+    let (configs, server) = (format!("{}-configs", scene.name), &scene.servers.mysql);
+    scene.kafka.create_topic(&configs, 1)?;
+    scene.kafka.set_topic_setting(&configs, "cleanup.policy", "compact")?;
+    let settings = scene.source_config(json!({"name": "source", "port": server.port.to_string()}));
+    let records = [
+        ("tidewire-owner", json!({"format": 1, "worker_id": "127.0.0.1:8083", "run": "1f"})),
+        ("target-state-source", json!({"state": "PAUSED", "state.v2": "PAUSED"})),
+        ("connector-source", json!({"properties": settings})),
+    ];
+    scene.kafka.produce(&configs, records.map(|(key, value)| (key.into(), value.to_string())))?;
 
-    let newer = scene.worker()?;
-    assert!(older.process.wait_for_exit()?.success());
-    newer.rest.wait_for_state(&scene.sink_name(), "PAUSED")?;
-    scene.source.run("INSERT INTO t VALUES (1)")?;
-    newer.rest.resume(&scene.sink_name())?;
-    assert_eq!(scene.converge(&newer, "SELECT * FROM t")?, 1);
+    let worker = scene.worker()?;
+    assert_eq!(worker.rest.get("/connectors/source/config")?, settings);
+    worker.rest.wait_for_state("source", "PAUSED")?;
+    worker.rest.resume("source")?;
+    scene.changes("t", 1).map(drop)
+}
+
+#[test]
+fn a_running_task_that_gets_nowhere_says_so() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 0)")?;
+    let (worker, sink) = (scene.worker_with("task.stall.timeout.ms=2s")?, scene.sink_name());
+    worker.rest.create("source", &scene.source_config(json!({})))?;
+    worker.rest.create(&sink, &scene.sink_config(json!({})))?;
+    scene.changes("t", 1)?;
+    let mut holder = scene.servers.oceanbase.connect()?;
+    holder.run(&format!("BEGIN; UPDATE {}.t SET n = 9", scene.name))?;
+    scene.source.run("UPDATE t SET n = 1")?;
+    let wait_for_stall = |is_stalled: bool| {
+        wait_for("the status", || {
+            let task = worker.rest.task(&sink)?;
+            ensure!(task["state"] == "RUNNING" && task["stalled"].is_object() == is_stalled, "it is {task}");
+            Ok(task)
+        })
+    };
+    assert_mentions(wait_for_stall(true)?["trace"].as_str().unwrap(), &["no progress for", "the target"]);
+    assert_eq!(worker.rest.task("source")?.get("stalled"), None, "it has been idle for as long");
+
+    holder.run("ROLLBACK")?;
+    assert_eq!(wait_for_stall(false)?.get("trace"), None);
+    scene.converge(&worker, "SELECT * FROM t").map(drop)
+}
+
+#[test]
+fn a_snapshot_that_is_locked_out_says_so() -> Result<()> {
+    let mut scene =
+        Scene::new(&format!("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t SELECT n FROM {}", numbers(5000)))?;
+    let worker = scene.worker_with("task.stall.timeout.ms=2s")?;
+    worker.rest.create(
+        "source",
+        &scene.source_config(
+            json!({"scan.incremental.snapshot.chunk.size": 10, "scan.snapshot.max-rows-per-second": 20}),
+        ),
+    )?;
+    scene.changes("t", 1)?;
+    scene.source.run("LOCK TABLES t WRITE")?;
+    let stall = wait_for("the stall", || {
+        Ok(worker.rest.task("source")?["stalled"]["waiting_for"]
+            .as_str()
+            .ok_or(anyhow::anyhow!("there is none"))?
+            .to_owned())
+    });
+    scene.source.run("UNLOCK TABLES")?;
+    assert_mentions(&stall?, &["the source", "locks"]);
     Ok(())
 }
 

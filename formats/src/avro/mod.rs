@@ -28,7 +28,9 @@ pub struct Avro;
 impl Format for Avro {
     fn spec(&self) -> Spec {
         let spec =
-            Spec::new("avro", "Debezium's envelope, or a flat row, in Avro with a Confluent-compatible registry.");
+            Spec::new("avro", "Debezium's envelope, or a flat row, in Avro with a Confluent-compatible registry.")
+                .alias("io.confluent.connect.avro.AvroConverter")
+                .alias("AvroConverter");
         modes::declare(registry::declare(spec).option(&NAMES)).option(&TIME_ZONE)
     }
 

@@ -20,8 +20,13 @@ use self::modes::{FLATTEN, Modes};
 use crate::flat::Flat;
 use crate::options::{COLUMNS, NULL_LOBS, TIME_ZONE, conflict, findings};
 
-const SCHEMAS_ENABLE: Opt<bool> =
-    Opt::new("schemas.enable", "Wraps each key and value with its schema. A reader takes both forms.").default("false");
+const SCHEMAS_ENABLE: Opt<bool> = Opt::new(
+    "schemas.enable",
+    "Wraps each key and value with its schema. A reader takes both forms. As `JsonConverter`, the default is `true`.",
+)
+.default("false");
+const CACHE_SIZE: Opt<u64> = Opt::new("schemas.cache.size", "Has no effect.");
+const NULL_AS_DEFAULT: Opt<bool> = Opt::new("replace.null.with.default", "Has no effect: a NULL stays NULL.");
 const DIALECT: Opt<&str> = Opt::choice(
     "dialect",
     &["auto", "debezium", "oms", "oms-flatten", "oms-smt"],
@@ -46,7 +51,9 @@ pub struct DebeziumJson;
 
 impl Format for DebeziumJson {
     fn spec(&self) -> Spec {
-        let spec = Spec::new("debezium-json", "Debezium's change envelope in JSON, with or without its schema.");
+        let spec = Spec::new("debezium-json", "Debezium's change envelope in JSON, with or without its schema.")
+            .alias("org.apache.kafka.connect.json.JsonConverter")
+            .alias("JsonConverter");
         modes::declare(spec.option(&SCHEMAS_ENABLE).option(&DIALECT))
             .option(&DECIMAL_FORMAT)
             .option(&KEY_SPELLING)
@@ -54,6 +61,8 @@ impl Format for DebeziumJson {
             .option(&COLUMNS)
             .option(&TIME_ZONE)
             .option(&NULL_LOBS)
+            .option(&CACHE_SIZE)
+            .option(&NULL_AS_DEFAULT)
     }
 
     fn check(&self, config: &Config) -> Vec<Finding> {
@@ -61,6 +70,7 @@ impl Format for DebeziumJson {
     }
 
     fn encoder(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
+        let config = &as_chosen(config, task);
         let shape = match config.get(&DIALECT)? {
             "oms-smt" => Shape::Flat(Flat::read(config, task)?.rewriting()),
             _ if config.get(&FLATTEN)? => Shape::Flat(Flat::read(config, task)?),
@@ -79,6 +89,12 @@ impl Format for DebeziumJson {
     fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
         Ok(Box::new(Reader::new(config)?))
     }
+}
+
+fn as_chosen(config: &Config, task: &TaskInfo) -> Config {
+    let is_unsaid = config.as_typed(&SCHEMAS_ENABLE).is_none_or(|typed| typed.trim().is_empty());
+    let is_javas = task.chosen_as.to_lowercase().ends_with("jsonconverter");
+    if is_unsaid && is_javas { config.clone().with(SCHEMAS_ENABLE.name(), "true") } else { config.clone() }
 }
 
 fn read_modes(config: &Config) -> Result<Modes> {

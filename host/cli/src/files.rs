@@ -1,37 +1,22 @@
 //! The files that a command is given.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use tidewire_runtime::{Connector, Plugins, Submission, decode_text, parse_json};
+use anyhow::{Context, Result, anyhow};
+use tidewire_runtime::{Connector, Site, Submission, parse_json, parse_properties, read_small_file};
 use tidewire_sdk::Settings;
 
-const MAX_BYTES: u64 = 512 * 1024;
-
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    let contents = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it has more than {MAX_BYTES} bytes, the most for a config");
-        parse(&bytes)
-    };
-    contents().with_context(|| format!("cannot use {}", path.display()))
+    let contents = read_small_file(path).map_err(anyhow::Error::msg).and_then(|bytes| parse(&bytes));
+    contents.with_context(|| format!("cannot use {}", path.display()))
 }
 
 pub fn read_properties(path: &Path) -> Result<Settings> {
-    read(path, |bytes| {
-        let text = decode_text(bytes).map_err(anyhow::Error::msg)?;
-        let mut settings = Settings::new();
-        let mut lines = java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
-        lines.read_into(|key, value| drop(settings.insert(key, value)))?;
-        Ok(settings)
-    })
+    read(path, |bytes| parse_properties(bytes).map_err(anyhow::Error::msg))
 }
 
 /// Takes the body of a POST, or a flat config, which is named after its file unless it says otherwise.
-pub fn read_connector(path: &Path, plugins: &Plugins) -> Result<(Submission, Connector)> {
+pub fn read_connector(path: &Path, site: &Site) -> Result<(Submission, Connector)> {
     read(path, |bytes| {
         let json = parse_json(bytes).map_err(anyhow::Error::msg)?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -40,7 +25,7 @@ pub fn read_connector(path: &Path, plugins: &Plugins) -> Result<(Submission, Con
             None => Submission::named(json["name"].as_str().unwrap_or(&stem), &json),
         };
         let submission = submission.map_err(anyhow::Error::msg)?;
-        let connector = Connector::read(plugins, &submission.settings).outcome.map_err(|findings| {
+        let connector = Connector::read(site, &submission.settings).outcome.map_err(|findings| {
             anyhow!(
                 "its config is invalid:{}",
                 findings.iter().map(|finding| format!("\n{finding}")).collect::<String>()

@@ -13,14 +13,14 @@ mod reference;
 mod run;
 mod verify;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 pub use tidewire_runtime::Plugins;
-use tidewire_runtime::{PLUGIN_PATH, PLUGIN_TIMEOUT, load_executables};
+use tidewire_runtime::{Loggers, PLUGIN_PATH, PLUGIN_TIMEOUT, load_executables};
 use tidewire_sdk::{Config, Settings};
 use tokio::runtime::Runtime;
 use tracing::level_filters::LevelFilter;
@@ -60,6 +60,7 @@ enum Command {
 pub fn bundled() -> Plugins {
     tidewire_transforms::add_to(Plugins::default())
         .with_source(tidewire_oceanbase_cdc::OceanBaseCdc)
+        .with_source(tidewire_oceanbase_cdc::DebeziumMySql)
         .with_source(tidewire_oceanbase_query::OceanBaseQuery)
         .with_sink(tidewire_oceanbase_sink::OceanBaseSink)
         .with_sink(tidewire_oceanbase_directload::DirectLoad)
@@ -78,9 +79,8 @@ pub fn bundled() -> Plugins {
 /// Reads the command line and does as it says.
 pub fn main(plugins: Plugins) -> ExitCode {
     let cli = Cli::parse();
-    let log = tracing_subscriber::fmt().with_max_level(cli.log).with_target(false);
-    log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
-    match execute(cli, plugins) {
+    let loggers = Loggers::install(cli.log);
+    match execute(cli, plugins, loggers) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -89,7 +89,7 @@ pub fn main(plugins: Plugins) -> ExitCode {
     }
 }
 
-fn execute(cli: Cli, plugins: Plugins) -> Result<()> {
+fn execute(cli: Cli, plugins: Plugins, loggers: Loggers) -> Result<()> {
     let runtime = Runtime::new()?;
     let flags = Settings::from_iter(cli.plugin_path.map(|path| (PLUGIN_PATH.name().to_owned(), path)));
     let load = |settings: &Settings| -> Result<Plugins> {
@@ -98,11 +98,13 @@ fn execute(cli: Cli, plugins: Plugins) -> Result<()> {
         Ok(runtime.block_on(load_executables(plugins, &directories, config.get(&PLUGIN_TIMEOUT)?)))
     };
     let outcome = match cli.command {
-        Command::Run(arguments) => run::run(arguments, flags, load, &runtime),
-        Command::Tail { connector } => files::read_connector(&connector, &load(&flags)?).and_then(|(_, connector)| {
-            Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut std::io::stdout().lock()))?)
-        }),
-        Command::Verify(arguments) => runtime.block_on(verify::verify(arguments, &load(&flags)?)),
+        Command::Run(arguments) => run::run(arguments, flags, load, loggers, &runtime),
+        Command::Tail { connector } => {
+            files::read_connector(&connector, &load(&flags)?.into()).and_then(|(_, connector)| {
+                Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut std::io::stdout().lock()))?)
+            })
+        }
+        Command::Verify(arguments) => runtime.block_on(verify::verify(arguments, &load(&flags)?.into())),
         Command::Convert(arguments) => runtime.block_on(convert::convert(arguments, &load(&flags)?)),
         Command::Options => {
             // A reader that has gone, such as `head`, is no failure.

@@ -18,7 +18,7 @@ pub fn markdown(plugins: &Plugins) -> String {
     let under = |prefix: &str, spec| OptionGroup { prefix: prefix.to_owned(), spec };
     let transforms = [step_spec(), filter_spec()].into_iter().chain(plugins.transforms());
     let ([common, source], [_, sink]) = (option_groups(Direction::Source), option_groups(Direction::Sink));
-    let groups = [unprefixed(WorkerConfig::spec()), common, source, sink]
+    let groups = [unprefixed(WorkerConfig::spec()), unprefixed(tidewire_rest::spec()), common, source, sink]
         .into_iter()
         .chain(plugins.connectors().map(|(_, spec)| unprefixed(spec)))
         .chain(plugins.formats().map(OptionGroup::of_format))

@@ -1,17 +1,21 @@
 //! The routes under `/connectors`.
 
+use std::collections::BTreeMap;
+
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Map, Value, json};
-use tidewire_runtime::{Connector, Info, Refusal, Restart, Status, Submission, Target, Worker, Write};
+use serde_json::{Map, Value};
+use tidewire_runtime::{Connector, Direction, Info, Refusal, Restart, Status, Submission, Target, Worker, Write};
+use tidewire_sdk::Settings;
 
 use crate::error::ApiError;
-use crate::request::{Body, Parameters, blocking, flag};
-use crate::{Json, Shared, VERSION};
-
-type Answer<T> = Result<T, ApiError>;
+use crate::masking::Masking;
+use crate::request::{Body, MAX_BODY_BYTES, Parameters, blocking, flag};
+use crate::shapes::{Activity, ConnectorInfo, ConnectorState, Expansion, Listing, TaskId, TaskInfo, Topics};
+use crate::{Answer, Shared, VERSION};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -28,68 +32,113 @@ pub async fn change<T: Send + 'static>(
     blocking(move || call(&worker, &name).map_err(|refusal| ApiError::about(&name, refusal))).await
 }
 
-fn type_of(info: &Info) -> Value {
-    info.status.direction.map_or(json!("unknown"), |direction| json!(direction))
+fn type_of(info: &Info) -> &'static str {
+    match info.status.direction {
+        Some(Direction::Source) => "source",
+        Some(Direction::Sink) => "sink",
+        None => "unknown",
+    }
 }
 
-fn task_ids(name: &str, info: &Info) -> impl Iterator<Item = Value> {
-    (0..info.status.tasks.len()).map(move |task| json!({"connector": name, "task": task}))
+fn describe(worker: &Worker, masking: Masking, name: &str, info: &Info) -> ConnectorInfo {
+    let tasks = (0..info.status.tasks.len()).map(|task| TaskId { connector: name.into(), task }).collect();
+    ConnectorInfo {
+        name: name.into(),
+        config: masking.apply(worker.site(), info.settings.clone()),
+        tasks,
+        r#type: type_of(info),
+    }
 }
 
-fn info_json(name: &str, info: &Info) -> Value {
-    json!({"name": name, "config": info.settings, "tasks": Value::from_iter(task_ids(name, info)), "type": type_of(info)})
+fn activity(id: Option<usize>, status: &Status) -> Activity {
+    let Status { state, trace, worker_id, failures, progress, stalled, .. } = status.clone();
+    Activity { id, state, worker_id, version: VERSION, trace, failures, progress, stalled }
 }
 
-fn state_json(worker: &Worker, task: Option<usize>, status: &Status) -> Value {
-    let mut state = json!(status);
-    state["worker_id"] = json!(worker.id);
-    state["version"] = json!(VERSION);
-    task.into_iter().for_each(|task| state["id"] = json!(task));
-    state
+fn state_of(name: &str, info: &Info) -> ConnectorState {
+    let tasks = info.status.tasks.iter().enumerate().map(|(task, status)| activity(Some(task), status)).collect();
+    ConnectorState {
+        name: name.into(),
+        connector: activity(None, &info.status.connector),
+        tasks,
+        r#type: type_of(info),
+    }
 }
 
-fn status_json(worker: &Worker, name: &str, info: &Info) -> Value {
-    let tasks = info.status.tasks.iter().enumerate().map(|(task, status)| state_json(worker, Some(task), status));
-    let connector = state_json(worker, None, &info.status.connector);
-    json!({"name": name, "connector": connector, "tasks": Value::from_iter(tasks), "type": type_of(info)})
-}
-
-pub async fn list(State(worker): State<Shared>, parameters: Parameters) -> Json {
-    let expansions: Vec<_> = parameters.iter().filter(|(key, _)| key == "expand").map(|(_, value)| value).collect();
+pub async fn list(
+    State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
+    parameters: Parameters,
+) -> Json<Listing> {
+    let expansions: Vec<_> =
+        parameters.iter().filter(|(key, _)| key == "expand").map(|(_, value)| value.as_str()).collect();
     if expansions.is_empty() {
-        return axum::Json(json!(worker.names()));
+        return Json(Listing::Names(worker.names()));
     }
     let expand = |name: String| {
         let info = worker.info(&name)?;
-        let parts = expansions.iter().filter_map(|&expansion| match expansion.as_str() {
-            "status" => Some((expansion.clone(), status_json(&worker, &name, &info))),
-            "info" => Some((expansion.clone(), info_json(&name, &info))),
-            _ => None,
-        });
-        let parts = Map::from_iter(parts);
-        Some((name, parts))
+        let status = expansions.contains(&"status").then(|| state_of(&name, &info));
+        let info = expansions.contains(&"info").then(|| describe(&worker, masking, &name, &info));
+        Some((name, Expansion { status, info }))
     };
-    axum::Json(worker.names().into_iter().filter_map(expand).collect())
+    Json(Listing::Expanded(worker.names().into_iter().filter_map(expand).collect()))
 }
 
-pub async fn create(State(worker): State<Shared>, Body(body): Body) -> Answer<Response> {
+pub async fn create(
+    State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
+    Body(body): Body,
+) -> Answer<Response> {
     let submission = Submission::from_request(&body).map_err(ApiError::bad_request)?;
     if worker.info(&submission.name).is_some() {
         return Err(ApiError::about(&submission.name, Refusal::Exists));
     }
     let write = Write::Create(submission.target);
-    store(&worker, submission, write).await
+    store(&worker, masking, submission, write).await
 }
 
-pub async fn put_config(State(worker): State<Shared>, Path(name): Path<String>, Body(body): Body) -> Answer<Response> {
-    store(&worker, Submission::named(&name, &body).map_err(ApiError::bad_request)?, Write::CreateOrReplace).await
+pub async fn put_config(
+    State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
+    Path(name): Path<String>,
+    Body(body): Body,
+) -> Answer<Response> {
+    let submission = Submission::named(&name, &body).map_err(ApiError::bad_request)?;
+    store(&worker, masking, submission, Write::CreateOrReplace).await
 }
 
-async fn store(worker: &Shared, Submission { name, settings, .. }: Submission, write: Write) -> Answer<Response> {
-    let report = Connector::check(&worker.plugins, &settings).await;
+pub async fn patch_config(
+    State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
+    Path(name): Path<String>,
+    Body(body): Body,
+) -> Answer<Response> {
+    let stored = find(&worker, &name)?.settings;
+    let Value::Object(patch) = body else {
+        return Err(ApiError::bad_request("Expected a JSON object of keys and values"));
+    };
+    let mut merged: Map<_, _> =
+        stored.iter().map(|(key, value)| (key.clone(), value.as_str().into())).chain(patch).collect();
+    merged.retain(|_, value| !value.is_null());
+    let merged = Value::Object(merged);
+    if merged.to_string().len() > MAX_BODY_BYTES {
+        return Err(ApiError::bad_request(format!("A config may have at most {MAX_BODY_BYTES} bytes")));
+    }
+    store(&worker, masking, Submission::named(&name, &merged).map_err(ApiError::bad_request)?, Write::Amend(stored))
+        .await
+}
+
+async fn store(
+    worker: &Shared,
+    masking: Masking,
+    Submission { name, mut settings, .. }: Submission,
+    write: Write,
+) -> Answer<Response> {
+    worker.info(&name).into_iter().for_each(|stored| masking.undo(&mut settings, &stored.settings));
+    let report = Connector::check(worker.site(), &settings).await;
     report.outcome.map_err(|findings| ApiError::invalid_config(&findings))?;
-    let is_new = change(worker, &name, move |worker, name| worker.put(name, &settings, write)).await?;
-    let info = axum::Json(info_json(&name, &find(worker, &name)?));
+    let is_new = change(worker, &name, move |worker, name| worker.put(name, &settings, &write)).await?;
+    let info = Json(describe(worker, masking, &name, &find(worker, &name)?));
     let location = format!("/connectors/{}", utf8_percent_encode(&name, PATH_SEGMENT));
     Ok(if is_new {
         (StatusCode::CREATED, [(header::LOCATION, location)], info).into_response()
@@ -98,16 +147,24 @@ async fn store(worker: &Shared, Submission { name, settings, .. }: Submission, w
     })
 }
 
-pub async fn info(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json> {
-    Ok(axum::Json(info_json(&name, &find(&worker, &name)?)))
+pub async fn info(
+    State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
+    Path(name): Path<String>,
+) -> Answer<Json<ConnectorInfo>> {
+    Ok(Json(describe(&worker, masking, &name, &find(&worker, &name)?)))
 }
 
-pub async fn config(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json> {
-    Ok(axum::Json(json!(find(&worker, &name)?.settings)))
+pub async fn config(
+    State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
+    Path(name): Path<String>,
+) -> Answer<Json<Settings>> {
+    Ok(Json(masking.apply(worker.site(), find(&worker, &name)?.settings)))
 }
 
-pub async fn status(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json> {
-    Ok(axum::Json(status_json(&worker, &name, &find(&worker, &name)?)))
+pub async fn status(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json<ConnectorState>> {
+    Ok(Json(state_of(&name, &find(&worker, &name)?)))
 }
 
 pub async fn delete(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<StatusCode> {
@@ -133,9 +190,13 @@ pub async fn restart(
     Ok((StatusCode::ACCEPTED, status(State(worker), Path(name)).await?).into_response())
 }
 
-pub async fn tasks(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json> {
-    let info = find(&worker, &name)?;
-    Ok(axum::Json(task_ids(&name, &info).map(|id| json!({"id": id, "config": info.settings})).collect()))
+pub async fn tasks(
+    State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
+    Path(name): Path<String>,
+) -> Answer<Json<Vec<TaskInfo>>> {
+    let ConnectorInfo { config, tasks, .. } = describe(&worker, masking, &name, &find(&worker, &name)?);
+    Ok(Json(tasks.into_iter().map(|id| TaskInfo { id, config: config.clone() }).collect()))
 }
 
 fn find_task(worker: &Worker, name: &str, task: &str) -> Answer<(usize, Status)> {
@@ -144,9 +205,12 @@ fn find_task(worker: &Worker, name: &str, task: &str) -> Answer<(usize, Status)>
     found.ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("Task {name}-{task} not found")))
 }
 
-pub async fn task_status(State(worker): State<Shared>, Path((name, task)): Path<(String, String)>) -> Answer<Json> {
+pub async fn task_status(
+    State(worker): State<Shared>,
+    Path((name, task)): Path<(String, String)>,
+) -> Answer<Json<Activity>> {
     let (task, status) = find_task(&worker, &name, &task)?;
-    Ok(axum::Json(state_json(&worker, Some(task), &status)))
+    Ok(Json(activity(Some(task), &status)))
 }
 
 pub async fn restart_task(
@@ -155,4 +219,13 @@ pub async fn restart_task(
 ) -> Answer<StatusCode> {
     let restart = Restart { include_tasks: true, only_failed: false, task: Some(find_task(&worker, &name, &task)?.0) };
     change(&worker, &name, move |worker, name| worker.restart(name, restart)).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+pub async fn topics(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json<BTreeMap<String, Topics>>> {
+    let topics = change(&worker, &name, Worker::topics).await?.into_iter().collect();
+    Ok(Json([(name, Topics { topics })].into()))
+}
+
+pub async fn reset_topics(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<StatusCode> {
+    change(&worker, &name, Worker::reset_topics).await.map(|()| StatusCode::ACCEPTED)
 }

@@ -2,11 +2,11 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
 use tidewire_runtime::Refusal;
 use tidewire_sdk::Finding;
 
 use crate::request::MAX_BODY_BYTES;
+use crate::shapes::Failure;
 
 pub struct ApiError(pub StatusCode, pub String);
 
@@ -27,15 +27,19 @@ impl ApiError {
         match refusal {
             Refusal::NotFound => Self(StatusCode::NOT_FOUND, format!("Connector {connector} not found")),
             Refusal::Exists => Self(StatusCode::CONFLICT, format!("Connector {connector} already exists")),
-            Refusal::Superseded(error) => Self(StatusCode::CONFLICT, error.to_string()),
-            Refusal::Kafka(error) => Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            Refusal::Changed => {
+                Self(StatusCode::CONFLICT, format!("Connector {connector} has just been changed. Try again"))
+            }
+            Refusal::Disabled(why) => Self(StatusCode::FORBIDDEN, why.into()),
+            Refusal::Unfit(why) => Self::bad_request(why),
+            Refusal::Failed(error) => Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
         }
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.0, axum::Json(json!({"error_code": self.0.as_u16(), "message": self.1}))).into_response()
+        (self.0, axum::Json(Failure { error_code: self.0.as_u16(), message: self.1 })).into_response()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reading bodies and query strings.
 
+use std::time::Duration;
+
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Query, Request};
 use axum::http::{StatusCode, header};
@@ -10,6 +12,10 @@ use crate::error::ApiError;
 /// Well under what one Kafka record holds, as each config must be.
 pub const MAX_BODY_BYTES: usize = 512 * 1024;
 
+/// How long a request's body may take to arrive.
+#[derive(Clone, Copy)]
+pub struct Patience(pub Duration);
+
 pub struct Body(pub Value);
 
 impl<S: Send + Sync> FromRequest<S> for Body {
@@ -17,13 +23,18 @@ impl<S: Send + Sync> FromRequest<S> for Body {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Self::Rejection> {
         use axum::response::IntoResponse;
-        // A web page can send any other type to a worker on localhost without asking first.
         let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if !content_type.is_some_and(|value| value.to_lowercase().starts_with("application/json")) {
             let message = "Send the header Content-Type: application/json".to_owned();
             return Err(ApiError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).into_response());
         }
-        let bytes = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        let patience = request.extensions().get().map_or(Duration::ZERO, |&Patience(patience)| patience);
+        let late = |_| {
+            ApiError(StatusCode::REQUEST_TIMEOUT, format!("The body did not arrive within {patience:?}"))
+                .into_response()
+        };
+        let bytes = tokio::time::timeout(patience, Bytes::from_request(request, state)).await.map_err(late)?;
+        let bytes = bytes.map_err(IntoResponse::into_response)?;
         let json = tidewire_runtime::parse_json(&bytes);
         json.map(Self).map_err(|why| ApiError::bad_request(format!("Cannot read the body: {why}")).into_response())
     }

@@ -15,6 +15,7 @@ use crate::connector::{prefixed, unknown};
 pub struct Chosen {
     pub format: Arc<dyn Format>,
     config: Config,
+    name: String,
 }
 
 impl Chosen {
@@ -31,7 +32,11 @@ impl Chosen {
         if findings.is_empty() {
             findings = format.check(&config);
         }
-        if findings.is_empty() { Ok(Self { format, config }) } else { Err(prefixed(prefix, key, findings).collect()) }
+        if findings.is_empty() {
+            Ok(Self { format, config, name: name.to_owned() })
+        } else {
+            Err(prefixed(prefix, key, findings).collect())
+        }
     }
 
     pub async fn probe(&self) -> Vec<Finding> {
@@ -39,18 +44,18 @@ impl Chosen {
     }
 
     pub fn encoder(&self, task: &TaskInfo, part: Part) -> Result<Box<dyn Encoder>> {
-        self.format.encoder(&self.config, &with_part(task, part))
+        self.format.encoder(&self.config, &self.brief(task, part))
     }
 
     pub fn decoder(&self, task: &TaskInfo, part: Part) -> Result<Box<dyn Decoder>> {
-        self.format.decoder(&self.config, &with_part(task, part))
+        self.format.decoder(&self.config, &self.brief(task, part))
     }
-}
 
-fn with_part(task: &TaskInfo, part: Part) -> TaskInfo {
-    let mut task = task.clone();
-    task.part = part;
-    task
+    fn brief(&self, task: &TaskInfo, part: Part) -> TaskInfo {
+        let mut task = task.clone();
+        (task.part, task.chosen_as) = (part, self.name.clone());
+        task
+    }
 }
 
 #[derive(Clone)]

@@ -1,142 +1,191 @@
-//! Turns the config log into running tasks. Any change to a connector replaces its tasks, and a new task waits
-//! for the old ones to end, so nothing here blocks. This worker runs every task.
+//! Turns the config log into this worker's running tasks. A new task waits for the old ones to end, so nothing here blocks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use tidewire_sdk::{Finding, Settings};
+use tidewire_sdk::Finding;
 
-use crate::Plugins;
 use crate::connector::Connector;
-use crate::store::config_records::{Restart, Target, View};
+use crate::store::config_records::{FORMAT, Slot, Target, View};
 use crate::store::status::{ConnectorStatus, State, Status};
+use crate::store::status_log::Compliance;
 use crate::task::{Host, Launch, Task};
 use crate::threads::Signal;
 
+/// How often other workers are told of progress.
+const SHARE_EVERY: Duration = Duration::from_secs(2);
+
 pub struct Reconciler {
     host: Arc<Host>,
-    plugins: Plugins,
-    generation: i64,
-    deployed: BTreeMap<String, Deployed>,
+    /// When this worker last joined, while it is on the roll.
+    member_since: Option<i64>,
+    held: BTreeMap<(String, usize), Held>,
     /// Told to stop, and perhaps still at work.
     retired: Vec<Arc<Task>>,
+    declared: Compliance,
+    shared_at: Instant,
     closed: bool,
 }
 
-struct Deployed {
-    /// The offset of its config, and its target.
-    version: (i64, Target),
-    connector: Result<Arc<Connector>, String>,
-    tasks: Vec<Arc<Task>>,
+struct Held {
+    slot: Slot,
+    /// Or what is wrong with its config.
+    task: Result<Arc<Task>, Status>,
+    shared: Option<Status>,
 }
 
-impl Deployed {
-    /// Those that users see. A stopped connector's are there only to fence.
-    fn shown_tasks(&self) -> &[Arc<Task>] {
-        if self.version.1 == Target::Stopped { &[] } else { &self.tasks }
-    }
-
+impl Held {
     fn status(&self) -> Status {
-        match (&self.connector, self.version.1) {
-            (Err(trace), _) => Status { trace: Some(trace.clone()), ..State::Failed.into() },
-            (_, Target::Started) => State::Running.into(),
-            (_, Target::Paused) => State::Paused.into(),
-            (_, Target::Stopped) => State::Stopped.into(),
-        }
+        self.task.as_ref().map_or_else(Status::clone, |task| task.status())
     }
 }
 
 impl Reconciler {
-    pub fn new(host: Arc<Host>, plugins: Plugins) -> Self {
-        Self { host, plugins, generation: 0, deployed: BTreeMap::new(), retired: Vec::new(), closed: false }
+    pub fn new(host: Arc<Host>) -> Self {
+        let (member_since, held, retired, declared, closed) = Default::default();
+        Self { host, member_since, held, retired, declared, shared_at: Instant::now(), closed }
     }
 
-    pub fn reconcile(&mut self, generation: i64, view: &mut View) {
-        if self.closed {
+    pub fn act(&mut self, view: &mut View, has_changed: bool) {
+        // Those from before it joined were meant for the workers of their time.
+        for (logger, level) in view.levels.drain(..).filter(|_| self.member_since.is_some()) {
+            self.host.loggers.set(&logger, &level);
+        }
+        if has_changed {
+            self.reconcile(view);
+        }
+        self.retired.retain(|task| !task.ended.is_raised());
+        let stopping = self.retired.iter().map(|task| task.connector.name.clone()).collect();
+        let compliance = Compliance { position: view.end, stopping };
+        let has_peers = self.member_since.is_some() && view.roll.members.len() > 1;
+        if has_peers && compliance != self.declared {
+            self.host.statuses.record_compliance(&self.host.me.run, Some(&compliance));
+            self.declared = compliance;
+        }
+        if has_peers && self.shared_at.elapsed() > SHARE_EVERY {
+            self.share_statuses();
+        }
+    }
+
+    fn reconcile(&mut self, view: &View) {
+        let me = view.member(&self.host.me.run).filter(|_| view.roll.format <= FORMAT);
+        let since = me.map(|me| me.since);
+        if std::mem::replace(&mut self.member_since, since).is_some_and(|old| Some(old) != since) {
+            tracing::warn!("this worker was taken for dead, and its tasks have moved");
+            self.retire(|_, _| true);
+            self.retired.iter().for_each(|task| task.revoked.raise());
+        }
+        let is_placed = |name: &str| view.placements.get(name).is_some_and(|placement| placement.is_current);
+        self.retire(|(name, index), held| !is_placed(name) || view.slots(name).get(*index) != Some(&held.slot));
+        if self.closed || since.is_none() {
             return;
         }
-        self.generation = generation;
-        self.retired.retain(|task| !task.ended.is_raised());
-        let version =
-            |name: &str| Some((view.connectors.get(name)?.0, view.targets.get(name).copied().unwrap_or_default()));
-        let outdated: Vec<_> =
-            self.deployed.extract_if(.., |name, deployed| version(name) != Some(deployed.version)).collect();
-        for (name, deployed) in outdated {
-            self.retire(&name, deployed, None);
-        }
-        for (name, (_, settings)) in &view.connectors {
-            if let Some(version) = version(name).filter(|_| !self.deployed.contains_key(name)) {
-                self.deploy(name, settings, version);
+        for name in view.connectors.keys().filter(|name| is_placed(name)) {
+            let is_new = |&index: &usize| {
+                view.slots(name)[index].run == self.host.me.run && !self.held.contains_key(&(name.clone(), index))
+            };
+            let new: Vec<_> = (0..view.slots(name).len()).filter(is_new).collect();
+            if !new.is_empty() {
+                self.deploy(view, name, &new);
             }
-        }
-        for (name, restart) in std::mem::take(&mut view.restarts) {
-            self.restart(&name, restart);
         }
     }
 
-    fn deploy(&mut self, name: &str, settings: &Settings, version: (i64, Target)) {
-        let connector = Connector::read(&self.plugins, settings).outcome.map(Arc::new);
-        let connector =
-            connector.map_err(|findings| findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"));
-        let tasks = match &connector {
-            Ok(connector) => {
-                (0..connector.tasks).map(|index| self.launch(connector, index, version.1, State::Unassigned)).collect()
-            }
-            Err(_) => Vec::new(),
+    fn deploy(&mut self, view: &View, name: &str, indexes: &[usize]) {
+        let (host, placement, target) = (&self.host, &view.placements[name], view.target(name));
+        let connector = match Connector::read(&host.site, &view.connectors[name]).outcome {
+            Ok(connector) => Ok(Arc::new(connector.with_tasks(placement.slots.len()))),
+            Err(findings) => Err(Status {
+                trace: Some(findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n")),
+                worker_id: host.me.worker_id.clone(),
+                is_invalid: true,
+                ..State::Failed.into()
+            }),
         };
-        let deployed = Deployed { version, connector, tasks };
-        self.host.statuses.record(name, None, self.generation, Some(&deployed.status()));
-        self.deployed.insert(name.to_owned(), deployed);
+        let predecessors = self.retired.iter().filter(|task| task.connector.name == name);
+        let after: Vec<_> = predecessors.map(|task| task.ended.clone()).collect();
+        for &index in indexes {
+            let (slot, after, idle) = (placement.slots[index].clone(), after.clone(), target != Target::Started);
+            let launch = Launch { index, slot: slot.clone(), placed_at: placement.offset, idle, after };
+            let task = connector.clone().map(|connector| Task::start(host, connector, launch));
+            if let Err(failure) = &task {
+                host.statuses.record(name, Some(index), &slot, failure.clone());
+            }
+            if index == 0 {
+                let healthy = || Status { worker_id: host.me.worker_id.clone(), ..state_of(target).into() };
+                host.statuses.record(name, None, &slot, task.clone().err().unwrap_or_else(healthy));
+            }
+            self.held.insert((name.to_owned(), index), Held { slot, task, shared: None });
+        }
     }
 
-    fn launch(&self, connector: &Arc<Connector>, index: usize, target: Target, first_state: State) -> Arc<Task> {
-        let predecessors = self.retired.iter().filter(|task| task.connector.name == connector.name);
-        let after = predecessors.map(|task| task.ended.clone()).collect();
-        let launch = Launch { index, generation: self.generation, idle: target != Target::Started, first_state, after };
-        Task::start(&self.host, connector, launch)
+    fn retire(&mut self, is_outdated: impl FnMut(&(String, usize), &mut Held) -> bool) {
+        for task in self.held.extract_if(.., is_outdated).filter_map(|(_, held)| held.task.ok()) {
+            task.stop.raise();
+            self.retired.push(task);
+        }
     }
 
-    /// Stops its tasks, and leaves `last` as its status, or no status.
-    fn retire(&mut self, name: &str, deployed: Deployed, last: Option<&Status>) {
-        deployed.tasks.iter().for_each(|task| task.stop.raise());
-        // A successor has written its own by now.
-        if !self.host.log.superseded.is_raised() {
-            for task in (0..deployed.tasks.len()).map(Some).chain([None]) {
-                self.host.statuses.record(name, task, self.generation, last);
+    fn share_statuses(&mut self) {
+        for ((name, index), held) in &mut self.held {
+            let status = held.status();
+            if held.shared.as_ref() != Some(&status) {
+                self.host.statuses.record(name, Some(*index), &held.slot, held.shared.insert(status).clone());
             }
         }
-        self.retired.extend(deployed.tasks);
+        self.shared_at = Instant::now();
     }
 
-    /// A connector has no life apart from its tasks, so there is nothing to restart without them.
-    fn restart(&mut self, name: &str, restart: Restart) {
-        let Some(mut deployed) = self.deployed.remove(name) else { return };
-        for (index, task) in deployed.tasks.iter_mut().enumerate() {
-            let is_meant = restart.include_tasks && restart.task.is_none_or(|only| only == index);
-            if is_meant && (!restart.only_failed || task.status().state == State::Failed) {
-                task.stop.raise();
-                self.retired.push(task.clone());
-                *task = self.launch(&task.connector, index, deployed.version.1, State::Restarting);
-            }
+    /// Of its tasks on all workers, be it stopped or not.
+    pub fn task_statuses(&self, view: &View, name: &str) -> Vec<Status> {
+        let of_slot = |(index, slot): (usize, &Slot)| {
+            let own = self.held.get(&(name.to_owned(), index)).filter(|held| held.slot == *slot).map(Held::status);
+            own.or_else(|| self.host.statuses.of_task(name, index, slot)).unwrap_or_else(|| Status {
+                worker_id: view.member(&slot.run).map(|member| member.worker_id.clone()).unwrap_or_default(),
+                ..if slot.is_restart { State::Restarting } else { State::Unassigned }.into()
+            })
+        };
+        view.slots(name).iter().enumerate().map(of_slot).collect()
+    }
+
+    pub fn status(&self, view: &View, name: &str) -> Option<ConnectorStatus> {
+        let direction = Connector::direction(&self.host.site, view.connectors.get(name)?);
+        let mut tasks = self.task_statuses(view, name);
+        let worker_id = tasks.first().map_or(&self.host.me.worker_id, |task| &task.worker_id).clone();
+        let invalid = tasks.first().filter(|_| tasks.iter().all(|task| task.is_invalid)).cloned();
+        // A stopped connector's tasks are there only to fence.
+        if invalid.is_some() || view.target(name) == Target::Stopped {
+            tasks.clear();
         }
-        self.deployed.insert(name.to_owned(), deployed);
+        let connector = invalid.unwrap_or(Status { worker_id, ..state_of(view.target(name)).into() });
+        Some(ConnectorStatus { direction, connector, tasks })
     }
 
-    pub fn status(&self, name: &str) -> Option<ConnectorStatus> {
-        let deployed = self.deployed.get(name)?;
-        Some(ConnectorStatus {
-            direction: deployed.connector.as_ref().ok().map(|connector| connector.direction),
-            connector: deployed.status(),
-            tasks: deployed.shown_tasks().iter().map(|task| task.status()).collect(),
-        })
+    /// Those of the connector's tasks here that have been told to stop.
+    pub fn ends_of(&self, name: &str) -> Vec<Signal> {
+        self.retired.iter().filter(|task| task.connector.name == name).map(|task| task.ended.clone()).collect()
     }
 
     /// Stops every task for good, and returns the signals of their ends.
     pub fn close(&mut self) -> Vec<Signal> {
         self.closed = true;
-        for (name, deployed) in std::mem::take(&mut self.deployed) {
-            self.retire(&name, deployed, Some(&State::Unassigned.into()));
+        let last = Status { worker_id: self.host.me.worker_id.clone(), ..State::Unassigned.into() };
+        let slots: Vec<_> = self.held.iter().map(|(key, held)| (key.clone(), held.slot.clone())).collect();
+        self.retire(|_, _| true);
+        for ((name, index), slot) in slots {
+            for task in [Some(index)].into_iter().chain((index == 0).then_some(None)) {
+                self.host.statuses.record(&name, task, &slot, last.clone());
+            }
         }
         self.retired.iter().map(|task| task.ended.clone()).collect()
+    }
+}
+
+fn state_of(target: Target) -> State {
+    match target {
+        Target::Started => State::Running,
+        Target::Paused => State::Paused,
+        Target::Stopped => State::Stopped,
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use tidewire_sdk::{Batch, Result};
 
-use crate::connector::{Connector, TOPICS, TOPICS_REGEX};
+use crate::connector::Connector;
+use crate::connector::subscription::Subscription;
 use crate::transforms::Chain;
 
 /// Leaves in `batch` what the sink's plugin would be given. Returns `false` if that is nothing, because the sink reads
@@ -12,11 +13,11 @@ use crate::transforms::Chain;
 pub async fn rehearse(source: &Connector, sink: &Connector, batch: &mut Batch) -> Result<bool> {
     let (of_source, of_sink) = (source.task(0), sink.task(0));
     Chain::new(&source.steps, &of_source)?.apply(batch).await?;
-    let (listed, pattern) = (sink.config.optional(&TOPICS)?.unwrap_or_default(), sink.config.optional(&TOPICS_REGEX)?);
+    let subscription = Subscription::read(&sink.config)?;
     let sent = std::mem::take(batch);
     for change in sent.changes() {
         let topic = of_source.topic_of(change.schema);
-        if listed.contains(&topic) || pattern.as_ref().is_some_and(|pattern| pattern.matches(&topic)) {
+        if subscription.has(&topic) {
             let copy =
                 batch.copy_change(&change, &Arc::new(change.schema.presented(|shown| shown.topic = Some(topic))));
             batch.push(copy);

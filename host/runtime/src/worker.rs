@@ -1,33 +1,41 @@
 //! A worker, as the REST API and the command line see it. Changes only append to the config log.
 //!
-//! Except where one is `async`, the calls here block, and must not be made on the runtime's own threads.
+//! Most calls here wait on Kafka, and must not be made on the runtime's own threads.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tidewire_sdk::{Error, Result, Settings};
+use tidewire_sdk::{Direction, Error, Json, Result, Settings};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::Plugins;
-use crate::kafka::Brokers;
+use crate::cluster::java;
+use crate::cluster::membership::{Identity, Membership};
+use crate::cluster::placement::Plan;
+use crate::connector::Connector;
 use crate::kafka::topics::Cluster;
+use crate::kafka::writer::Writer;
+use crate::loggers::Loggers;
+use crate::offsets::{self, Alteration};
 use crate::reconciler::Reconciler;
+use crate::site::Site;
 use crate::store::config_log::ConfigLog;
-use crate::store::config_records::{self as records, Entry, Restart, Target, View};
-use crate::store::status::{ConnectorStatus, StatusLog};
+use crate::store::config_records::{self as records, Entry, Target, View};
+use crate::store::status::{ConnectorStatus, State};
+use crate::store::status_log::StatusLog;
 use crate::task::Host;
 use crate::threads::{Signal, lock, spawn};
 use crate::worker_config::WorkerConfig;
 
+/// For Kafka to take a stopping worker's last words.
+const FAREWELL: Duration = Duration::from_secs(3);
+
 pub struct Worker {
-    /// The address of its REST API.
-    pub id: String,
     pub kafka_cluster_id: Option<String>,
-    pub plugins: Plugins,
     host: Arc<Host>,
     reconciler: Arc<Mutex<Reconciler>>,
-    /// Held from looking at the configs to appending, so that two requests cannot both create one name.
-    editing: Mutex<()>,
+    membership: Membership,
     closed: Signal,
 }
 
@@ -36,54 +44,87 @@ pub struct Info {
     pub status: ConnectorStatus,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
     Create(Target),
     CreateOrReplace,
+    /// Only if the connector still has these settings.
+    Amend(Settings),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Restart {
+    pub include_tasks: bool,
+    pub only_failed: bool,
+    /// This task alone.
+    pub task: Option<usize>,
 }
 
 #[derive(Debug)]
 pub enum Refusal {
     NotFound,
     Exists,
-    /// A newer worker has taken over.
-    Superseded(Error),
-    Kafka(Error),
+    /// Someone else has changed it meanwhile.
+    Changed,
+    /// The worker's properties turn it off.
+    Disabled(&'static str),
+    Unfit(String),
+    Failed(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 impl Worker {
-    /// Returns once it owns the group and has started its tasks.
-    pub fn start(config: WorkerConfig, plugins: Plugins, id: &str, runtime: Handle) -> Result<Self> {
-        let cluster = Arc::new(Cluster::new(Brokers(config.brokers.clone()), runtime.clone())?);
-        cluster.prepare_internal_topics(&config)?;
-        let log = ConfigLog::new(cluster.clone(), &config, id);
-        let statuses = StatusLog::start(&cluster.brokers, config.statuses.name.clone(), id)?;
-        let host = Arc::new(Host { config, cluster, log, statuses, runtime });
-        let worker = Self {
-            id: id.to_owned(),
-            kafka_cluster_id: host.cluster.id(),
-            reconciler: Arc::new(Mutex::new(Reconciler::new(host.clone(), plugins.clone()))),
-            plugins,
-            host: host.clone(),
-            editing: Mutex::default(),
-            closed: Signal::default(),
-        };
-        let (reader, reconciler, closed) = (host.log.open_reader()?, worker.reconciler.clone(), worker.closed.clone());
+    /// Returns once it is in the cluster and has started its share of the tasks. `address` is where it listens.
+    pub fn start(config: WorkerConfig, address: &str, loggers: Loggers, runtime: Handle) -> Result<Self> {
+        let cluster = Arc::new(Cluster::new(config.brokers.clone(), &config.group, runtime.clone())?);
+        let metadata = cluster.metadata(None)?;
+        java::ensure_none_is_live(&cluster, &config)?;
+        cluster.prepare_internal_topics(&metadata, &config)?;
+        let host = Arc::new(Host {
+            me: Identity::new(&config.worker_id(address), &format!("{}/{address}", config.machine)),
+            site: config.site.clone(),
+            log: ConfigLog::new(cluster.clone(), &config),
+            statuses: StatusLog::start(&cluster, &config.statuses.name)?,
+            config,
+            cluster,
+            loggers,
+            runtime,
+            scribe: Mutex::default(),
+        });
+        let (reconciler, closed) = (Arc::new(Mutex::new(Reconciler::new(host.clone()))), Signal::default());
+        let (reader, follower) = (host.log.open_reader()?, (host.clone(), reconciler.clone(), closed.clone()));
         spawn("reconciler", move || {
-            host.log.follow(&reader, &closed, |generation, view| lock(&reconciler).reconcile(generation, view));
+            let (host, reconciler, closed) = follower;
+            host.log.follow(&reader, &closed, |view, has_changed| lock(&reconciler).act(view, has_changed));
         })?;
-        worker.host.log.claim()?;
-        Ok(worker)
+        let membership = Membership::join(&host).inspect_err(|_| closed.raise())?;
+        Ok(Self { kafka_cluster_id: host.cluster.id(), host, reconciler, membership, closed })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.host.me.worker_id
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.host.site
+    }
+
+    pub fn loggers(&self) -> &Loggers {
+        &self.host.loggers
     }
 
     /// Passes through the config log and the reconciler.
     pub fn check_health(&self) -> Result<()> {
-        self.host.log.ensure_owner()
+        self.host.log.catch_up()
     }
 
-    /// Completes when a newer worker of the group has taken over.
-    pub async fn superseded(&self) {
-        self.host.log.superseded.raised().await;
+    pub fn has_peers(&self) -> bool {
+        self.host.log.view().roll.members.len() > 1
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -91,85 +132,178 @@ impl Worker {
     }
 
     pub fn info(&self, name: &str) -> Option<Info> {
-        let settings = self.host.log.view().connectors.get(name)?.1.clone();
-        Some(Info { settings, status: lock(&self.reconciler).status(name)? })
+        let view = self.host.log.view();
+        Some(Info { settings: view.connectors.get(name)?.clone(), status: lock(&self.reconciler).status(&view, name)? })
     }
 
     /// Stores settings that the caller has checked. Returns whether the connector is new.
-    pub fn put(&self, name: &str, settings: &Settings, write: Write) -> Result<bool, Refusal> {
-        let mut is_new = false;
-        self.edit(|view| {
-            let existing = view.connectors.get(name).map(|(_, settings)| settings);
-            is_new = existing.is_none();
+    pub fn put(&self, name: &str, settings: &Settings, write: &Write) -> Result<bool, Refusal> {
+        let (count, mut earlier) = (Connector::count_tasks(self.site(), settings), None);
+        self.host.log.edit(|view| {
+            let existing = view.connectors.get(name);
+            earlier = existing.map(|_| view.slots(name).len());
+            let target = match (existing, write) {
+                (Some(_), Write::Create(_)) => return Err(Refusal::Exists),
+                (None, Write::Amend(_)) => return Err(Refusal::NotFound),
+                (Some(existing), Write::Amend(base)) if existing != base => return Err(Refusal::Changed),
+                (Some(existing), _) if existing == settings => return Ok(Vec::new()),
+                (Some(_), _) => None,
+                (None, &Write::Create(target)) => Some(target),
+                (None, _) => Some(Target::Started),
+            };
+            let target = target.map(|target| records::target(name, Some(target)));
             let config = records::connector(name, Some(settings));
-            match (existing, write) {
-                (Some(_), Write::Create(_)) => Err(Refusal::Exists),
-                (Some(existing), _) if existing == settings => Ok(Vec::new()),
-                (Some(_), _) => Ok(vec![config]),
-                // The target first, so that nothing runs by accident.
-                (None, Write::Create(target)) => Ok(vec![records::target(name, Some(target)), config]),
-                (None, _) => Ok(vec![records::target(name, Some(Target::Started)), config]),
-            }
-        })?;
-        Ok(is_new)
+            Ok(target.into_iter().chain([config]).chain(renewal(view, name, count)).collect())
+        })??;
+        self.host.statuses.forget_tasks(name, count..earlier.unwrap_or(0));
+        Ok(earlier.is_none())
     }
 
     /// Its offsets stay, so a connector that is created under the name later resumes.
     pub fn delete(&self, name: &str) -> Result<(), Refusal> {
-        let entries = [records::connector(name, None), records::target(name, None), records::snapshots(name, None)];
-        self.append_about(name, entries.into())
+        let (host, mut tasks, mut is_source_elsewhere) = (&self.host, 0, false);
+        self.edit(name, |view| {
+            tasks = view.slots(name).len();
+            is_source_elsewhere = Connector::direction(&host.site, &view.connectors[name]) == Some(Direction::Source)
+                && view.slots(name).iter().any(|slot| slot.run != host.me.run);
+            let others = [records::target(name, None), records::snapshots(name, None), records::placement(name, None)];
+            [records::connector(name, None)].into_iter().chain(others).collect()
+        })?;
+        host.statuses.forget_tasks(name, 0..tasks);
+        host.statuses.forget_topics(name);
+        // If its worker is dead, nobody else would end its transaction, and readers would wait for the timeout.
+        if let Some(id) = host.config.transactional_id(name).filter(|_| is_source_elsewhere) {
+            let fenced = Writer::for_entries(&host.cluster.brokers, Some(&id)).and_then(|writer| writer.fence());
+            fenced.unwrap_or_else(|error| tracing::warn!("the last transaction of {name} may be open: {error}"));
+        }
+        Ok(())
     }
 
+    /// A stop waits for the tasks to end, so that what the user does next is not raced by them.
     pub fn set_target(&self, name: &str, target: Target) -> Result<(), Refusal> {
-        self.append_about(name, vec![records::target(name, Some(target))])
+        self.edit(name, |view| match view.target(name) == target {
+            true => Vec::new(),
+            false => [records::target(name, Some(target))].into_iter().chain(self.renewal(view, name)).collect(),
+        })?;
+        if target == Target::Stopped {
+            self.wait_for_earlier_tasks(name);
+        }
+        Ok(())
     }
 
+    fn wait_for_earlier_tasks(&self, name: &str) {
+        let placed_at = self.host.log.view().placements.get(name).map_or(0, |placement| placement.offset);
+        let ends = lock(&self.reconciler).ends_of(name);
+        self.host.runtime.block_on(self.host.released(name, placed_at, &ends));
+    }
+
+    /// A connector has no life apart from its tasks, so without them there is only a config to try again.
     pub fn restart(&self, name: &str, restart: Restart) -> Result<(), Refusal> {
-        self.append_about(name, vec![records::restart(name, restart)])
+        self.edit(name, |view| {
+            let statuses = lock(&self.reconciler).task_statuses(view, name);
+            if statuses.iter().all(|status| status.is_invalid) {
+                return self.renewal(view, name);
+            }
+            let mut plan = Plan::new(view, &view.roll.members);
+            for (task, status) in statuses.iter().enumerate() {
+                let is_meant = restart.include_tasks && restart.task.is_none_or(|only| only == task);
+                if is_meant && (!restart.only_failed || status.state == State::Failed) {
+                    plan.restart(name, task);
+                }
+            }
+            plan.finish()
+        })
     }
 
     /// Stores a request that the caller has checked. The task restarts to take it, even if it has failed.
     pub fn request_snapshot(&self, name: &str, tables: &[String]) -> Result<(), Refusal> {
-        self.edit(|view| {
-            view.connectors.get(name).ok_or(Refusal::NotFound)?;
+        self.edit(name, |view| {
             let mut requests = view.snapshots.get(name).cloned().unwrap_or_default();
             requests.add(tables);
-            let restart = Restart { include_tasks: true, ..Restart::default() };
-            Ok(vec![records::snapshots(name, Some(&requests)), records::restart(name, restart)])
+            let mut plan = Plan::new(view, &view.roll.members);
+            plan.restart(name, 0);
+            [records::snapshots(name, Some(&requests))].into_iter().chain(plan.finish()).collect()
         })
     }
 
-    fn append_about(&self, name: &str, entries: Vec<Entry>) -> Result<(), Refusal> {
-        self.edit(|view| view.connectors.get(name).map(|_| entries).ok_or(Refusal::NotFound))
+    fn renewal(&self, view: &View, name: &str) -> Vec<Entry> {
+        renewal(view, name, Connector::count_tasks(self.site(), &view.connectors[name]))
     }
 
-    fn edit(&self, decide: impl FnOnce(&View) -> Result<Vec<Entry>, Refusal>) -> Result<(), Refusal> {
-        let log = &self.host.log;
-        let refused =
-            |error| if log.superseded.is_raised() { Refusal::Superseded(error) } else { Refusal::Kafka(error) };
-        let _editing = lock(&self.editing);
-        log.ensure_owner().map_err(refused)?;
-        let entries = decide(&log.view())?;
-        if entries.is_empty() { Ok(()) } else { log.append(&entries).map_err(refused) }
+    /// About a connector that must exist.
+    fn edit(&self, name: &str, mut decide: impl FnMut(&View) -> Vec<Entry>) -> Result<(), Refusal> {
+        self.host.log.edit(|view| view.connectors.get(name).map(|_| decide(view)).ok_or(Refusal::NotFound))?
     }
 
-    /// Lets every task finish its batch and commit. One that cannot in time is left: it loses nothing.
-    pub fn stop(&self) {
-        let ends = lock(&self.reconciler).close();
-        let all_ended = async {
-            for ended in ends {
-                ended.raised().await;
+    pub fn set_level_everywhere(&self, logger: &str, level: &str) -> Result<(), Refusal> {
+        self.host.log.edit(|_| Ok(vec![records::level(logger, level)]))?
+    }
+
+    pub fn topics(&self, name: &str) -> Result<BTreeSet<String>, Refusal> {
+        let topics = self.host.config.tracks_topics.then(|| self.host.statuses.topics(name));
+        topics.ok_or(Refusal::Disabled("Topic tracking is disabled."))
+    }
+
+    pub fn reset_topics(&self, name: &str) -> Result<(), Refusal> {
+        self.topics(name)?;
+        let reset = self.host.config.resets_topics.then(|| self.host.statuses.forget_topics(name));
+        reset.ok_or(Refusal::Disabled("Topic tracking reset is disabled."))
+    }
+
+    /// Partitions and their offsets.
+    pub fn offsets(&self, name: &str) -> Result<Vec<(Json, Json)>, Refusal> {
+        Ok(offsets::read(&self.host, &self.connector(name)?)?)
+    }
+
+    /// Returns what to tell the user.
+    pub fn alter_offsets(&self, name: &str, alteration: &Alteration) -> Result<String, Refusal> {
+        let host = &self.host;
+        let ensure_stopped = || {
+            host.log.catch_up()?;
+            let view = host.log.view();
+            match view.connectors.get(name).map(|_| view.target(name)).ok_or(Refusal::NotFound)? {
+                Target::Stopped => Ok(()),
+                _ => Err(Refusal::Unfit(format!(
+                    "Connectors must be in the STOPPED state before their offsets can be modified. Send PUT /connectors/{name}/stop"
+                ))),
             }
         };
-        if self.host.runtime.block_on(async { timeout(self.host.config.grace, all_ended).await }).is_err() {
+        ensure_stopped()?;
+        self.wait_for_earlier_tasks(name);
+        offsets::alter(host, &self.connector(name)?, alteration, ensure_stopped)
+    }
+
+    fn connector(&self, name: &str) -> Result<Connector, Refusal> {
+        let settings = self.host.log.view().connectors.get(name).cloned().ok_or(Refusal::NotFound)?;
+        let connector = Connector::read(self.site(), &settings).outcome;
+        connector.map_err(|findings| Refusal::Unfit(format!("The config of {name} is invalid: {}", findings[0])))
+    }
+
+    /// Lets every task finish its batch and commit, and then hands them over. One that cannot in time loses nothing.
+    pub fn stop(&self) {
+        let all_within = |limit, signals: &[Signal]| {
+            let all =
+                async { timeout(limit, futures_util::future::join_all(signals.iter().map(Signal::raised))).await };
+            self.host.runtime.block_on(all).is_ok()
+        };
+        let ends = lock(&self.reconciler).close();
+        if !all_within(self.host.config.grace, &ends) {
             tracing::warn!("some tasks did not stop in time, and will resume from their last commit");
         }
-        self.host.statuses.close();
+        self.host.statuses.record_compliance(&self.host.me.run, None);
+        all_within(FAREWELL, &[self.host.statuses.close(), self.membership.leave()]);
     }
+}
+
+fn renewal(view: &View, name: &str, tasks: usize) -> Vec<Entry> {
+    let mut plan = Plan::new(view, &view.roll.members);
+    plan.renew(name, tasks);
+    plan.finish()
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         self.closed.raise();
+        self.membership.leave();
     }
 }

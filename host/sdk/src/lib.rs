@@ -53,8 +53,8 @@ pub use loose::Scratch;
 pub use messages::{Message, Messages};
 pub use option::{ByteSize, Definition, Kind, Opt, OptionValue, Pattern, Secret};
 pub use plugin::{
-    Command, Decoder, Encoder, Flush, Format, Json, Offsets, Part, Partition, Plugin, Polled, Sink, Source, Stored,
-    TaskInfo, Transform, legal_topic,
+    Command, Decoder, Encoder, Flush, Format, Json, Move, Offsets, Part, Partition, Plugin, Polled, Sink, Source,
+    Stored, TaskInfo, Transform, legal_topic,
 };
 pub use registry::{Class, Direction, PluginKind, Plugins};
 pub use schema::{Column, Form, Presentation, Schema, Type, is_same_name};

@@ -14,7 +14,9 @@ use std::time::Instant;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Assignment, Batch, Config, Fault, Finding, Intake, Messages, Reject, Result, Schema, Spec};
+use crate::{
+    Assignment, Batch, Config, Fault, Finding, Intake, Messages, Reject, Result, Schema, Settings, Spec, Timestamp,
+};
 
 pub type Json = serde_json::Value;
 
@@ -33,7 +35,7 @@ pub struct TaskInfo {
     pub topic: Option<String>,
     /// What is used of a format's work. It may do the rest all the same.
     pub part: Part,
-    /// For a transform, the name or alias by which the config chose it.
+    /// For a transform or a format, the name or alias by which the config chose it.
     pub chosen_as: String,
 }
 
@@ -100,8 +102,30 @@ pub trait Plugin<T: ?Sized>: Send + Sync {
         Err(Fault::new(format!("{} takes no such request", self.spec().name), "Send it to a source that does"))
     }
 
+    /// What is to be stored when a user moves the offsets of a source that is stopped. A null offset is removed.
+    async fn move_offsets(&self, _config: &Config, _stored: &Stored, request: Move) -> Result<Polled, Fault> {
+        match request {
+            Move::Offsets(offsets) => Ok(Polled { offsets, ..Polled::default() }),
+            Move::Time(_) => Err(Fault::new(format!("{} cannot go to a time", self.spec().name), "Give it offsets")),
+        }
+    }
+
+    /// Options for those of the connector's formats that have them, unless the user gave others. `config` is unchecked.
+    fn format_defaults(&self, _config: &Config) -> Settings {
+        Settings::new()
+    }
+
     /// Must not wait on the network.
     fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<T>>;
+}
+
+/// Where a user wants a source to go on from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Move {
+    /// Source partitions and their offsets, as typed.
+    Offsets(Vec<(Json, Json)>),
+    Time(Timestamp),
 }
 
 /// What a user has asked of a source.
@@ -141,6 +165,8 @@ pub struct Polled {
     /// Whether rows that were there before are still to be read, after this batch. If a source says, a sink that loads in
     /// bulk waits for just those. It stands until it is given again.
     pub is_in_snapshot: Option<bool>,
+    /// It has more to read, and is waiting for its server. If that lasts, the task's status says so.
+    pub is_held_up: bool,
 }
 
 /// Reads changes from outside.

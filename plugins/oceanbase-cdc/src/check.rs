@@ -13,7 +13,7 @@ use crate::options::{Options, SQL_MODE};
 use crate::roster::{ensure_no_hidden_changes, new_snapshot};
 use crate::server::Server;
 
-async fn connect(config: &Config) -> Result<Server, Finding> {
+pub async fn connect(config: &Config) -> Result<Server, Finding> {
     let options = Arc::new(Options::read(config)?);
     let session = options.login.connect_to_check(SQL_MODE, HOSTNAME.name()).await?;
     Server::new(options, session).await.map_err(|error| Finding::new(HOSTNAME.name(), error))

@@ -4,8 +4,10 @@ mod binlog;
 mod captured;
 mod charset;
 mod check;
+mod debezium;
 mod halt;
 mod markers;
+mod moving;
 mod opening;
 mod options;
 mod roster;
@@ -17,12 +19,24 @@ mod source;
 mod status;
 mod stored;
 
-use tidewire_sdk::{Command, Config, Fault, Finding, Plugin, Result, Source, Spec, TaskInfo, async_trait};
+use tidewire_sdk::{
+    Command, Config, Error, Fault, Finding, Move, Opt, Plugin, Polled, Result, Source, Spec, Stored, TaskInfo,
+    async_trait,
+};
 
+pub use crate::debezium::{CLASS as DEBEZIUM_CLASS, DebeziumMySql};
 use crate::options::Options;
 pub use crate::selection::Selection;
 
 pub struct OceanBaseCdc;
+
+/// The host's own.
+const TOPIC_PREFIX: Opt<String> = Opt::new("topic.prefix", "");
+const NAME: Opt<String> = Opt::new("name", "");
+
+fn topic_prefix(config: &Config) -> String {
+    config.get(&TOPIC_PREFIX).or_else(|_| config.get(&NAME)).unwrap_or_default()
+}
 
 #[async_trait]
 impl Plugin<dyn Source> for OceanBaseCdc {
@@ -41,7 +55,15 @@ impl Plugin<dyn Source> for OceanBaseCdc {
         }
     }
 
+    async fn move_offsets(&self, config: &Config, stored: &Stored, request: Move) -> Result<Polled, Fault> {
+        let fault = |(Error::Stop(fault) | Error::Retry(fault))| fault;
+        let moving::Request { goal, erased } = moving::Request::read(request, &topic_prefix(config)).map_err(fault)?;
+        let Some(goal) = goal else { return Ok(erased) };
+        let unreachable = |finding: Finding| Fault::new("the place cannot be looked up", finding.message);
+        moving::edits(stored, goal, &mut check::connect(config).await.map_err(unreachable)?).await.map_err(fault)
+    }
+
     fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Source>> {
-        Ok(Box::new(source::Capture::new(&task.connector, Options::read(config)?)))
+        Ok(Box::new(source::Capture::new(task, Options::read(config)?)))
     }
 }

@@ -20,8 +20,8 @@ pub async fn open(
     server: &mut Server,
 ) -> Result<(Roster, Option<LogOffset>), Halt> {
     let options = server.options.clone();
-    let Memory { mut offset, entries, databases, outdated, culprit, .. } = memory;
-    let mut roster = Roster::new(options.clone(), entries, databases);
+    let Memory { mut offset, entries, databases, outdated, culprit, history, moved, has_inherited_rows, .. } = memory;
+    let mut roster = Roster::new(options.clone(), entries, databases, history);
     let wants_all = requested.iter().any(|name| name == EVERY_TABLE);
 
     let mut starts_over = false;
@@ -42,6 +42,11 @@ pub async fn open(
     upgrade(&outdated, &mut roster, server).await?;
 
     let selected = selected(server, offset.is_some()).await?;
+    match (moved, &offset) {
+        (Some(moved), Some(offset)) => roster.move_to(&offset.gtids, moved, &selected, server).await?,
+        (_, None) => roster.forget_history(),
+        _ => {}
+    }
     let added: Vec<_> = selected.iter().filter(|name| !roster.entries().contains_key(name)).cloned().collect();
     let is_new_connector = roster.entries().is_empty() && offset.is_none();
     if let Some(start) = options.start.as_ref().filter(|_| offset.is_none() && !starts_over) {
@@ -62,6 +67,7 @@ pub async fn open(
         None => {
             let rows = match options.takes_snapshot {
                 _ if starts_over => Rows::Again,
+                _ if has_inherited_rows && is_new_connector => Rows::Future,
                 true if had_rows && is_baseless => Rows::Again,
                 true if is_new_connector || options.snapshots_new_tables => Rows::All,
                 _ => Rows::Future,
@@ -111,10 +117,14 @@ pub async fn selected(server: &mut Server, may_be_none: bool) -> Result<Vec<Tabl
     let names = server.session().await?.table_names().await?;
     let (selected, others): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| options.selects(name));
     if selected.is_empty() && !may_be_none {
-        let near = others.iter().filter(|name| options.databases.matches(&name.database));
+        let near = others.iter().filter(|name| options.selects_database(&name.database));
         let examples: Vec<_> = near.chain(&others).take(1).map(|name| format!(", such as {name}")).collect();
+        let named = format!("database-name '{}' and table-name '{}'", options.databases, options.tables);
         return Err(Error::stop(
-            format!("no table matches database-name '{}' and table-name '{}'", options.databases, options.tables),
+            format!(
+                "no table matches {}",
+                if options.has_lists() { "the lists of databases and tables" } else { &named }
+            ),
             format!(
                 "Each is a regular expression for a whole name, in its letter case. This login sees {} tables{}",
                 others.len(),
@@ -128,7 +138,7 @@ pub async fn selected(server: &mut Server, may_be_none: bool) -> Result<Vec<Tabl
 /// A table that is selected anew is introduced anew, even if it was followed as a bystander.
 fn drop_unwanted(roster: &mut Roster, drops_all: bool, server: &Server) {
     let is_unwanted = |(name, entry): &(&TableName, &Entry)| {
-        let is_near = server.options.databases.matches(&name.database);
+        let is_near = server.options.selects_database(&name.database);
         drops_all || !is_near || server.options.selects(name) == entry.definition.is_bystander
     };
     for name in roster.entries().iter().filter(is_unwanted).map(|(name, _)| name.clone()).collect::<Vec<_>>() {

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tidewire_sdk::{Batch, Command, Error, Polled, Result, Source, Stored, async_trait};
+use tidewire_sdk::{Batch, Command, Error, Polled, Result, Source, Stored, TaskInfo, async_trait};
 use tokio::time::sleep_until;
 
 use crate::binlog::{Log, LogOffset, Pause};
 use crate::halt::Halt;
 use crate::markers::Markers;
 use crate::options::Options;
-use crate::roster::Roster;
+use crate::roster::{Moved, Roster};
 use crate::server::Server;
 use crate::shape::Shaper;
 use crate::snapshot::{Snapshot, hide};
 use crate::stored::{self, Culprit, Memory};
-use crate::{opening, status};
+use crate::{debezium, opening, status};
 
 /// A busy log has as long between rounds as the last round took, or this.
 const LEAST_TURN: Duration = Duration::from_millis(100);
@@ -24,22 +24,24 @@ const GLANCE: Duration = Duration::from_millis(2);
 const STATUS_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Capture {
-    connector: String,
+    task: TaskInfo,
     options: Arc<Options>,
     run: Result<Run>,
 }
 
 impl Capture {
-    pub fn new(connector: &str, options: Options) -> Self {
+    pub fn new(task: &TaskInfo, options: Options) -> Self {
         let run = Err(Error::stop("the source was polled before it was opened", "Report this"));
-        Self { connector: connector.to_owned(), options: Arc::new(options), run }
+        Self { task: task.clone(), options: Arc::new(options), run }
     }
 }
 
 #[async_trait]
 impl Source for Capture {
     async fn open(&mut self, stored: Stored) -> Result<()> {
-        self.run = Ok(Run::open(&self.options, stored).await.map_err(|halt| halt.into_error(&self.connector))?);
+        self.run = Ok(Run::open(&self.options, &self.task, stored)
+            .await
+            .map_err(|halt| halt.into_error(&self.task.connector))?);
         Ok(())
     }
 
@@ -55,7 +57,7 @@ impl Source for Capture {
             Halt::Log(_) => Culprit::Log,
             Halt::Other(error) => return Err(error.clone()),
         };
-        self.run = Err(halt.into_error(&self.connector));
+        self.run = Err(halt.into_error(&self.task.connector));
         out.clear();
         let mut polled = Polled::default();
         polled.state.push(stored::culprit(Some(&culprit)));
@@ -82,17 +84,25 @@ struct Run {
 }
 
 impl Run {
-    async fn open(options: &Arc<Options>, mut stored: Stored) -> Result<Self, Halt> {
+    async fn open(options: &Arc<Options>, task: &TaskInfo, mut stored: Stored) -> Result<Self, Halt> {
         let mut requested = Vec::new();
         for command in std::mem::take(&mut stored.commands) {
             if let Command::Snapshot { tables } = command {
                 requested.extend(tables);
             }
         }
-        let memory = Memory::read(stored)?;
+        let debeziums = debezium::partition(&task.topic_prefix);
+        let inherited =
+            stored.offsets.iter().find(|(partition, _)| *partition == debeziums).map(|(_, offset)| offset.clone());
+        let mut memory = Memory::read(stored)?;
         let (culprit, reported_offset) = (memory.culprit.clone(), memory.offset.clone());
         let markers = Markers::new(memory.tally.clone());
         let mut server = Server::new(options.clone(), options.connect().await?).await?;
+        memory.has_inherited_rows =
+            !options.reads_log() && inherited.as_ref().is_some_and(|offset| !debezium::is_in_first_snapshot(offset));
+        if let Some(inherited) = inherited.filter(|_| memory.offset.is_none() && options.reads_log()) {
+            (memory.offset, memory.moved) = (debezium::locate(&inherited, &mut server).await?, Some(Moved::default()));
+        }
         let (roster, offset) = opening::open(memory, &requested, &mut server).await?;
         let log = match offset {
             Some(offset) => Some(Log::open(offset, &mut server).await?),
@@ -121,7 +131,10 @@ impl Run {
             self.markers.apply(self.log.as_ref(), &self.server, out);
             self.server.close_if_idle();
         }
-        Ok(self.report())
+        let mut polled = self.report();
+        let is_throttled = self.snapshot.next_round_due > Instant::now() + LEAST_TURN;
+        polled.is_held_up = out.is_empty() && self.roster.has_rows_to_read() && !is_throttled;
+        Ok(polled)
     }
 
     async fn fill(&mut self, out: &mut Batch, until: Instant) -> Result<(), Halt> {

@@ -10,7 +10,7 @@ use tidewire_sdk::{Error, Json, Result, Stored};
 
 use crate::binlog::LogOffset;
 use crate::markers::Tally;
-use crate::roster::{Definition, Entry};
+use crate::roster::{Definition, Earlier, Entry, Moved};
 use crate::snapshot::{Basis, Progress};
 
 const VERSION: u64 = 2;
@@ -18,6 +18,8 @@ const DEFINITION: &str = "definition:";
 const SNAPSHOT: &str = "snapshot:";
 const BASIS: &str = "handover:";
 const DATABASE: &str = "database:";
+const EARLIER: &str = "earlier:";
+const MOVED: &str = "moved";
 const CULPRIT: &str = "fault";
 const TALLY: &str = "transaction";
 
@@ -53,22 +55,25 @@ pub struct Memory {
     pub outdated: BTreeSet<TableName>,
     pub culprit: Option<Culprit>,
     pub tally: Option<Tally>,
+    /// The oldest first.
+    pub history: Vec<Earlier>,
+    pub moved: Option<Moved>,
+    /// Debezium has finished the snapshot that is all that this connector takes.
+    pub has_inherited_rows: bool,
 }
 
 impl Memory {
     pub fn read(stored: Stored) -> Result<Self> {
         let mut memory = Self::default();
         if let Some((_, offset)) = stored.offsets.into_iter().find(|(stored, _)| *stored == partition()) {
-            memory.offset = Some(parse("offset", offset)?);
+            memory.offset = Some(read_offset(offset)?);
         }
         let (mut definitions, mut snapshots, mut bases) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         for (key, value) in stored.state {
             if key.starts_with(DEFINITION) {
                 let is_outdated = value["version"] == 1;
                 let mut definition: Definition = parse(&key, value)?;
-                if definition.table.key.iter().any(|&column| column >= definition.table.columns.len()) {
-                    return Err(unreadable(&key, "its key names a column that it lacks"));
-                }
+                ensure_whole(&key, &definition.table)?;
                 if is_outdated {
                     index_key(&mut definition.table);
                     memory.outdated.insert(definition.table.name.clone());
@@ -83,12 +88,19 @@ impl Memory {
             } else if key.starts_with(DATABASE) {
                 let Database { name, charset } = parse(&key, value)?;
                 memory.databases.insert(name, charset);
+            } else if key.starts_with(EARLIER) {
+                let earlier: Earlier = parse(&key, value)?;
+                ensure_whole(&key, &earlier.table)?;
+                memory.history.push(earlier);
+            } else if key == MOVED {
+                memory.moved = Some(parse(&key, value)?);
             } else if key == CULPRIT {
                 memory.culprit = Some(parse(&key, value)?);
             } else if key == TALLY {
                 memory.tally = Some(parse(&key, value)?);
             }
         }
+        memory.history.sort_by_key(|earlier| earlier.micros);
         for definition in definitions {
             let name = definition.table.name.clone();
             // Without transactions, a definition can be stored alone. Its table is then as good as new.
@@ -98,6 +110,15 @@ impl Memory {
         }
         Ok(memory)
     }
+}
+
+fn ensure_whole(key: &str, table: &Table) -> Result<()> {
+    let is_whole = table.key.iter().all(|&column| column < table.columns.len());
+    if is_whole { Ok(()) } else { Err(unreadable(key, "its key names a column that it lacks")) }
+}
+
+pub fn read_offset(offset: Json) -> Result<LogOffset> {
+    parse("offset", offset)
 }
 
 fn index_key(table: &mut Table) {
@@ -130,7 +151,7 @@ fn versioned(value: impl Serialize) -> Json {
     value
 }
 
-fn partition() -> Json {
+pub fn partition() -> Json {
     json!({"log": "binlog"})
 }
 
@@ -154,6 +175,18 @@ pub fn basis(table: &TableName, value: &Basis) -> Change {
 pub fn database(name: &str, charset: Option<&str>) -> Change {
     let entry = charset.map(|charset| versioned(Database { name: name.to_owned(), charset: charset.to_owned() }));
     (format!("{DATABASE}{name}"), entry)
+}
+
+pub fn earlier(earlier: &Earlier) -> Change {
+    (forget_earlier(earlier).0, Some(versioned(earlier)))
+}
+
+pub fn forget_earlier(earlier: &Earlier) -> Change {
+    (format!("{EARLIER}{}:{}", earlier.table.name.quoted(), earlier.until), None)
+}
+
+pub fn moved(moved: Option<&Moved>) -> Change {
+    (MOVED.to_owned(), moved.map(versioned))
 }
 
 pub fn culprit(culprit: Option<&Culprit>) -> Change {
@@ -233,6 +266,16 @@ mod tests {
         stored
     }
 
+    fn version_2_after_a_move() -> Stored {
+        let (mut stored, uuid) = (version_2(), "3e11fa47-71ca-11e1-9e33-c80aa9429562");
+        let table = json!({"name": {"database": "shop", "table": "orders"}, "key": [0], "key_name": "PRIMARY", "has_other_unique_keys": false,
+            "columns": [{"name": "id", "type": "text", "declared": "char", "nullable": false, "generated": false, "charset": "gbk", "length": 4}]});
+        let earlier = json!({"version": 2, "table": table, "until": format!("{uuid}:3"), "micros": 15});
+        stored.state.insert(format!("earlier:`shop`.`orders`:{uuid}:3"), earlier);
+        stored.state.insert("moved".into(), json!({"version": 2, "from": format!("{uuid}:1-9")}));
+        stored
+    }
+
     fn rewritten(stored: Stored) -> Json {
         let memory = Memory::read(stored).unwrap();
         let (name, entry) = memory.entries.first_key_value().unwrap();
@@ -241,7 +284,9 @@ mod tests {
             basis(name, &entry.progress.basis),
             culprit(memory.culprit.as_ref()),
             tally(memory.tally.as_ref()),
+            moved(memory.moved.as_ref()),
         ]);
+        state.extend(memory.history.iter().map(earlier));
         state.extend(memory.databases.iter().map(|(name, charset)| database(name, Some(charset))));
         json!([[offset(&memory.offset.unwrap())], BTreeMap::from_iter(state)])
     }
@@ -258,7 +303,7 @@ mod tests {
 
     #[test]
     fn every_version_opens_whole() {
-        for stored in [version_1(), version_2(), version_2_in_a_counted_transaction()] {
+        for stored in [version_1(), version_2(), version_2_in_a_counted_transaction(), version_2_after_a_move()] {
             assert_keeps(&rewritten(stored.clone()), &json!([stored.offsets, stored.state]));
         }
     }

@@ -9,6 +9,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use mysql_async::Value as Sql;
@@ -38,6 +39,8 @@ pub struct Reader {
     pub rows: u64,
     /// Its first round counts as its snapshot.
     pub has_done_a_round: bool,
+    /// It is waiting for time to pass, and not for the server.
+    pub is_resting: Arc<AtomicBool>,
 }
 
 impl Reader {
@@ -56,8 +59,14 @@ impl Reader {
             self.send(Batch::default(), polled).await?;
             let Some(pause) = self.options.pause else { return Ok(()) };
             let waits = self.offsets.values().filter_map(|offset| self.until_due(offset.done_at?));
-            sleep(waits.min().unwrap_or(pause)).await;
+            self.rest(waits.min().unwrap_or(pause)).await;
         }
+    }
+
+    async fn rest(&self, time: Duration) {
+        self.is_resting.store(true, Ordering::Relaxed);
+        sleep(time).await;
+        self.is_resting.store(false, Ordering::Relaxed);
     }
 
     /// Until a bulk read is to be repeated, if that is in the future.
@@ -92,7 +101,7 @@ impl Reader {
                 }
             }
         }
-        sleep(wait).await;
+        self.rest(wait).await;
         for (order, offset, top) in due {
             let name = &order.relation.table.name;
             self.read(session, &order, offset, top.as_deref())

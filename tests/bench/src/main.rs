@@ -1,5 +1,6 @@
 //! Races Tidewire against Debezium and Flink. `cargo xtask bench` starts the servers and runs this.
 
+mod cluster;
 mod contender;
 mod formats;
 mod measure;
@@ -64,6 +65,10 @@ pub enum Job {
     Sink,
     /// Direct load against the SQL sink, and the OBKV sinks.
     Rpc,
+    /// What 200 idle connectors cost.
+    Idle,
+    /// How soon a task moves when its worker dies or stops.
+    Failover,
 }
 
 const COPY_ROW_BY_ROW: &str = "
@@ -95,8 +100,15 @@ fn main() -> Result<()> {
     if options.includes(Job::Rpc) && !rpc::race(&servers, &format!("{name}_rpc"), &options)? {
         missed.push(Job::Rpc);
     }
-    if options.job.is_empty()
-        || options.job.iter().any(|job| !matches!(job, Job::Formats | Job::Executable | Job::Sink | Job::Rpc))
+    if options.includes(Job::Idle) {
+        cluster::idle_connectors(&servers, &format!("{name}_idle"), options.alone)?;
+    }
+    if options.includes(Job::Failover) && !cluster::failover(&servers, &format!("{name}_failover"), options.runs)? {
+        missed.push(Job::Failover);
+    }
+    if [Job::Snapshot, Job::Stream, Job::SingleRowStream, Job::Large, Job::ManyTables]
+        .into_iter()
+        .any(|job| options.includes(job))
     {
         missed.extend(race_workers(&servers, &name, &options)?);
     }

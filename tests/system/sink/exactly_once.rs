@@ -60,6 +60,8 @@ fn every_number_comes_once_through_kills_and_a_frozen_worker() -> Result<()> {
             sent += 5000;
             wait_for_each_once(&mut scene.target, sent)?;
             frozen.process.signal(Signal::SIGCONT)?;
+            wait_for_log(&frozen, "taken for dead")?;
+            frozen.process.signal(Signal::SIGTERM)?;
             frozen.process.wait_for_exit()?;
         } else {
             worker.process.kill();

@@ -113,6 +113,20 @@ impl Broker {
         Ok(block_on(self.admin.delete_records(&at(topic, Offset::Offset(offset)), &AdminOptions::new())).map(drop)?)
     }
 
+    pub fn delete_topic(&self, topic: &str) -> Result<()> {
+        ensure!(
+            block_on(self.admin.delete_topics(&[topic], &AdminOptions::new()))?[0].is_ok(),
+            "cannot delete {topic}"
+        );
+        wait_for("the topic to go", || {
+            ensure!(
+                self.probes[0].fetch_metadata(None, TIMEOUT)?.topics().iter().all(|own| own.name() != topic),
+                "it is there"
+            );
+            Ok(())
+        })
+    }
+
     pub fn delete_group(&self, group: &str) -> Result<()> {
         ensure!(
             block_on(self.admin.delete_groups(&[group], &AdminOptions::new()))?[0].is_ok(),

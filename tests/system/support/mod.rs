@@ -46,6 +46,38 @@ pub fn wait_until_streaming(worker: &Worker, connector: &str) -> Result<()> {
     })
 }
 
+/// The least that the broker allows.
+pub const SHORT_SESSION: &str = "session.timeout.ms=6000";
+
+pub fn wait_for_log(worker: &Worker, words: &str) -> Result<()> {
+    wait_for(words, || {
+        ensure!(worker.process.log().contains(words), "the worker has not logged it");
+        Ok(())
+    })
+}
+
+#[track_caller]
+pub fn assert_counts_to(last: usize, numbers: &[u64]) {
+    let first_wrong = (1..).zip(numbers).find(|(expected, number)| expected != *number);
+    assert_eq!((first_wrong, numbers.len()), (None, last));
+}
+
+pub fn column(records: &[Record], name: &str) -> Vec<u64> {
+    records.iter().map(|record| record.value["after"][name].as_u64().unwrap()).collect()
+}
+
+/// Sends a request that has no body, and must succeed.
+pub fn order(worker: &Worker, method: &str, path: &str) -> Result<Value> {
+    worker.rest.call(method, path, &Value::Null)
+}
+
+/// The status and the message of a request that must fail.
+pub fn refusal(worker: &Worker, method: &str, path: &str, body: Value) -> Result<String> {
+    let (status, answer) = worker.rest.send(method, path, body.to_string().as_bytes())?;
+    ensure!(status >= 400 && answer["error_code"] == status, "{method} {path} gave {status}: {answer}");
+    Ok(format!("{status} {}", answer["message"].as_str().unwrap()))
+}
+
 pub fn seed_or(default: u64) -> Result<u64> {
     Ok(std::env::var("TIDEWIRE_TEST_SEED").map_or(Ok(default), |seed| seed.parse())?)
 }

@@ -1,9 +1,11 @@
 //! What one test owns on the shared servers.
 
-use std::path::Path;
+use std::net::TcpListener;
+use std::process::Command;
+use std::sync::Mutex;
 
 use tidewire_relay::{Mirror, Relay};
-use tidewire_testbed::{Database, Endpoints, Sql, example_connector};
+use tidewire_testbed::{Database, Endpoints, Sql, example_connector, free_port};
 
 use super::*;
 
@@ -23,6 +25,8 @@ pub struct Scene {
     pub target: Sql,
     pub kafka: Broker,
     relay: Option<Relay>,
+    /// Those that its workers have had.
+    ports: Mutex<Vec<u16>>,
 }
 
 impl Scene {
@@ -37,7 +41,15 @@ impl Scene {
         for sql in [&mut source, &mut target] {
             sql.run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4; USE {name}; {tables}"))?;
         }
-        Ok(Self { name, kafka: Broker::new(&servers.kafka), servers, source, target, relay: None })
+        Ok(Self {
+            name,
+            kafka: Broker::new(&servers.kafka),
+            servers,
+            source,
+            target,
+            relay: None,
+            ports: Mutex::default(),
+        })
     }
 
     /// Creates the tables on the binlog server alone.
@@ -72,7 +84,16 @@ impl Scene {
     }
 
     pub fn worker_with(&self, properties: &str) -> Result<Worker> {
-        Worker::start_tidewire(Path::new(BINARY), &self.servers.kafka, &self.name, properties)
+        self.worker_by(Command::new(BINARY).arg("run"), properties)
+    }
+
+    /// It takes the address of one that has ended, as after a restart, and so need not wait for that one's session to time out.
+    pub fn worker_by(&self, command: &mut Command, properties: &str) -> Result<Worker> {
+        let mut ports = self.ports.lock().unwrap();
+        let vacant = ports.iter().copied().find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+        let port = vacant.map_or_else(free_port, Ok)?;
+        ports.extend(vacant.is_none().then_some(port));
+        Worker::start("Tidewire", command, (&self.servers.kafka, &self.name, port), properties)
     }
 
     pub fn topic(&self, table: &str) -> String {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::{Endpoints, Worker, install, kafka, tools};
+use crate::{Endpoints, Worker, free_port, install, kafka, tools};
 
 /// A plugin path that holds Debezium, less the jars that Connect brings itself.
 fn plugin_path() -> Result<PathBuf> {
@@ -39,7 +39,7 @@ pub fn start_connect_with_debezium(kafka: &str, group: &str) -> Result<Worker> {
     }
     let mut command = tools::java(&kafka::libraries()?)?;
     command.args(["-Xmx2g", "-XX:+UseParallelGC", "org.apache.kafka.connect.cli.ConnectDistributed"]);
-    Worker::start("Kafka Connect", &mut command, kafka, group, &settings)
+    Worker::start("Kafka Connect", &mut command, (kafka, group, free_port()?), &settings)
 }
 
 /// The config of a Debezium source for all of `database`, which takes no lock.

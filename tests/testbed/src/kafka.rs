@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 use crate::process::run;
-use crate::{Process, free_port, install, tools};
+use crate::{Certificates, Process, free_port, install, tools};
 
 /// The jars of the broker and of Kafka Connect.
 pub(crate) fn libraries() -> Result<PathBuf> {
@@ -33,12 +33,53 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn start() -> Result<Self> {
+        Self::start_with("", "", &[])
+    }
+
+    /// It listens by SASL_SSL and by mutual TLS too, at the addresses that are returned. The users `plain` and `scram` have
+    /// the certificates' password. Only its plain listener needs no ACLs.
+    pub fn start_secure(certificates: &Certificates) -> Result<(Self, [String; 2])> {
+        let [sasl, tls] = [free_port()?, free_port()?].map(|port| format!("127.0.0.1:{port}"));
+        let (password, [key, trust]) =
+            (Certificates::PASSWORD, ["server.p12", "trust.p12"].map(|name| certificates.path(name)));
+        let settings = format!(
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
+ssl.keystore.location={key}
+ssl.keystore.password={password}
+ssl.truststore.location={trust}
+ssl.truststore.password={password}
+listener.name.ssl.ssl.client.auth=required
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_plain=\"{password}\";
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS;User:CN=client;User:plain
+"
+        );
+        let scram = format!("SCRAM-SHA-512=[name=scram,password={password}]");
+        Ok((
+            Self::start_with(&format!(",SASL_SSL://{sasl},SSL://{tls}"), &settings, &["--add-scram", &scram])?,
+            [sasl, tls],
+        ))
+    }
+
+    /// Allows the user `scram` what `arguments` of `kafka-acls` say, on resources with those prefixes.
+    pub fn grant(&self, arguments: &str) -> Result<()> {
+        let mut command = tools::java(&libraries()?)?;
+        command.args(["org.apache.kafka.tools.AclCommand", "--bootstrap-server", &self.address, "--add"]);
+        run(command
+            .args(["--allow-principal", "User:scram", "--resource-pattern-type", "prefixed"])
+            .args(arguments.split(' ')))
+        .map(drop)
+    }
+
+    fn start_with(listeners: &str, more: &str, formatting: &[&str]) -> Result<Self> {
         let directory = install::scratch()?;
         let (address, controller) = (format!("127.0.0.1:{}", free_port()?), format!("127.0.0.1:{}", free_port()?));
         let settings = format!(
             "process.roles=broker,controller
 node.id=1
-listeners=PLAINTEXT://{address},CONTROLLER://{controller}
+listeners=PLAINTEXT://{address},CONTROLLER://{controller}{listeners}
 controller.listener.names=CONTROLLER
 controller.quorum.voters=1@{controller}
 log.dirs=data
@@ -50,11 +91,11 @@ transaction.state.log.num.partitions=1
 transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
 group.initial.rebalance.delay.ms=0
 log.segment.delete.delay.ms=1000
-"
+{more}"
         );
         fs::write(directory.path().join("server.properties"), settings)?;
         let format = ["kafka.tools.StorageTool", "format", "-t", "dGlkZXdpcmUtdGVzdGJlZA", "-c", "server.properties"];
-        run(tools::java(&libraries()?)?.args(format).current_dir(&directory))?;
+        run(tools::java(&libraries()?)?.args(format).args(formatting).current_dir(&directory))?;
         Ok(Self { process: launch(&directory, &address)?, address, directory })
     }
 

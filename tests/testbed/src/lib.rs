@@ -1,11 +1,13 @@
 //! Installs, starts and stops the real servers that Tidewire is tested against, without root.
 
+mod certificates;
 mod connect;
 mod engine;
 mod examples;
 mod flink;
 mod install;
 mod kafka;
+mod kafka_proxy;
 mod mysql;
 mod obkv;
 mod process;
@@ -18,11 +20,13 @@ mod tools;
 mod wait;
 mod worker;
 
+pub use certificates::Certificates;
 pub use connect::{debezium_source, start_connect_with_debezium};
 pub use engine::engine_cpu_seconds;
 pub use examples::{create_family, create_orders, example_connector, example_connectors};
 pub use flink::{Flink, run_flink_sql};
 pub use kafka::Kafka;
+pub use kafka_proxy::KafkaProxy;
 pub use mysql::start_mysql;
 pub use nix::sys::signal::Signal;
 pub use obkv::judge_obkv;
@@ -32,6 +36,6 @@ pub use registry::Registry;
 pub use rest::Rest;
 pub use servers::{DatabaseServer, Endpoints, Servers};
 pub use sql::{Database, Sql};
-pub use tools::{check_prerequisites, mypy, python_with_msgpack, ruff};
+pub use tools::{check_prerequisites, mypy, python_with, python_with_msgpack, ruff};
 pub use wait::wait_for;
 pub use worker::Worker;

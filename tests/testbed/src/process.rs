@@ -65,9 +65,15 @@ impl Process {
 
     /// The most resident memory since it started, or since [`Self::reset_peak_rss`].
     pub fn peak_rss_bytes(&self) -> Result<u64> {
+        Ok(self.figure("VmHWM")? * 1024)
+    }
+
+    /// A number in `/proc/PID/status`.
+    pub fn figure(&self, name: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-        Ok(peak.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+        let figure =
+            status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).context("no such figure")?;
+        Ok(figure.trim_end_matches("kB").trim().parse()?)
     }
 
     pub fn reset_peak_rss(&self) -> Result<()> {

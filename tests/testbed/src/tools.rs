@@ -54,7 +54,7 @@ pub(crate) fn conda_package(package: &str, specs: &[&str]) -> Result<PathBuf> {
 }
 
 /// The home of a Java 17 or later, with its compiler.
-fn java_home() -> Result<PathBuf> {
+pub(crate) fn java_home() -> Result<PathBuf> {
     let settings = output_of(&["java", "-XshowSettings:properties", "-version"]).unwrap_or_default();
     let property = |name: &str| settings.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(" = "));
     let version = property("java.specification.version").and_then(|version| version.parse::<u32>().ok());
@@ -134,7 +134,7 @@ pub fn ruff() -> Result<Command> {
 }
 
 /// A Python that can import that version of a package.
-fn python_with(package: &str, version: &str) -> Result<Command> {
+pub fn python_with(package: &str, version: &str) -> Result<Command> {
     let directory =
         install::once(&format!("{package}-{version}"), |into| pip_install(&format!("{package}=={version}"), into))?;
     let mut python = python()?;

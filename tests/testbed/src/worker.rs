@@ -22,13 +22,17 @@ pub struct Worker {
 impl Worker {
     /// Runs `binary run` as a member of `group`, with `settings` as further lines of its properties file.
     pub fn start_tidewire(binary: &Path, kafka: &str, group: &str, settings: &str) -> Result<Self> {
-        Self::start("Tidewire", Command::new(binary).arg("run"), kafka, group, settings)
+        Self::start("Tidewire", Command::new(binary).arg("run"), (kafka, group, free_port()?), settings)
     }
 
     /// Runs `command` with a properties file as its last argument.
-    pub(crate) fn start(name: &str, command: &mut Command, kafka: &str, group: &str, settings: &str) -> Result<Self> {
-        let directory = install::scratch()?;
-        let rest = Rest::new(free_port()?);
+    pub fn start(
+        name: &str,
+        command: &mut Command,
+        (kafka, group, port): (&str, &str, u16),
+        settings: &str,
+    ) -> Result<Self> {
+        let (directory, rest) = (install::scratch()?, Rest::new(port));
         let properties = format!("bootstrap.servers={kafka}\ngroup.id={group}\nlisteners={}\n{settings}", rest.url);
         fs::write(directory.path().join("worker.properties"), properties)?;
         command.arg("worker.properties").current_dir(&directory);
@@ -36,6 +40,11 @@ impl Worker {
         let mut process = Process::start(name, command, &directory.path().join("worker.log"))?;
         process.wait_until_ready(|| rest.get("/health").map(drop))?;
         Ok(Self { process, rest, start_up: launched.elapsed(), _directory: directory })
+    }
+
+    /// As statuses name it.
+    pub fn id(&self) -> &str {
+        self.rest.url.trim_start_matches("http://")
     }
 }
 

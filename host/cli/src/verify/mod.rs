@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
-use tidewire_runtime::Plugins;
+use tidewire_runtime::Site;
 
 use self::compare::{Comparer, Outcome};
 use self::pairing::{Ends, Pair};
@@ -42,9 +42,9 @@ pub struct Arguments {
     ignore_columns: Vec<String>,
 }
 
-pub async fn verify(arguments: Arguments, plugins: &Plugins) -> Result<()> {
+pub async fn verify(arguments: Arguments, site: &Site) -> Result<()> {
     let ends =
-        Ends::new(read_connector(&arguments.source, plugins)?, read_connector(&arguments.sink, plugins)?, plugins)?;
+        Ends::new(read_connector(&arguments.source, site)?, read_connector(&arguments.sink, site)?, &site.plugins)?;
     let (pairs, faults) = ends.pairs(&arguments.ignore_columns).await?;
     ensure!(
         !pairs.is_empty() || !faults.is_empty(),

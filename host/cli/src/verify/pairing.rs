@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use tidewire_oceanbase_cdc::Selection;
+use tidewire_oceanbase_cdc::{DEBEZIUM_CLASS, DebeziumMySql, Selection};
 use tidewire_oceanbase_sink::Mode;
 use tidewire_oceanbase_sql::{Dialect, Login, Relation, Session, Table, TableColumn, is_same_name};
 use tidewire_runtime::{Connector, Plugins, Submission, rehearse};
@@ -54,6 +54,9 @@ impl Ends {
         let [of_source, of_sink] = [&source.0, &sink.0].map(|submission| Config::new(submission.settings.clone()));
         let reading = match (class(&source.0), class(&sink.0)) {
             (Some("oceanbase-cdc"), Some("oceanbase")) => Reading::Log(Selection::read(&of_source)?.into()),
+            (Some(DEBEZIUM_CLASS), Some("oceanbase")) => {
+                Reading::Log(Selection::read(&DebeziumMySql::translate(&of_source))?.into())
+            }
             (Some("oceanbase-query"), Some("oceanbase")) => Reading::Query(
                 tidewire_oceanbase_query::Options::read(&of_source).map_err(tidewire_sdk::Error::from)?.into(),
             ),

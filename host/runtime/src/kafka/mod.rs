@@ -1,7 +1,10 @@
 //! Kafka clients, set up as Kafka Connect's would be rather than by librdkafka's defaults.
 //! Everything here blocks, and belongs on a thread of its own.
 
+pub mod group_offsets;
+mod members;
 pub mod reader;
+pub mod settings;
 pub mod topics;
 pub mod writer;
 
@@ -10,10 +13,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
-use tidewire_sdk::{Error, Finding, Result, Settings};
+use tidewire_sdk::{Error, Result};
 
 use crate::threads::lock;
 
@@ -23,70 +26,29 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// A user's client settings, under librdkafka's names.
 pub type Overrides = Vec<(String, String)>;
 
-/// The guarantees rest on these, or the host sets them by other options.
-const RESERVED: &[&str] = &[
-    "acks",
-    "auto.commit.enable",
-    "auto.offset.reset",
-    "bootstrap.servers",
-    "delivery.report.only.error",
-    "enable.auto.commit",
-    "enable.auto.offset.store",
-    "enable.idempotence",
-    "enable.partition.eof",
-    "group.id",
-    "metadata.broker.list",
-    "partitioner",
-    "queue.buffering.max.kbytes",
-    "request.required.acks",
-    "retry.backoff.max.ms",
-    "retry.backoff.ms",
-    "transactional.id",
-    // It would load code from any path that a REST request names.
-    "plugin.library.paths",
-];
-
-pub fn check_overrides(settings: &Settings) -> (Overrides, Vec<Finding>) {
-    let (mut overrides, mut findings) = (Vec::new(), Vec::new());
-    for (typed, value) in settings {
-        // Java's names, and librdkafka's aliases of those that the host has defaults for.
-        let key = match typed.as_str() {
-            "max.request.size" => "message.max.bytes",
-            "compression.type" => "compression.codec",
-            "queue.buffering.max.ms" => "linger.ms",
-            "fetch.message.max.bytes" => "max.partition.fetch.bytes",
-            other => other,
-        };
-        // librdkafka also takes its topic settings with this prefix.
-        let bare = key.trim_start_matches("topic.");
-        if RESERVED.contains(&bare) || ["ssl.", "sasl.", "security."].iter().any(|prefix| bare.starts_with(prefix)) {
-            findings.push(Finding::new(typed, "this cannot be overridden"));
-            continue;
-        }
-        match ClientConfig::new().set(key, value.trim()).create_native_config() {
-            Ok(_) => overrides.push((key.to_owned(), value.trim().to_owned())),
-            Err(KafkaError::ClientConfig(_, why, ..)) => {
-                findings.push(Finding::new(typed, format!("librdkafka says: {why}")))
-            }
-            Err(_) => findings.push(Finding::new(typed, "librdkafka cannot take it")),
-        }
-    }
-    (overrides, findings)
+#[derive(Clone)]
+pub struct Brokers {
+    pub addresses: String,
+    /// For every client.
+    pub common: Overrides,
 }
 
-#[derive(Clone)]
-pub struct Brokers(pub String);
-
 impl Brokers {
+    #[must_use]
+    pub fn with(&self, overrides: &[(String, String)]) -> Self {
+        Self { addresses: self.addresses.clone(), common: [&self.common, overrides].concat() }
+    }
+
     fn config(&self, role: &str) -> ClientConfig {
         let mut config = ClientConfig::new();
         config
-            .set("bootstrap.servers", &self.0)
+            .set("bootstrap.servers", &self.addresses)
             .set("client.id", format!("tidewire-{role}"))
             .set("enable.metrics.push", "false")
             .set("socket.nagle.disable", "true")
             .set("socket.keepalive.enable", "true")
-            .set("reconnect.backoff.max.ms", "1000");
+            .set("reconnect.backoff.max.ms", "1000")
+            .extend(self.common.iter().cloned());
         config
     }
 
@@ -116,9 +78,18 @@ impl Brokers {
 
     /// A client and the [`Watch`] on it.
     pub fn client<T: FromClientConfigAndContext<Watch>>(&self, config: &ClientConfig) -> Result<T> {
-        let watch = Watch { brokers: self.0.clone(), trouble: Mutex::default(), undelivered: Mutex::default() };
+        let (trouble, undelivered, assignment) = Default::default();
+        let watch = Watch { brokers: self.addresses.clone(), trouble, undelivered, assignment };
         config.create_with_context(watch).map_err(|error| {
-            Error::stop(format!("cannot create a Kafka client: {error}"), "Correct bootstrap.servers or the overrides")
+            let why = match error {
+                // Its own text has the value.
+                KafkaError::ClientConfig(_, why, ..) => why,
+                other => other.to_string(),
+            };
+            Error::stop(
+                format!("cannot create a Kafka client: {why}"),
+                "Correct bootstrap.servers or the client's settings",
+            )
         })
     }
 }
@@ -128,9 +99,15 @@ pub struct Watch {
     brokers: String,
     trouble: Mutex<Option<String>>,
     undelivered: Mutex<Option<writer::Undelivered>>,
+    assignment: Mutex<Option<usize>>,
 }
 
 impl Watch {
+    /// How many partitions the group gave this consumer, if it has rebalanced since the last call.
+    pub fn take_assignment(&self) -> Option<usize> {
+        lock(&self.assignment).take()
+    }
+
     /// Sorts an error that came while `doing` something.
     pub fn explain(&self, doing: impl Display, error: &KafkaError) -> Error {
         use RDKafkaErrorCode::*;
@@ -142,12 +119,16 @@ impl Watch {
         let trouble = lock(&self.trouble).take().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
         let cause = format!("Kafka at {} failed while {doing}: {error}{trouble}", self.brokers);
         match code {
-            Some(
-                TopicAuthorizationFailed
-                | GroupAuthorizationFailed
-                | ClusterAuthorizationFailed
-                | TransactionalIdAuthorizationFailed,
-            ) => Error::stop(cause, "Grant the worker that right in Kafka's ACLs"),
+            Some(TopicAuthorizationFailed) => {
+                Error::stop(cause, "In Kafka's ACLs, grant Describe on that topic, and Read or Write as it is used")
+            }
+            Some(GroupAuthorizationFailed) => Error::stop(cause, "In Kafka's ACLs, grant Read on that group"),
+            Some(TransactionalIdAuthorizationFailed) => {
+                Error::stop(cause, "In Kafka's ACLs, grant Write on that transactional id")
+            }
+            Some(ClusterAuthorizationFailed) => {
+                Error::stop(cause, "In Kafka's ACLs, grant Write on the topics, or IdempotentWrite on the cluster")
+            }
             Some(
                 InvalidTopic
                 | InvalidPartitions
@@ -157,11 +138,23 @@ impl Watch {
                 | InvalidTransactionTimeout
                 | PolicyViolation,
             ) => Error::stop(cause, "Correct the config or the topic"),
+            Some(InvalidSessionTimeout) => {
+                Error::stop(cause, "Keep session.timeout.ms within the brokers' group.min.session.timeout.ms and .max")
+            }
+            Some(InconsistentGroupProtocol) => {
+                Error::stop(cause, "Stop the other members of that group, or choose another group.id")
+            }
             Some(Fenced | ProducerFenced | InvalidProducerEpoch) => {
                 Error::retry(cause, "The transaction timed out, or another worker is taking over")
             }
             Some(UnknownMemberId | IllegalGeneration) => {
                 Error::retry(cause, "Stop the other consumers in this connector's group")
+            }
+            _ if trouble.contains("SASL") => {
+                Error::retry(cause, "Check the login, sasl.mechanism and security.protocol")
+            }
+            _ if trouble.contains("SSL") => {
+                Error::retry(cause, "Check security.protocol, the truststore and the keystore")
             }
             _ => Error::retry(cause, "Check bootstrap.servers, and that the brokers are running and reachable"),
         }
@@ -183,4 +176,10 @@ impl ClientContext for Watch {
     }
 }
 
-impl ConsumerContext for Watch {}
+impl ConsumerContext for Watch {
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(partitions) = rebalance {
+            *lock(&self.assignment) = Some(partitions.count());
+        }
+    }
+}

@@ -26,13 +26,14 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(cluster: &Cluster, partitions: &[(&str, i32)]) -> Result<Self> {
-        let mut config = cluster.brokers.consumer_config("store", "tidewire-store", 64 << 20);
+        let mut config = cluster.brokers.consumer_config("store", &cluster.group, 64 << 20);
         config.set("auto.offset.reset", "earliest").set("enable.partition.eof", "true").set("fetch.wait.max.ms", "500");
         let consumer: BaseConsumer<Watch> = cluster.brokers.client(&config)?;
         let mut list = TopicPartitionList::new();
+        // For `Offset::Beginning`, librdkafka would first wait half a second.
         partitions
             .iter()
-            .try_for_each(|&(topic, partition)| list.add_partition_offset(topic, partition, Offset::Beginning))
+            .try_for_each(|&(topic, partition)| list.add_partition_offset(topic, partition, Offset::Offset(0)))
             .and_then(|()| consumer.assign(&list))
             .map_err(|error| consumer.context().explain("opening the worker's topics", &error))?;
         Ok(Self { consumer })

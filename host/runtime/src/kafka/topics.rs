@@ -1,16 +1,21 @@
 //! Looking at the cluster, and creating topics.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
+use rdkafka::error::RDKafkaErrorCode::{TopicAlreadyExists, TopicAuthorizationFailed};
+use rdkafka::groups::GroupList;
 use rdkafka::metadata::Metadata;
 use tidewire_sdk::{Definition, Error, Kind, OptionValue, Result};
 use tokio::runtime::Handle;
 
-use super::{Brokers, PATIENCE, Watch};
-use crate::worker_config::WorkerConfig;
+use super::{Brokers, PATIENCE, Watch, members};
+use crate::threads::lock;
+use crate::worker_config::{InternalTopic, WorkerConfig};
 
 /// Of partitions or replicas. -1 leaves it to the broker.
 #[derive(Clone, Copy)]
@@ -27,17 +32,21 @@ impl OptionValue for Count {
 
 pub struct Cluster {
     pub brokers: Brokers,
+    /// A reader must name one that it may see, though it never joins it.
+    pub group: String,
     admin: AdminClient<Watch>,
     /// It reads nothing, and sees past open transactions.
     probe: BaseConsumer<Watch>,
+    /// For asking about members, until that fails.
+    census: Mutex<Option<BaseConsumer<Watch>>>,
     runtime: Handle,
 }
 
 impl Cluster {
-    pub fn new(brokers: Brokers, runtime: Handle) -> Result<Self> {
+    pub fn new(brokers: Brokers, group: &str, runtime: Handle) -> Result<Self> {
         let admin = brokers.client(&brokers.config("admin"))?;
         let probe = brokers.client(brokers.config("probe").set("isolation.level", "read_uncommitted"))?;
-        Ok(Self { brokers, admin, probe, runtime })
+        Ok(Self { brokers, group: group.to_owned(), admin, probe, census: Mutex::default(), runtime })
     }
 
     fn explain(&self, doing: impl std::fmt::Display, error: &KafkaError) -> Error {
@@ -52,7 +61,33 @@ impl Cluster {
 
     /// Of one topic, or of all.
     pub fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
-        self.probe.fetch_metadata(topic, PATIENCE).map_err(|error| self.explain("connecting", &error))
+        let metadata =
+            self.probe.fetch_metadata(topic, PATIENCE).map_err(|error| self.explain("connecting", &error))?;
+        let refused =
+            metadata.topics().iter().find(|topic| topic.error().map(Into::into) == Some(TopicAuthorizationFailed));
+        match refused.filter(|_| topic.is_some()).map(|topic| topic.name()) {
+            Some(name) => {
+                Err(self.explain(format_args!("looking for {name}"), &KafkaError::AdminOp(TopicAuthorizationFailed)))
+            }
+            None => Ok(metadata),
+        }
+    }
+
+    /// Those that this worker may see.
+    pub fn groups(&self) -> Result<GroupList> {
+        self.probe.fetch_group_list(None, PATIENCE / 2).map_err(|error| self.explain("listing groups", &error))
+    }
+
+    /// Their client ids.
+    pub fn members(&self, group: &str) -> Result<Vec<String>> {
+        let kept = lock(&self.census).take();
+        let census = kept.map_or_else(|| self.brokers.client(&self.brokers.config("census")), Ok)?;
+        let ids = members::client_ids(census.client(), group, PATIENCE);
+        let ids = ids.map_err(|error| self.explain(format_args!("describing the group {group}"), &error))?;
+        // Or its reports would pile up.
+        while census.poll(Duration::ZERO).is_some() {}
+        *lock(&self.census) = Some(census);
+        Ok(ids)
     }
 
     /// Waits a moment for a topic that was just created.
@@ -73,39 +108,56 @@ impl Cluster {
         watermarks.map_err(|error| self.explain(format_args!("finding the end of {topic}"), &error))
     }
 
-    /// Does nothing if it exists. A worker that may not create topics goes on, in case someone else has.
+    /// Does nothing if it exists, even for a worker that may not create topics.
     pub fn create(&self, name: &str, partitions: Count, replicas: Count, settings: &[(&str, &str)]) -> Result<()> {
-        use RDKafkaErrorCode::{TopicAlreadyExists, TopicAuthorizationFailed};
         let mut topic = NewTopic::new(name, partitions.0, TopicReplication::Fixed(replicas.0));
         topic.config.extend(settings);
         let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
         let created = self.runtime.block_on(self.admin.create_topics([&topic], &options));
         match created.map(|results| results.into_iter().find_map(Result::err)) {
-            Ok(None | Some((_, TopicAlreadyExists | TopicAuthorizationFailed))) => Ok(()),
+            Ok(None | Some((_, TopicAlreadyExists))) => Ok(()),
+            Ok(Some((_, TopicAuthorizationFailed))) => return self.ensure_exists(name),
             Ok(Some((_, code))) => Err(KafkaError::AdminOp(code)),
             Err(error) => Err(error),
         }
         .map_err(|error| self.explain(format_args!("creating the topic {name}"), &error))
     }
 
+    fn ensure_exists(&self, name: &str) -> Result<()> {
+        match self.metadata(Some(name)) {
+            Ok(metadata) if metadata.topics().iter().any(|topic| !topic.partitions().is_empty()) => Ok(()),
+            Ok(_) | Err(Error::Stop(_)) => Err(Error::stop(
+                format!("the topic {name} is missing or hidden, and Kafka does not let the worker create it"),
+                "In Kafka's ACLs, grant Create on it unless it exists, and Read or Write as it is used",
+            )),
+            Err(passing) => Err(passing),
+        }
+    }
+
     /// Creates those of the worker's topics that are missing, and refuses any that could lose its records.
-    pub fn prepare_internal_topics(&self, config: &WorkerConfig) -> Result<()> {
-        let metadata = self.metadata(None)?;
-        let fitting = Count(metadata.brokers().len().clamp(1, 3) as i32);
+    pub fn prepare_internal_topics(&self, metadata: &Metadata, config: &WorkerConfig) -> Result<()> {
         for topic in config.topics() {
-            let Some(existing) = metadata.topics().iter().find(|existing| existing.name() == topic.name) else {
-                // Small segments, because only closed ones are compacted, and a starting task reads them all.
-                let settings = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
-                self.create(&topic.name, Count(1), topic.replication.unwrap_or(fitting), &settings)?;
-                continue;
-            };
-            if topic.name == config.configs.name && existing.partitions().len() != 1 {
+            if self.prepare_compacted(metadata, &topic.name, topic)? > 1 && topic.name == config.configs.name {
                 let cause = format!("the topic {} has several partitions, so configs would have no order", topic.name);
                 return Err(Error::stop(cause, "Set config.storage.topic to a new topic"));
             }
-            self.ensure_compacted(&topic.name)?;
         }
         Ok(())
+    }
+
+    /// Returns how many partitions it has.
+    pub fn prepare_compacted(&self, metadata: &Metadata, name: &str, like: &InternalTopic) -> Result<i32> {
+        if metadata.topics().iter().any(|existing| existing.name() == name) {
+            self.ensure_compacted(name)?;
+        } else {
+            // Small segments, because only closed ones are compacted, and a starting task reads them all.
+            let mut settings = BTreeMap::from([("segment.bytes", "16777216")]);
+            settings.extend(like.settings.iter().map(|(key, value)| (key.as_str(), value.trim())));
+            settings.insert("cleanup.policy", "compact");
+            let replicas = like.replication.unwrap_or(Count(metadata.brokers().len().clamp(1, 3) as i32));
+            self.create(name, like.partitions, replicas, &Vec::from_iter(settings))?;
+        }
+        self.partition_count(name)
     }
 
     fn ensure_compacted(&self, topic: &str) -> Result<()> {

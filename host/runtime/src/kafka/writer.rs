@@ -80,7 +80,7 @@ impl SendError {
 pub struct Writer {
     producer: BaseProducer<Watch>,
     record_limit: u64,
-    transactional: bool,
+    transactional_id: Option<String>,
     in_transaction: bool,
     is_suspect: bool,
 }
@@ -120,7 +120,7 @@ impl Writer {
         Ok(Self {
             producer,
             record_limit,
-            transactional: transactional_id.is_some(),
+            transactional_id: transactional_id.map(str::to_owned),
             in_transaction: false,
             is_suspect: false,
         })
@@ -128,7 +128,9 @@ impl Writer {
 
     /// For the worker's own small records.
     pub fn for_entries(brokers: &Brokers, transactional_id: Option<&str>) -> Result<Self> {
-        Self::new(brokers, transactional_id, 8 << 20, &Overrides::new())
+        // All readers of the topic wait for a transaction that a dead worker has left open.
+        let timeout = transactional_id.map(|_| ("transaction.timeout.ms".to_owned(), PATIENCE.as_millis().to_string()));
+        Self::new(brokers, transactional_id, 8 << 20, &Vec::from_iter(timeout))
     }
 
     /// Whether a commit was slow enough to have been sent twice.
@@ -137,17 +139,15 @@ impl Writer {
     }
 
     pub fn is_transactional(&self) -> bool {
-        self.transactional
+        self.transactional_id.is_some()
     }
 
     /// Shuts out every earlier producer with this transactional id, and settles its transaction.
     pub fn fence(&self) -> Result<()> {
-        if !self.transactional {
-            return Ok(());
-        }
+        let Some(id) = &self.transactional_id else { return Ok(()) };
         // librdkafka allows itself twice the time that it is given.
         self.producer.init_transactions(PATIENCE / 2).map_err(|error| {
-            match self.explain("starting transactions", &error) {
+            match self.explain(format_args!("starting transactions under the id {id}"), &error) {
                 Error::Retry(fault) => Error::retry(
                     fault.cause,
                     format!(
@@ -164,7 +164,7 @@ impl Writer {
     /// Queues a record, waiting for room, and begins a transaction if none is open.
     #[inline]
     pub fn send(&mut self, mut record: Record<'_>) -> Result<(), SendError> {
-        if self.transactional && !self.in_transaction {
+        if !self.in_transaction && self.is_transactional() {
             self.producer.begin_transaction().map_err(|error| self.explain("beginning a transaction", &error))?;
             self.in_transaction = true;
         }

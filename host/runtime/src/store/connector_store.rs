@@ -5,31 +5,39 @@ use std::collections::BTreeMap;
 use serde_json::json;
 use tidewire_sdk::{Error, Json, Polled, Result, Stored};
 
-use crate::kafka::reader::read_to_end;
+use crate::connector::Connector;
+use crate::kafka::reader::{Record, read_to_end};
 use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::worker_config::WorkerConfig;
 
 pub struct ConnectorStore<'a> {
     connector: &'a str,
-    offsets_topic: &'a str,
-    state_topic: &'a str,
+    config: &'a WorkerConfig,
+    /// It is read over the worker's, and written instead.
+    own_offsets_topic: Option<&'a str>,
     /// The latest value for each key since the last write.
     offsets: BTreeMap<String, Option<Json>>,
     state: BTreeMap<String, Option<Json>>,
 }
 
 impl<'a> ConnectorStore<'a> {
-    pub fn new(config: &'a WorkerConfig, connector: &'a str) -> Self {
-        let (offsets_topic, state_topic) = (&config.offsets.name, &config.state.name);
-        Self { connector, offsets_topic, state_topic, offsets: BTreeMap::new(), state: BTreeMap::new() }
+    pub fn new(config: &'a WorkerConfig, connector: &'a Connector) -> Self {
+        let own_offsets_topic = connector.offsets_topic.as_deref().filter(|own| *own != config.offsets.name);
+        Self { connector: &connector.name, config, own_offsets_topic, offsets: BTreeMap::new(), state: BTreeMap::new() }
+    }
+
+    /// Creates the connector's own topic, if it has one.
+    pub fn prepare(&self, admin: &Cluster) -> Result<()> {
+        let prepare = |topic| admin.prepare_compacted(&admin.metadata(None)?, topic, &self.config.offsets).map(drop);
+        self.own_offsets_topic.map_or(Ok(()), prepare)
     }
 
     /// A source must fence first, or an earlier run could still commit more.
     pub fn load(&self, cluster: &Cluster) -> Result<Stored> {
         let mut stored = Stored::default();
         let own_prefix = format!("[{},", json!(self.connector));
-        read_to_end(cluster, &[self.offsets_topic, self.state_topic], |record| {
+        let mut read = |record: Record<'_>| {
             if !record.key.starts_with(own_prefix.as_bytes()) {
                 return Ok(());
             }
@@ -39,7 +47,7 @@ impl<'a> ConnectorStore<'a> {
             };
             let (_, part): (String, Json) = serde_json::from_slice(record.key).map_err(damaged)?;
             let value = record.value.map(serde_json::from_slice).transpose().map_err(damaged)?;
-            if record.topic == self.offsets_topic {
+            if record.topic != self.config.state.name {
                 stored.offsets.retain(|(partition, _)| *partition != part);
                 stored.offsets.extend(value.map(|offset| (part, offset)));
             } else if let Json::String(key) = part {
@@ -49,13 +57,17 @@ impl<'a> ConnectorStore<'a> {
                 };
             }
             Ok(())
-        })?;
+        };
+        read_to_end(cluster, &[&self.config.offsets.name, &self.config.state.name], &mut read)?;
+        read_to_end(cluster, self.own_offsets_topic.as_slice(), read)?;
         Ok(stored)
     }
 
     pub fn note(&mut self, polled: Polled) {
         let key = |part: Json| json!([self.connector, part]).to_string();
-        self.offsets.extend(polled.offsets.into_iter().map(|(partition, offset)| (key(partition), Some(offset))));
+        let entry =
+            |(partition, offset): (Json, Json)| (key(partition), Some(offset).filter(|offset| !offset.is_null()));
+        self.offsets.extend(polled.offsets.into_iter().map(entry));
         self.state.extend(polled.state.into_iter().map(|(name, value)| (key(name.into()), value)));
     }
 
@@ -69,7 +81,14 @@ impl<'a> ConnectorStore<'a> {
 
     /// Commits what has been noted, with the records that `writer` has sent.
     pub fn commit(&mut self, writer: &mut Writer) -> Result<()> {
-        for (topic, entries) in [(self.state_topic, &mut self.state), (self.offsets_topic, &mut self.offsets)] {
+        let shared = self.config.offsets.name.as_str();
+        // Or an older offset in the worker's topic would show through.
+        for (key, _) in self.offsets.iter().filter(|(_, offset)| offset.is_none() && self.own_offsets_topic.is_some()) {
+            writer.send_entry(shared, key, None)?;
+        }
+        let offsets_topic = self.own_offsets_topic.unwrap_or(shared);
+        for (topic, entries) in [(self.config.state.name.as_str(), &mut self.state), (offsets_topic, &mut self.offsets)]
+        {
             // Without a transaction, only order keeps an offset from passing a record or state that was lost.
             if !writer.is_transactional() {
                 writer.drain()?;

@@ -6,3 +6,4 @@ pub mod connector_store;
 pub mod snapshot_notices;
 pub mod snapshot_requests;
 pub mod status;
+pub mod status_log;

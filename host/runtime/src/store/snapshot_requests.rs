@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tidewire_sdk::{Command, Polled, Stored};
 
-const TAKEN: &str = "tidewire:snapshot-requests";
+pub const TAKEN: &str = "tidewire:snapshot-requests";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SnapshotRequests {

@@ -3,9 +3,11 @@
 //! Every attempt builds its plugin and Kafka clients afresh and resumes from what was stored, so recovering from a
 //! passing fault is the same code as recovering from a crash.
 
+mod pulse;
 mod router;
-mod sink;
-mod source;
+pub mod sink;
+pub mod source;
+mod used_topics;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,10 +18,18 @@ use tidewire_sdk::{Class, Error, Json, Result, TaskInfo};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
+use self::pulse::Pulse;
+use crate::cluster::membership::Identity;
 use crate::connector::Connector;
 use crate::kafka::topics::Cluster;
+use crate::kafka::writer::Writer;
+use crate::loggers::Loggers;
+use crate::site::Site;
 use crate::store::config_log::ConfigLog;
-use crate::store::status::{State, Status, StatusLog};
+use crate::store::config_records::Slot;
+use crate::store::connector_store::ConnectorStore;
+use crate::store::status::{State, Status};
+use crate::store::status_log::StatusLog;
 use crate::threads::{Signal, lock, spawn};
 use crate::worker_config::WorkerConfig;
 
@@ -30,56 +40,110 @@ const RECOVERED_AFTER: Duration = Duration::from_secs(30);
 
 /// What all of a worker's tasks share.
 pub struct Host {
+    pub me: Identity,
     pub config: WorkerConfig,
+    pub site: Site,
     pub cluster: Arc<Cluster>,
     pub log: ConfigLog,
-    pub statuses: StatusLog,
+    pub statuses: Arc<StatusLog>,
+    pub loggers: Loggers,
     pub runtime: Handle,
+    /// Kept between uses, as a new producer waits half a second for its id.
+    pub scribe: Mutex<Option<Writer>>,
+}
+
+impl Host {
+    /// Completes when the connector's tasks from before the placement at `offset` have ended: those here, whose signals
+    /// are `ends`, and those on other workers that are alive and no slower than the grace allows.
+    pub async fn released(&self, connector: &str, offset: i64, ends: &[Signal]) {
+        for ended in ends {
+            ended.raised().await;
+        }
+        let is_held = || {
+            let view = self.log.view();
+            let mut others =
+                view.roll.members.iter().filter(|member| member.run != self.me.run && member.since <= offset);
+            others.any(|member| !self.statuses.has_released(&member.run, connector, offset))
+        };
+        let deadline = Instant::now() + self.config.grace.max(self.config.session_timeout);
+        while is_held() && Instant::now() < deadline {
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Writes a sink's state, which needs no transaction.
+    pub fn save(&self, store: &mut ConnectorStore<'_>) -> Result<()> {
+        let kept = lock(&self.scribe).take();
+        let mut writer = kept.map_or_else(|| Writer::for_entries(&self.cluster.brokers, None), Ok)?;
+        store.commit(&mut writer)?;
+        let _spare = lock(&self.scribe).replace(writer);
+        Ok(())
+    }
+
+    /// What creates the connector's topics.
+    pub fn admin_for(&self, connector: &Connector) -> Result<Arc<Cluster>> {
+        match &connector.clients.admin[..] {
+            [] => Ok(self.cluster.clone()),
+            own => Cluster::new(self.cluster.brokers.with(own), &self.config.group, self.runtime.clone()).map(Arc::new),
+        }
+    }
 }
 
 pub struct Task {
     host: Arc<Host>,
     pub connector: Arc<Connector>,
     info: TaskInfo,
-    generation: i64,
+    slot: Slot,
     /// It does no work, but still fences whichever worker ran it last.
     idle: bool,
     status: Mutex<Status>,
+    pulse: Pulse,
     running_since: Mutex<Option<Instant>>,
     attempts: AtomicU64,
     pub stop: Signal,
+    /// Another worker has its job and is not waiting for it, so it may finish nothing.
+    pub revoked: Signal,
     pub ended: Signal,
 }
 
 pub struct Launch {
     pub index: usize,
-    pub generation: i64,
+    pub slot: Slot,
+    /// The offset of the record that has the slot.
+    pub placed_at: i64,
     pub idle: bool,
-    pub first_state: State,
-    /// The `ended` signals of the tasks whose work it takes over.
+    /// The `ended` signals of the tasks here whose work it takes over.
     pub after: Vec<Signal>,
 }
 
 impl Task {
-    pub fn start(host: &Arc<Host>, connector: &Arc<Connector>, launch: Launch) -> Arc<Self> {
+    pub fn start(host: &Arc<Host>, connector: Arc<Connector>, launch: Launch) -> Arc<Self> {
         let task = Arc::new(Self {
             host: host.clone(),
-            connector: connector.clone(),
             info: connector.task(launch.index),
-            generation: launch.generation,
+            connector,
             idle: launch.idle,
-            status: Mutex::new(launch.first_state.into()),
+            status: Mutex::new(if launch.slot.is_restart { State::Restarting } else { State::Unassigned }.into()),
+            slot: launch.slot,
+            pulse: Pulse::default(),
             running_since: Mutex::default(),
             attempts: AtomicU64::default(),
             stop: Signal::default(),
+            revoked: Signal::default(),
             ended: Signal::default(),
         });
         let own = task.clone();
         let work = move || {
             let _runtime = own.host.runtime.enter();
             let _span = tracing::error_span!("task", connector = %own.connector.name, id = own.info.index).entered();
-            launch.after.iter().for_each(|ended| own.host.runtime.block_on(ended.raised()));
+            own.host.runtime.block_on(async {
+                tokio::select! {
+                    () = own.host.released(&own.connector.name, launch.placed_at, &launch.after) => {}
+                    () = own.stop.raised() => {}
+                }
+            });
             own.supervise();
+            own.pulse.rest();
             own.ended.raise();
         };
         if let Err(error) = spawn(&format!("task-{}", launch.index), work) {
@@ -90,7 +154,14 @@ impl Task {
     }
 
     pub fn status(&self) -> Status {
-        lock(&self.status).clone()
+        let mut status = lock(&self.status).clone();
+        status.worker_id.clone_from(&self.host.me.worker_id);
+        status.stalled = self.pulse.stall(self.host.config.stall_after).filter(|_| status.state == State::Running);
+        if let Some(stall) = &status.stalled {
+            status.trace =
+                Some(format!("no progress for {} s: it is waiting for {}", stall.seconds, stall.waiting_for));
+        }
+        status
     }
 
     fn supervise(&self) {
@@ -100,7 +171,7 @@ impl Task {
                 let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
                 Err(Error::stop(format!("the task panicked: {}", message.unwrap_or("no message")), "Report this"))
             });
-            match outcome {
+            match outcome.map_err(|error| self.connector.resolved.hide_in(error)) {
                 Ok(()) => return,
                 Err(error) if self.stop.is_raised() => return tracing::debug!("while stopping: {error}"),
                 Err(Error::Stop(fault)) => {
@@ -140,16 +211,29 @@ impl Task {
     }
 
     fn report(&self, status: Status) {
+        *lock(&self.status) = status;
         // Its successor speaks for it now.
         if !self.stop.is_raised() {
-            self.host.statuses.record(&self.connector.name, Some(self.info.index), self.generation, Some(&status));
+            self.host.statuses.record(&self.connector.name, Some(self.info.index), &self.slot, self.status());
         }
-        *lock(&self.status) = status;
+    }
+
+    /// Fails unless the log, read to its end, still has this task here.
+    fn ensure_owner(&self) -> Result<()> {
+        self.host.log.catch_up()?;
+        if self.stop.is_raised() { Err(replaced()) } else { Ok(()) }
+    }
+
+    /// Before a write that nothing else fences. A worker that was frozen or cut off may have been taken for dead.
+    fn ensure_lease(&self) -> Result<()> {
+        self.host.log.ensure_recent(self.host.config.session_timeout / 2)?;
+        if self.revoked.is_raised() { Err(replaced()) } else { Ok(()) }
     }
 
     fn report_running(&self) {
         tracing::info!("running");
         *lock(&self.running_since) = Some(Instant::now());
+        self.pulse.beat();
         self.report(State::Running.into());
     }
 
@@ -170,10 +254,14 @@ impl Task {
         self.host.runtime.block_on(async {
             tokio::select! {
                 biased;
-                () = self.host.log.superseded.raised() => Err(Error::retry("a newer worker has taken over", "Use that one")),
- outcome = work => outcome,
+                () = self.revoked.raised() => Err(replaced()),
+                outcome = work => outcome,
                 () = cut_off => Err(Error::retry("the task was stopped in mid-call", "Nothing")),
             }
         })
     }
+}
+
+fn replaced() -> Error {
+    Error::retry("the task has been replaced", "Nothing")
 }

@@ -6,10 +6,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use tidewire_sdk::{ChangeView, Config, Error, Message, Result, Schema, SchemaCache, TaskInfo, Value, legal_topic};
+use tidewire_sdk::{ChangeView, Error, Message, Result, Schema, SchemaCache, TaskInfo, Value, legal_topic};
 
-use crate::connector::{PARTITION, PARTITION_BY, PARTITION_COLUMNS, PARTITIONS, REPLICATION};
-use crate::kafka::topics::{Cluster, Count};
+use crate::connector::Connector;
+use crate::connector::keys::{PARTITION, PARTITION_BY, PARTITION_COLUMNS};
+use crate::connector::topic_creation::TopicCreation;
+use crate::kafka::topics::Cluster;
 
 pub struct Router<'a> {
     topics: Topics<'a>,
@@ -43,8 +45,9 @@ enum Placing {
 
 struct Topics<'a> {
     cluster: &'a Cluster,
-    partitions: Count,
-    replicas: Count,
+    /// `None` if the worker creates no topics.
+    admin: Option<&'a Cluster>,
+    creation: &'a TopicCreation,
     known: BTreeMap<String, Topic>,
     /// Those whose first row has come since they were last asked for.
     begun: Vec<String>,
@@ -67,7 +70,7 @@ impl Topics<'_> {
                     "Have the transform or the format give only ASCII letters, digits and ._-",
                 ));
             }
-            self.cluster.create(name, self.partitions, self.replicas, &[])?;
+            self.admin.iter().try_for_each(|admin| self.creation.create(admin, name))?;
         }
         Ok(self.known.entry(name.to_owned()).or_default())
     }
@@ -79,20 +82,21 @@ impl Topics<'_> {
 }
 
 impl<'a> Router<'a> {
-    pub fn new(cluster: &'a Cluster, config: &Config, task: &'a TaskInfo) -> Result<Self> {
+    pub fn new(
+        admin: Option<&'a Cluster>,
+        cluster: &'a Cluster,
+        connector: &'a Connector,
+        task: &'a TaskInfo,
+    ) -> Result<Self> {
+        let config = &connector.config;
         let by = match config.get(&PARTITION_BY)? {
             "columns" => By::Columns(config.get(&PARTITION_COLUMNS)?),
             "table" => By::Table,
             "single" => By::Single(config.optional(&PARTITION)?.unwrap_or(0) as i32),
             _ => By::Key,
         };
-        let topics = Topics {
-            cluster,
-            partitions: config.get(&PARTITIONS)?,
-            replicas: config.get(&REPLICATION)?,
-            known: BTreeMap::new(),
-            begun: Vec::new(),
-        };
+        let topics =
+            Topics { cluster, admin, creation: &connector.topic_creation, known: BTreeMap::new(), begun: Vec::new() };
         Ok(Self { topics, task, by, routes: SchemaCache::default(), text: String::new() })
     }
 

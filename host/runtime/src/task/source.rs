@@ -13,9 +13,11 @@ use futures_util::future::poll_immediate;
 use rdkafka::message::{Header, OwnedHeaders};
 use tidewire_sdk::{Batch, Json, Messages, Plugin, Polled, Result, Source, Timestamp};
 
-use super::Task;
 use super::router::Router;
-use crate::connector::COMMIT_INTERVAL;
+use super::used_topics::UsedTopics;
+use super::{Host, Task};
+use crate::connector::Connector;
+use crate::connector::keys::COMMIT_INTERVAL;
 use crate::kafka::writer::{Record, Writer};
 use crate::outbound::Outbound;
 use crate::store::connector_store::ConnectorStore;
@@ -29,22 +31,25 @@ const BUSY_RECORDS: usize = 2048;
 /// How often an offset is committed that moves with no records, as other tables change.
 const BARE_OFFSET_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Shuts out every earlier run of the task, and returns the producer that did.
+/// Shuts out every earlier run of the source, and returns the producer that did.
+pub fn take_over(host: &Host, connector: &Connector) -> Result<Writer> {
+    let (id, budget) = (host.config.transactional_id(&connector.name), connector.task(0).memory_budget);
+    let writer = Writer::new(&host.cluster.brokers, id.as_deref(), budget, &connector.clients.producer)?;
+    writer.fence().map(|()| writer)
+}
+
 pub fn fence(task: &Task) -> Result<Writer> {
-    let Task { host, connector, info, .. } = task;
-    let id = host.config.transactional.then(|| format!("{}-{}-{}", host.config.group, connector.name, info.index));
     // Checking first spares the true owner a needless restart. Checking after is what makes it safe.
-    host.log.ensure_owner()?;
-    let writer = Writer::new(&host.cluster.brokers, id.as_deref(), info.memory_budget, &connector.overrides)?;
-    writer.fence()?;
-    host.log.ensure_owner()?;
-    Ok(writer)
+    task.ensure_owner()?;
+    let writer = take_over(&task.host, &task.connector)?;
+    task.ensure_owner().map(|()| writer)
 }
 
 pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     let Task { host, connector, info, .. } = task;
-    let writer = fence(task)?;
-    let store = ConnectorStore::new(&host.config, &connector.name);
+    let (writer, admin) = (fence(task)?, host.admin_for(connector)?);
+    let store = ConnectorStore::new(&host.config, connector);
+    store.prepare(&admin)?;
     let mut stored = store.load(&host.cluster)?;
     let receipt = host.log.view().snapshots.get(&connector.name).map(|requests| requests.hand_over(&mut stored));
 
@@ -52,7 +57,8 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Source>) -> Result<()> {
     let mut outbound = Outbound::new(connector, info)?;
     let mut output = Output {
         task,
-        router: Router::new(&host.cluster, &connector.config, info)?,
+        router: Router::new(host.config.creates_topics.then_some(&*admin), &host.cluster, connector, info)?,
+        used: UsedTopics::new(task),
         writer,
         store,
         receipt,
@@ -80,11 +86,15 @@ fn pump(task: &Task, input: &mut Input, outbound: &mut Outbound<'_>, output: &mu
         if task.stop.is_raised() {
             break Ok(());
         }
+        task.pulse.wait_for("the source. Look there for locks, a slow query or a slow network");
         let wait = if output.uncommitted > 0 { LULL } else { IDLE };
         let mut step = match ahead.take().unwrap_or_else(|| task.drive(grace, input.read(wait))) {
             Ok(step) => step,
             Err(error) => break Err(error),
         };
+        if step.fill != Fill::Empty {
+            task.pulse.wait_for("a transform or the format");
+        }
         let has_more = step.fill == Fill::Full && !step.polled.finished;
         let encoded = {
             let mut encoding = pin!(outbound.encode(&mut step.batch, &mut step.messages));
@@ -160,6 +170,7 @@ impl Input {
 struct Output<'a> {
     task: &'a Task,
     router: Router<'a>,
+    used: UsedTopics<'a>,
     writer: Writer,
     store: ConnectorStore<'a>,
     /// For the commands that the source was opened with. It goes with the first poll.
@@ -179,9 +190,16 @@ impl Output<'_> {
         if self.uncommitted == 0 {
             self.begun_at = Instant::now();
         }
+        if self.uncommitted > 0 || step.fill != Fill::Empty {
+            self.task.pulse.wait_for("Kafka to take its records");
+        }
+
+        if !self.writer.is_transactional() {
+            self.task.ensure_lease()?;
+        }
         self.send(&step)?;
         let Step { batch, messages, mut polled, fill } = step;
-        let (progress, finished) = (polled.progress.take(), polled.finished);
+        let (progress, finished, is_held_up) = (polled.progress.take(), polled.finished, polled.is_held_up);
         self.notices.update(&mut polled, self.router.take_begun_topics());
         self.store.note(polled);
         self.receipt.take().into_iter().for_each(|receipt| self.store.note(receipt));
@@ -199,6 +217,9 @@ impl Output<'_> {
             self.committed_at = Instant::now();
         }
         self.progress = progress.or(self.progress.take());
+        if !is_held_up {
+            self.task.pulse.beat();
+        }
         Ok((batch, messages))
     }
 
@@ -208,6 +229,7 @@ impl Output<'_> {
         for message in messages.iter() {
             let change = batch.change(message.input);
             let mut send = |topic: &str, partition| {
+                self.used.note(topic);
                 let headers = (change.headers().len() + message.headers().len() > 0).then(|| {
                     let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value: Some(value) });
                     message.headers().chain(change.headers()).fold(OwnedHeaders::new(), add)

@@ -11,7 +11,8 @@ use tidewire_sdk::{Config, Error, Finding, Opt, Plugin, Plugins, Settings, Spec,
 pub use self::chain::Chain;
 use self::predicate::Predicate;
 pub use self::predicate::predicates;
-use crate::connector::{OptionGroup, prefixed, take_prefixed, unknown};
+use crate::connector::keys::OptionGroup;
+use crate::connector::{prefixed, take_prefixed, unknown};
 
 pub const TRANSFORMS: Opt<Vec<String>> = Opt::new(
     "transforms",

@@ -145,6 +145,7 @@ pub struct Answer<'a> {
     pub takes_assignments: bool,
     pub notes: Vec<String>,
     pub is_in_snapshot: Option<bool>,
+    pub is_held_up: bool,
     /// It may be sent a request before it has answered the last.
     pub pipelines: bool,
 }

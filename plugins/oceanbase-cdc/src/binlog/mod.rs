@@ -26,11 +26,11 @@ use tokio::time::sleep_until;
 
 use self::dump::Dump;
 pub use self::events::Query;
-pub use self::gtid::GtidSet;
+pub use self::gtid::{Gtid, GtidSet};
 use self::interpreter::{Interpreter, Step};
 pub use self::mark::{Mark, Stamp};
 pub use self::offset::{LogOffset, check_resumable, ensure_readable, executed, wait_for_prepared_transactions};
-pub use self::start::{Skip, Start};
+pub use self::start::{Skip, Start, pass_unwanted};
 pub use self::survey::survey;
 use crate::halt::Halt;
 use crate::roster::{Logged, Roster};

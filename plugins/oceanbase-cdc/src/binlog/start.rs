@@ -7,7 +7,7 @@ use tidewire_sdk::{Error, Result, Timestamp};
 use super::dump::Dump;
 use super::events::{self, Event};
 use super::gtid::GtidSet;
-use super::offset::{LogOffset, purged};
+use super::offset::{LogOffset, executed, purged};
 use crate::server::Server;
 
 /// How far the worker's clock may be behind the user's.
@@ -37,8 +37,12 @@ pub struct Skip {
 impl Start {
     /// `None` for the present.
     pub async fn locate(&self, server: &mut Server) -> Result<Option<LogOffset>> {
+        if *self == Self::Latest { Ok(None) } else { self.place(server).await.map(Some) }
+    }
+
+    pub async fn place(&self, server: &mut Server) -> Result<LogOffset> {
         let (gtids, skip) = match self {
-            Self::Latest => return Ok(None),
+            Self::Latest => (executed(server.session().await?).await?, Skip::default()),
             Self::Earliest => (purged(server.session().await?).await?, Skip::default()),
             Self::After { gtids, skip } => (gtids.clone(), *skip),
             &Self::Time { micros } => (before(micros, server).await?, Skip { not_before: micros, ..Skip::default() }),
@@ -47,8 +51,23 @@ impl Start {
                 (gtids, Skip { skip_events: skip.skip_events + events, ..*skip })
             }
         };
-        Ok(Some(LogOffset { gtids, skip, ..LogOffset::default() }))
+        Ok(LogOffset { gtids, skip, ..LogOffset::default() })
     }
+}
+
+/// Moves it over the transactions that it would skip for their time, so that no definition is needed for them.
+pub async fn pass_unwanted(offset: &mut LogOffset, server: &mut Server) -> Result<()> {
+    let end = executed(server.session().await?).await?;
+    let mut dump = Dump::side(&server.options, &offset.gtids).await?;
+    while !offset.gtids.includes(&end) {
+        match events::read(&dump.wait().await?)? {
+            Event::Gtid(stamp) if offset.gtids.contains(stamp.gtid) => {}
+            Event::Gtid(stamp) if stamp.latest() >= offset.skip.not_before => break,
+            Event::Gtid(stamp) => offset.gtids.insert(stamp.gtid),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// With their sizes, the oldest first.

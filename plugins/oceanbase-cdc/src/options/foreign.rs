@@ -27,13 +27,13 @@ const SSL_FLAGS: [(Opt<bool>, TlsMode); 3] = [
     ),
 ];
 
-const fn idle(name: &'static str, note: &'static str) -> Definition {
+pub const fn idle(name: &'static str, note: &'static str) -> Definition {
     Opt::<String>::new(name, note).definition
 }
 
 const CUT_BY_KEY: &str = "No effect: chunks are cut along the whole key, by asking the server.";
-const STREAMED: &str = "No effect: rows are always streamed, within `memory.budget`.";
-const OWN_HISTORY: &str = "No effect: definitions are kept in the worker's state topic.";
+pub const STREAMED: &str = "No effect: rows are always streamed, within `memory.budget`.";
+pub const OWN_HISTORY: &str = "No effect: definitions are kept in the worker's state topic.";
 
 const IDLE: &[Definition] = &[
     idle("connector", "No effect: `connector.class` chooses the plugin."),

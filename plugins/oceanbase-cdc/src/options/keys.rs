@@ -19,6 +19,13 @@ pub const DATABASE_NAME: Opt<Pattern> =
     Opt::new("database-name", "A regular expression for the whole name of each database to capture.").required();
 pub const TABLE_NAME: Opt<Pattern> =
     Opt::new("table-name", "A regular expression for the whole name of each table to capture.").required();
+pub const EXCLUDED_DATABASES: Opt<Patterns> = Opt::new(
+    "database.exclude.list",
+    "Regular expressions, with commas between, for databases to leave out all the same.",
+);
+pub const INCLUDED_TABLES: Opt<Patterns> =
+    Opt::new("table.include.list", "Likewise, for the `database.table` of the only tables to capture.");
+pub const EXCLUDED_TABLES: Opt<Patterns> = Opt::new("table.exclude.list", "The same, for tables to leave out.");
 pub const INCLUDED_COLUMNS: Opt<Patterns> = Opt::new(
     "column.include.list",
     "Regular expressions, with commas between, for the `database.table.column` of the only columns to capture.",
@@ -133,6 +140,9 @@ pub fn spec() -> Spec {
         .option(&SSL_KEYSTORE_PASSWORD)
         .option(&DATABASE_NAME)
         .option(&TABLE_NAME)
+        .option(&EXCLUDED_DATABASES)
+        .option(&INCLUDED_TABLES)
+        .option(&EXCLUDED_TABLES)
         .option(&INCLUDED_COLUMNS)
         .option(&EXCLUDED_COLUMNS)
         .option(&KEY_COLUMNS)

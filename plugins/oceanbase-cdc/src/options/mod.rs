@@ -1,6 +1,6 @@
 //! A config, read into what the source needs of it.
 
-mod foreign;
+pub mod foreign;
 pub mod keys;
 mod values;
 
@@ -12,7 +12,7 @@ use tidewire_oceanbase_sql::{
 use tidewire_sdk::{BinaryText, Config, Error, Finding, Opt, OptionValue, Pattern, Result};
 
 use self::keys::*;
-pub use self::values::{KeyColumns, Metadata, Patterns};
+pub use self::values::{KeyColumns, Metadata, Patterns, split_patterns};
 use crate::binlog::{Skip, Start};
 
 /// None, so that a chunk's bound may be a zero date, and CHAR comes unpadded as in the log.
@@ -23,6 +23,9 @@ pub struct Options {
     pub connect_retries: u64,
     pub databases: Pattern,
     pub tables: Pattern,
+    excluded_databases: Patterns,
+    included_tables: Patterns,
+    excluded_tables: Patterns,
     pub included_columns: Patterns,
     pub excluded_columns: Patterns,
     pub key_columns: KeyColumns,
@@ -107,6 +110,9 @@ impl Options {
             connect_retries: keys.get(&CONNECT_MAX_RETRIES)?,
             databases: keys.get(&DATABASE_NAME)?,
             tables: keys.get(&TABLE_NAME)?,
+            excluded_databases: keys.optional(&EXCLUDED_DATABASES)?.unwrap_or_default(),
+            included_tables: keys.optional(&INCLUDED_TABLES)?.unwrap_or_default(),
+            excluded_tables: keys.optional(&EXCLUDED_TABLES)?.unwrap_or_default(),
             included_columns: keys.either(&INCLUDED_COLUMNS, &foreign::INCLUDED_COLUMNS)?,
             excluded_columns: keys.either(&EXCLUDED_COLUMNS, &foreign::EXCLUDED_COLUMNS)?,
             key_columns: keys.either(&KEY_COLUMNS, &foreign::KEY_COLUMNS)?,
@@ -144,10 +150,21 @@ impl Options {
         self.start.is_some()
     }
 
+    pub fn selects_database(&self, name: &str) -> bool {
+        self.databases.matches(name) && !self.excluded_databases.matches(name)
+    }
+
     pub fn selects(&self, name: &TableName) -> bool {
-        self.databases.matches(&name.database)
+        let is_listed = |list: &Patterns| (!list.0.is_empty()).then(|| list.matches(&name.to_string()));
+        self.selects_database(&name.database)
             && self.tables.matches(&name.table)
+            && is_listed(&self.included_tables) != Some(false)
+            && is_listed(&self.excluded_tables) != Some(true)
             && !name.table.starts_with(OFFSETS_TABLE)
+    }
+
+    pub fn has_lists(&self) -> bool {
+        [&self.excluded_databases, &self.included_tables, &self.excluded_tables].iter().any(|list| !list.0.is_empty())
     }
 
     pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {

@@ -18,15 +18,21 @@ impl OptionValue for Patterns {
     const KIND: Kind = Kind::List;
 
     fn parse(definition: &Definition, text: &str) -> Result<Self, String> {
-        // A comma inside `{1,2}` or `[,]` belongs to its expression.
-        let mut depth = 0;
-        let items = text.split(|c| {
-            depth += i32::from(matches!(c, '{' | '[')) - i32::from(matches!(c, '}' | ']'));
-            c == ',' && depth <= 0
-        });
-        let given = items.map(str::trim).filter(|item| !item.is_empty());
-        given.map(|item| Pattern::parse(definition, &format!("(?i){item}"))).collect::<Result<_, _>>().map(Self)
+        split_patterns(text)
+            .map(|item| Pattern::parse(definition, &format!("(?i){item}")))
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
+}
+
+/// A comma inside `{1,2}` or `[,]` belongs to its expression.
+pub fn split_patterns(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let items = text.split(move |c| {
+        depth += i32::from(matches!(c, '{' | '[')) - i32::from(matches!(c, '}' | ']'));
+        c == ',' && depth <= 0
+    });
+    items.map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// Tables, each with the columns of its message key.

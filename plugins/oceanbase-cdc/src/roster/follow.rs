@@ -30,7 +30,7 @@ pub struct Logged {
 impl Roster {
     pub fn is_concerned(&self, steps: &[Ddl]) -> bool {
         let is_near = |name: &str| {
-            self.options.databases.matches(name) || self.databases.keys().any(|own| is_same_name(own, name))
+            self.options.selects_database(name) || self.databases.keys().any(|own| is_same_name(own, name))
         };
         steps.iter().any(|step| match step {
             Ddl::Database { name, .. } | Ddl::DropDatabase(name) => is_near(name),
@@ -53,6 +53,12 @@ impl Roster {
     ) -> Result<Vec<Arc<Schema>>, Halt> {
         let mut follower = Follower { roster: self, logged, server };
         let names: BTreeSet<_> = steps.iter().flat_map(|step| follower.concerned(step)).collect();
+        let named = steps.iter().flat_map(Ddl::tables).map(|name| follower.spelling(name));
+        for name in named.chain(names.iter().cloned()).collect::<BTreeSet<_>>() {
+            if follower.captures(&name) {
+                follower.roster.remember(&name, logged.stamp);
+            }
+        }
         for step in steps {
             follower.follow(step).await?;
         }
@@ -168,7 +174,7 @@ impl Follower<'_> {
     }
 
     fn put(&mut self, table: Table, progress: Progress) {
-        if self.roster.options.databases.matches(&table.name.database) {
+        if self.roster.options.selects_database(&table.name.database) {
             let is_bystander = !self.roster.options.selects(&table.name);
             let definition = Definition { table, is_bystander, ..Definition::default() };
             self.roster.put(Entry { definition, progress, ..Entry::default() });
@@ -201,7 +207,7 @@ impl Follower<'_> {
     async fn create(&mut self, name: TableName, if_absent: bool, body: &Body) -> Result<(), Halt> {
         let options = self.roster.options.clone();
         if self.is_covered(&name)
-            || !options.databases.matches(&name.database)
+            || !options.selects_database(&name.database)
             || if_absent && self.current(&name).is_some()
         {
             return Ok(());

@@ -6,7 +6,7 @@ use tidewire_oceanbase_sql::{Flavor, Table, TableColumn, TableName, is_same_name
 use tidewire_sdk::{Error, Result, Type};
 
 use super::{Definition, Entry, Roster};
-use crate::binlog::{self, GtidSet, Mark, survey};
+use crate::binlog::{self, GtidSet, Mark, Stamp, survey};
 use crate::halt::Halt;
 use crate::options::Options;
 use crate::server::Server;
@@ -41,6 +41,18 @@ impl Roster {
         rows: Rows,
         server: &mut Server,
     ) -> Result<Mark, Halt> {
+        self.introduce_knowing(names, read, rows, |_, _| None, server).await
+    }
+
+    /// `before` may know what a table was just before some DDL.
+    pub(super) async fn introduce_knowing(
+        &mut self,
+        names: &[TableName],
+        read: Option<&GtidSet>,
+        rows: Rows,
+        before: impl Fn(&TableName, Stamp) -> Option<Table>,
+        server: &mut Server,
+    ) -> Result<Mark, Halt> {
         let (mut tables, mark) = describe_at_mark(names, read, server).await?;
         let mut sightings = BTreeMap::new();
         if let Some(read) = read.filter(|_| rows != Rows::Again) {
@@ -54,6 +66,12 @@ impl Roster {
 
         for name in names {
             let (old, sighting) = (self.take(name), sightings.remove(name).unwrap_or_default());
+            let ddl = sighting.first_ddl.filter(|_| rows == Rows::Logged && old.is_none());
+            if let Some(table) = ddl.and_then(|ddl| self.recall(name, ddl.gtid).cloned().or_else(|| before(name, ddl)))
+            {
+                self.put(Entry { definition: Definition { table, ..Definition::default() }, ..Entry::default() });
+                continue;
+            }
             if sighting.is_born {
                 continue;
             }
@@ -83,7 +101,7 @@ impl Roster {
     /// known table may have been created later than the log's position.
     pub async fn note_databases(&mut self, starts_now: bool, server: &mut Server) -> Result<()> {
         for (name, charset) in database_charsets(server).await? {
-            let is_unnoted = self.options.databases.matches(&name) && !self.databases.contains_key(&name);
+            let is_unnoted = self.options.selects_database(&name) && !self.databases.contains_key(&name);
             if is_unnoted && (starts_now || self.entries.keys().any(|table| table.database == name)) {
                 self.set_database(&name, Some(charset));
             }

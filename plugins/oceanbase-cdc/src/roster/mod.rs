@@ -6,6 +6,7 @@
 //! Definitions are committed with the offset, so a restart finds those of its position.
 
 mod follow;
+mod history;
 mod introduce;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -16,6 +17,7 @@ use tidewire_oceanbase_sql::{Table, TableName};
 use tidewire_sdk::{Json, Result};
 
 pub use self::follow::Logged;
+pub use self::history::{Earlier, Moved};
 pub use self::introduce::{Rows, ensure_no_hidden_changes, has_same_rows, new_snapshot};
 use crate::binlog::{GtidSet, Mark, Stamp};
 use crate::captured::Captured;
@@ -80,6 +82,8 @@ pub struct Roster {
     entries: BTreeMap<TableName, Entry>,
     /// The default character set of each selected database.
     databases: BTreeMap<String, String>,
+    /// The oldest first.
+    history: VecDeque<Earlier>,
     /// The tables whose snapshots have rows to read, or changes to hide.
     active: BTreeSet<TableName>,
     /// State to commit with the next batch.
@@ -92,6 +96,7 @@ impl Roster {
         options: Arc<Options>,
         entries: BTreeMap<TableName, Entry>,
         databases: BTreeMap<String, String>,
+        history: Vec<Earlier>,
     ) -> Self {
         let active = entries.iter().filter(|(_, entry)| entry.progress.is_active()).map(|(name, _)| name.clone());
         Self {
@@ -99,6 +104,7 @@ impl Roster {
             active: active.collect(),
             entries,
             databases,
+            history: history.into(),
             unsaved: BTreeMap::new(),
             notices: VecDeque::new(),
         }

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tidewire_sdk::{Ending, Error, Flush, Json, Offsets, Op, Partition, Result, Timestamp};
+use tidewire_sdk::{Ending, Error, Flush, Json, Offsets, Op, Result, Timestamp};
 
 use super::delivery::Delivery;
 use super::load::Load;
-use super::memory::{recall, remember};
+use super::memory::{load_key, recall, remember};
 use super::partitions::Partitions;
 use crate::store::snapshot_notices::Board;
 use crate::task::Task;
@@ -67,10 +67,6 @@ pub struct Bounds<'a> {
     has_read: bool,
 }
 
-fn key_of(Partition { topic, number }: &Partition) -> String {
-    format!("load:{topic}:{number}")
-}
-
 impl<'a> Bounds<'a> {
     /// Once the first partitions are taken on, and before any is read.
     pub fn new(
@@ -85,7 +81,7 @@ impl<'a> Bounds<'a> {
             Self { task, ending, phase, board, next_look, ends, since, stored, known, latest_row, has_read };
         let (state, mut standings) = (recall(task)?, Vec::new());
         for (partition, &position) in &partitions.position {
-            let Some(entry) = state.get(&key_of(partition)) else { continue };
+            let Some(entry) = state.get(&load_key(partition)) else { continue };
             let stored = Stored::deserialize(entry).ok().filter(|_| entry["version"] == 1);
             let Stored { end, standing, since } = stored.ok_or_else(|| {
                 Error::stop(format!("the stored end {entry:.200} is not of version 1"), "Upgrade Tidewire")
@@ -234,7 +230,7 @@ impl<'a> Bounds<'a> {
         if self.ends.is_empty() || self.stored.replace(standing) == Some(Standing::Open) && standing == Standing::Open {
             return Ok(());
         }
-        let entry = |(partition, &end)| (key_of(partition), json!(Stored { end, standing, since: self.since }));
+        let entry = |(partition, &end)| (load_key(partition), json!(Stored { end, standing, since: self.since }));
         remember(self.task, self.ends.iter().map(entry))
     }
 

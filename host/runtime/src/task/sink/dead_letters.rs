@@ -4,7 +4,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use tidewire_sdk::{Fault, Message, Result};
 
 use super::load::Stage;
-use crate::errors::{
+use crate::connector::errors::{
     CONTEXT_HEADERS, DEAD_LETTER_REPLICATION, DEAD_LETTER_TOPIC, LOGS_CAUSES, LOGS_MESSAGES, TOLERANCE,
 };
 use crate::kafka::topics::Count;
@@ -31,9 +31,15 @@ impl<'a> DeadLetters<'a> {
             return Ok(None);
         }
         let open = |topic: String| -> Result<_> {
-            cluster.create(&topic, Count(1), config.get(&DEAD_LETTER_REPLICATION)?, &[])?;
-            let limit = vec![("message.max.bytes".to_owned(), RECORD_BYTES.to_string())];
-            Ok((topic, Writer::new(&cluster.brokers, None, task.info.memory_budget, &limit)?))
+            task.host.admin_for(&task.connector)?.create(
+                &topic,
+                Count(1),
+                config.get(&DEAD_LETTER_REPLICATION)?,
+                &[],
+            )?;
+            let mut settings = task.connector.clients.producer.clone();
+            settings.push(("message.max.bytes".to_owned(), RECORD_BYTES.to_string()));
+            Ok((topic, Writer::new(&cluster.brokers, None, task.info.memory_budget, &settings)?))
         };
         Ok(Some(Self {
             task,

@@ -111,5 +111,10 @@ impl<'a> Delivery<'a> {
 
 /// With half the grace, which leaves time to store the offsets.
 fn drive<T>(task: &Task, work: impl Future<Output = Result<T>>) -> Result<T> {
-    task.drive(task.host.config.grace / 2, work)
+    task.ensure_lease()?;
+    task.pulse.wait_for("the target. Look there for locks, a full memstore or a slow network");
+    let outcome = task.drive(task.host.config.grace / 2, work);
+    task.pulse
+        .wait_for("Kafka to give it messages, which another's open transaction can hold back, or for a transform");
+    outcome
 }

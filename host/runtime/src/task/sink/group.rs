@@ -11,15 +11,13 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::KafkaResult;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::consumer::Consumer;
 use serde_json::json;
 use tidewire_sdk::{Assignment, Error, Offsets, Partition, Result};
 
 use super::delivery::Delivery;
-use super::memory::{NOTE, recall, remember};
-use crate::kafka::{PATIENCE, Watch};
+use super::memory::{NOTE, consumed_key, recall, remember};
+use crate::kafka::group_offsets::{GroupOffsets, list};
 use crate::task::Task;
 
 /// Kafka drops the offsets of a group with no members once they are `offsets.retention.minutes` old.
@@ -27,51 +25,16 @@ const RENEW_OFFSETS_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Group<'a> {
     task: &'a Task,
-    name: String,
-    pub consumer: BaseConsumer<Watch>,
+    pub offsets: GroupOffsets,
     is_copy: bool,
     pub stored: Offsets,
     stored_at: Instant,
 }
 
-/// With the offset, as some tools keep the metadata of one that they move.
-fn copy_mark(offset: i64) -> String {
-    format!("tidewire copy v1 {offset}")
-}
-
 impl<'a> Group<'a> {
     pub fn new(task: &'a Task) -> Result<Self> {
-        let (brokers, name) = (&task.host.cluster.brokers, format!("connect-{}", task.connector.name));
-        let mut config = brokers.consumer_config("sink", &name, task.info.memory_budget);
-        config.extend(task.connector.overrides.iter().cloned());
-        let consumer = brokers.client(&config)?;
-        Ok(Self { task, name, consumer, is_copy: false, stored: Offsets::new(), stored_at: Instant::now() })
-    }
-
-    pub fn kafka<T>(&self, doing: &str, outcome: KafkaResult<T>) -> Result<T> {
-        outcome.map_err(|error| self.consumer.context().explain(doing, &error))
-    }
-
-    /// Each one's offset if it has one, and whether that is a copy.
-    pub fn committed<'p>(
-        &self,
-        partitions: impl IntoIterator<Item = &'p Partition>,
-    ) -> Result<Vec<(Partition, Option<i64>, bool)>> {
-        const DOING: &str = "reading the group's offsets";
-        let mut list = TopicPartitionList::new();
-        partitions.into_iter().for_each(|partition| drop(list.add_partition(&partition.topic, partition.number)));
-        let mut committed = Vec::new();
-        for element in self.kafka(DOING, self.consumer.committed_offsets(list, PATIENCE))?.elements() {
-            self.kafka(DOING, element.error())?;
-            let offset = if let Offset::Offset(offset) = element.offset() { Some(offset) } else { None };
-            let is_copy = offset.is_some_and(|offset| element.metadata() == copy_mark(offset));
-            committed.push((
-                Partition { topic: element.topic().to_owned(), number: element.partition() },
-                offset,
-                is_copy,
-            ));
-        }
-        Ok(committed)
+        let offsets = GroupOffsets::new(&task.host.cluster.brokers, &task.connector)?;
+        Ok(Self { task, offsets, is_copy: false, stored: Offsets::new(), stored_at: Instant::now() })
     }
 
     /// Begins to read the assignment's partitions, and returns where.
@@ -83,18 +46,23 @@ impl<'a> Group<'a> {
         if assignment.partitions.is_empty() {
             return Ok(starts);
         }
-        for (partition, of_group, is_copy) in self.committed(&assignment.partitions)? {
+        for (partition, of_group, is_copy) in self.offsets.committed(&assignment.partitions)? {
             let of_sink = own.as_ref().and_then(|own| own.get(&partition)).copied();
-            let stored = if is_copy { of_sink.or(of_group) } else { of_group.or(of_sink) };
+            let mark = consumed_key(&partition);
+            let is_reset = known.get(&mark).is_some_and(|mark| mark["reset"] == true);
+            let stored = match (is_reset, is_copy) {
+                (true, _) => of_group.filter(|_| !is_copy),
+                (false, true) => of_sink.or(of_group),
+                (false, false) => of_group.or(of_sink),
+            };
             let Partition { topic, number } = &partition;
-            if own.is_some() && stored != of_sink && (is_copy || of_sink.is_some()) {
+            if own.is_some() && !is_reset && stored != of_sink && (is_copy || of_sink.is_some()) {
                 tracing::warn!(
                     "{topic} partition {number} resumes at the group's offset {stored:?}, and not the sink's {of_sink:?}"
                 );
             }
             let (first, end) = self.task.host.cluster.watermarks(topic, *number)?;
-            let mark = format!("consumed:{topic}:{number}");
-            let has_had_offset = known.contains_key(&mark);
+            let has_had_offset = known.contains_key(&mark) && !is_reset;
             marks.extend((!has_had_offset).then(|| (mark, json!({}))));
             let start = match stored {
                 Some(stored) if (first..=end).contains(&stored) => stored,
@@ -113,11 +81,13 @@ impl<'a> Group<'a> {
     }
 
     pub fn resume(&self, at: &Offsets) -> Result<()> {
-        self.kafka("taking on partitions", self.list(at).and_then(|list| self.consumer.incremental_assign(&list)))
+        let assigned = list(at, false).and_then(|list| self.offsets.consumer.incremental_assign(&list));
+        self.offsets.kafka("taking on partitions", assigned)
     }
 
     pub fn suspend(&self, at: &Offsets) -> Result<()> {
-        self.kafka("leaving a partition", self.list(at).and_then(|list| self.consumer.incremental_unassign(&list)))
+        let left = list(at, false).and_then(|list| self.offsets.consumer.incremental_unassign(&list));
+        self.offsets.kafka("leaving a partition", left)
     }
 
     fn gap(&self, Partition { topic, number }: &Partition, stored: Option<i64>, first: i64, end: i64) -> Error {
@@ -131,10 +101,12 @@ impl<'a> Group<'a> {
             }
             None => format!("the stored offset for {place} has expired, and the records before {first} are gone too"),
         };
-        let group = &self.name;
+        let name = &self.task.connector.name;
         Error::stop(
             cause,
-            format!("Copy the rows again, or accept the loss: reset the offsets of the group {group}, then restart"),
+            format!(
+                "Copy the rows again, or accept the loss: stop the connector, and move it by PATCH /connectors/{name}/offsets"
+            ),
         )
     }
 
@@ -149,24 +121,7 @@ impl<'a> Group<'a> {
     fn store(&mut self, offsets: &Offsets) -> Result<()> {
         self.stored.extend(offsets.clone());
         self.stored_at = Instant::now();
-        if self.stored.is_empty() {
-            return Ok(());
-        }
-        self.kafka(
-            "storing offsets",
-            self.list(&self.stored).and_then(|list| self.consumer.commit(&list, CommitMode::Sync)),
-        )
-    }
-
-    fn list(&self, offsets: &Offsets) -> KafkaResult<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for (Partition { topic, number }, &offset) in offsets {
-            let mut element = list.add_partition(topic, *number);
-            element.set_offset(Offset::Offset(offset))?;
-            if self.is_copy {
-                element.set_metadata(copy_mark(offset));
-            }
-        }
-        Ok(list)
+        self.task.ensure_lease()?;
+        self.offsets.commit(&self.stored, self.is_copy)
     }
 }

@@ -9,7 +9,7 @@ use tidewire_sdk::{
 };
 
 use super::narrowing::Narrowing;
-use crate::connector::SKIPPED;
+use crate::connector::keys::SKIPPED;
 use crate::events::drop_events;
 use crate::task::Task;
 use crate::transforms::Chain;

@@ -6,7 +6,7 @@ mod dead_letters;
 mod delivery;
 mod group;
 mod load;
-mod memory;
+pub mod memory;
 mod narrowing;
 mod partitions;
 
@@ -21,9 +21,10 @@ use self::delivery::Delivery;
 use self::load::{Load, Loader};
 use self::partitions::Partitions;
 use super::Task;
+use super::used_topics::UsedTopics;
 
 pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
-    task.host.log.ensure_owner()?;
+    task.ensure_owner()?;
     let mut sink = plugin.build(&task.connector.config, &task.info)?;
     task.drive(Duration::ZERO, sink.open())?;
     let mut pipeline = Pipeline {
@@ -35,7 +36,7 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
     };
     let outcome = pipeline.run();
     // However it ended, what is durable need not be written again. A successor's offsets are left alone.
-    if task.host.log.superseded.is_raised() {
+    if task.revoked.is_raised() {
         return outcome;
     }
     outcome.and(pipeline.partitions.store_if_due(&pipeline.delivery.durable, Duration::ZERO))
@@ -55,6 +56,7 @@ impl Pipeline<'_> {
         let (mut ready, mut next) = (Load::default(), Load::default());
         partitions.search(delivery)?;
         let mut bounds = ending.map(|ending| Bounds::new(task, ending, partitions, delivery)).transpose()?;
+        let mut used = UsedTopics::new(task);
         task.report_running();
         while !task.stop.is_raised() {
             let is_idle = ready.messages.is_empty();
@@ -76,6 +78,10 @@ impl Pipeline<'_> {
                 })?;
             }
             std::mem::swap(&mut ready, &mut next);
+            ready.messages.iter().for_each(|message| used.note(message.topic));
+            if !is_idle || !partitions.is_held_up()? {
+                task.pulse.beat();
+            }
             // At once after a load, which a crash would otherwise repeat.
             let is_loading = bounds.as_ref().is_some_and(Bounds::is_loading);
             partitions.store_if_due(

@@ -1,7 +1,7 @@
 //! A sink task's share of its topics, and reading it.
 //!
-//! The worker owns every task, so a task's share follows from its number and needs no group membership. That way
-//! a restart never waits for a dead member's session to end.
+//! The config log says where each task runs, so a task's share follows from its number and needs no group membership.
+//! That way a restart never waits for a dead member's session to end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -10,12 +10,12 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset};
-use tidewire_sdk::{Assignment, Intake, Offsets, Partition, Pattern, Result, Timestamp};
+use tidewire_sdk::{Assignment, Intake, Offsets, Partition, Result, Timestamp};
 
 use super::delivery::Delivery;
 use super::group::Group;
 use super::load::Load;
-use crate::connector::{TOPICS, TOPICS_REGEX};
+use crate::connector::subscription::Subscription;
 use crate::task::Task;
 
 const BATCH_MESSAGES: usize = 2000;
@@ -25,13 +25,14 @@ pub struct Partitions<'a> {
     task: &'a Task,
     group: Group<'a>,
     intake: Intake,
-    listed: Vec<String>,
-    pattern: Option<Pattern>,
+    subscription: Subscription,
     /// As the sink was last told.
     assignment: Assignment,
     /// The ends that the partitions with DDL had at a time. Others are not begun until the group is there.
     awaited: Option<(Timestamp, Offsets)>,
     next_search: Instant,
+    /// When it last looked for messages that it is not being given, and whether there were any.
+    probed: Option<(Instant, bool)>,
     /// Past everything that has been handed out.
     pub position: Offsets,
     /// No message from these on is handed out. A partition that has none is read without end.
@@ -48,8 +49,8 @@ impl<'a> Partitions<'a> {
             task,
             group: Group::new(task)?,
             intake,
-            listed: task.connector.config.optional(&TOPICS)?.unwrap_or_default(),
-            pattern: task.connector.config.optional(&TOPICS_REGEX)?,
+            subscription: Subscription::read(&task.connector.config)?,
+            probed: None,
             assignment: Assignment::default(),
             awaited: None,
             next_search: Instant::now(),
@@ -96,7 +97,7 @@ impl<'a> Partitions<'a> {
             return Ok(());
         }
         let (Task { connector, info, .. }, mut next) = (self.task, self.assignment.clone());
-        next.topics = self.find_topics()?;
+        next.topics = self.subscription.find(&self.task.host)?;
         for (topic, &count) in &next.topics {
             // So that topics of one partition spread over the tasks too.
             let spread = topic.bytes().map(usize::from).sum::<usize>();
@@ -111,7 +112,7 @@ impl<'a> Partitions<'a> {
         if self.intake.takes_ddl {
             self.put_schemas_first(&mut next)?;
         }
-        let is_waiting = next.topics.len() < self.listed.len().max(1) || self.awaited.is_some();
+        let is_waiting = next.topics.len() < self.subscription.listed.len().max(1) || self.awaited.is_some();
         self.next_search = Instant::now() + Duration::from_millis(if is_waiting { 500 } else { 5000 });
         if next != self.assignment {
             self.position.extend(self.group.take_on(&next, delivery)?);
@@ -121,16 +122,18 @@ impl<'a> Partitions<'a> {
         Ok(())
     }
 
-    fn find_topics(&self) -> Result<BTreeMap<String, usize>> {
+    /// For a task that has just been given no message: whether Kafka has some for it all the same.
+    pub fn is_held_up(&mut self) -> Result<bool> {
         let host = &self.task.host;
-        let is_own = |topic: &str| host.config.topics().iter().any(|own| own.name == topic) || topic.starts_with("__");
-        let is_wanted = |topic: &str| match &self.pattern {
-            Some(pattern) => pattern.matches(topic) && !is_own(topic),
-            None => self.listed.iter().any(|listed| listed == topic),
-        };
-        let metadata = host.cluster.metadata(None)?;
-        let topics = metadata.topics().iter().filter(|topic| is_wanted(topic.name()));
-        Ok(topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+        if let Some((_, was_held_up)) = self.probed.filter(|(at, _)| at.elapsed() < host.config.stall_after / 4) {
+            return Ok(was_held_up);
+        }
+        let mut is_held_up = false;
+        for (partition, &position) in self.position.iter().filter(|(partition, _)| !self.suspended.contains(partition))
+        {
+            is_held_up = is_held_up || position < host.cluster.watermarks(&partition.topic, partition.number)?.1;
+        }
+        Ok(self.probed.insert((Instant::now(), is_held_up)).1)
     }
 
     /// Debezium's DDL for `prefix.database.table` is in the topic `prefix`.
@@ -163,6 +166,7 @@ impl<'a> Partitions<'a> {
         };
         if self
             .group
+            .offsets
             .committed(ends.keys())?
             .iter()
             .all(|(partition, offset, _)| *offset >= ends.get(partition).copied())
@@ -181,9 +185,12 @@ impl<'a> Partitions<'a> {
         let Intake { least_messages, linger_ms, most_messages, .. } = self.intake;
         let (mut first_at, mut latest) = (None, Partition { topic: String::new(), number: 0 });
         out.clear();
-        while out.len() < most_messages.unwrap_or(BATCH_MESSAGES).max(1) && out.byte_len() < most_bytes {
+        let most_messages = most_messages
+            .unwrap_or(BATCH_MESSAGES)
+            .min(self.task.connector.clients.most_messages.unwrap_or(usize::MAX));
+        while out.len() < most_messages.max(1) && out.byte_len() < most_bytes {
             let wait = if out.is_empty() { IDLE_WAIT } else { Duration::from_millis(2) };
-            let message = match self.group.consumer.poll(wait) {
+            let message = match self.group.offsets.consumer.poll(wait) {
                 None if (1..least_messages).contains(&out.len())
                     && first_at.get_or_insert_with(Instant::now).elapsed() < Duration::from_millis(linger_ms)
                     && !self.task.stop.is_raised() =>
@@ -199,7 +206,10 @@ impl<'a> Partitions<'a> {
                     | RDKafkaErrorCode::Resolve,
                 ))) => break,
                 // The next attempt looks at the offsets, and names any gap.
-                Some(Err(error)) => return self.group.kafka("reading", Err(error)),
+                Some(Err(error)) => {
+                    let topics = Vec::from_iter(self.topics().keys().map(String::as_str)).join(", ");
+                    return self.group.offsets.kafka(&format!("reading {topics:.500}"), Err(error));
+                }
             };
             if !self.limits.is_empty() {
                 message.topic().clone_into(&mut latest.topic);
@@ -221,7 +231,7 @@ impl<'a> Partitions<'a> {
             out.finish_consumed(message.topic(), message.partition(), message.offset());
         }
         // The consumer's position is past transaction markers too, whose deletion would otherwise look like a gap.
-        for element in self.group.kafka("reading", self.group.consumer.position())?.elements() {
+        for element in self.group.offsets.kafka("reading", self.group.offsets.consumer.position())?.elements() {
             if let Offset::Offset(offset) = element.offset() {
                 self.position
                     .insert(Partition { topic: element.topic().to_owned(), number: element.partition() }, offset);

@@ -1,8 +1,8 @@
-//! Kafka Connect's `errors.*` keys, for sinks.
+//! Kafka Connect's `errors.*` keys.
 
 use tidewire_sdk::{Config, Finding, Opt, Spec, legal_topic};
 
-use crate::connector::{TOPICS, TOPICS_REGEX};
+use super::keys::{TOPICS, TOPICS_REGEX};
 use crate::kafka::topics::Count;
 
 pub const TOLERANCE: Opt<&str> = Opt::choice(
@@ -33,6 +33,15 @@ pub fn declare(spec: Spec) -> Spec {
         .option(&CONTEXT_HEADERS)
         .option(&LOGS_CAUSES)
         .option(&LOGS_MESSAGES)
+        .option(&RETRY_TIMEOUT)
+        .option(&RETRY_DELAY)
+}
+
+pub fn declare_for_sources(spec: Spec) -> Spec {
+    const IDLE: &str = "Has no effect: a source never drops a change. It stops, and logs why.";
+    spec.option(&TOLERANCE.renamed(TOLERANCE.name(), IDLE))
+        .option(&LOGS_CAUSES.renamed(LOGS_CAUSES.name(), IDLE))
+        .option(&LOGS_MESSAGES.renamed(LOGS_MESSAGES.name(), IDLE))
         .option(&RETRY_TIMEOUT)
         .option(&RETRY_DELAY)
 }

@@ -1,0 +1,71 @@
+//! What every request passes before its route.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tidewire_runtime::Properties;
+use tidewire_sdk::Finding;
+
+use crate::Answer;
+use crate::error::{ApiError, in_connect_shape};
+use crate::masking::Masking;
+use crate::options::{CLIENT_TIMEOUT, HEADERS, MASKS, read_headers};
+use crate::origins::Origins;
+use crate::request::Patience;
+use crate::users::{Role, Users};
+
+pub struct Guard {
+    pub users: Users,
+    pub patience: Duration,
+    origins: Origins,
+    masks: bool,
+    headers: HeaderMap,
+}
+
+impl Guard {
+    pub fn read(properties: &Properties) -> Result<Self, Finding> {
+        let config = properties.config();
+        Ok(Self {
+            users: Users::read(properties)?,
+            patience: config.needed(&CLIENT_TIMEOUT)?,
+            origins: Origins::read(properties)?,
+            masks: config.needed(&MASKS)?,
+            headers: read_headers(&config.checked(&HEADERS)?.unwrap_or_default())?,
+        })
+    }
+
+    async fn pass(&self, mut request: Request, next: Next) -> Answer<Response> {
+        // A browser sends no credentials when it asks what a page may do.
+        if request.method() == Method::OPTIONS && request.headers().contains_key(header::ORIGIN) {
+            return Ok(StatusCode::OK.into_response());
+        }
+        let is_probe = request.uri().path().trim_end_matches('/') == "/health";
+        let unknown =
+            || ApiError(StatusCode::UNAUTHORIZED, "Give a user's name and password, or a bearer token".into());
+        let role = self.users.role(request.headers()).or(is_probe.then_some(Role::Reader)).ok_or_else(unknown)?;
+        if role == Role::Reader && !request.method().is_safe() {
+            return Err(ApiError(StatusCode::FORBIDDEN, "This user may only read. It takes the role admin".into()));
+        }
+        request.extensions_mut().insert(Masking { is_on: self.masks || role == Role::Reader });
+        request.extensions_mut().insert(Patience(self.patience));
+        Ok(in_connect_shape(next.run(request).await).await)
+    }
+}
+
+pub async fn screen(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let mut response = match guard.origins.admit(request.method(), request.headers(), guard.users.is_open()) {
+        Ok(grants) => (grants, guard.pass(request, next).await).into_response(),
+        Err(why) => ApiError(StatusCode::FORBIDDEN, why).into_response(),
+    };
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let challenge = HeaderValue::from_static("Basic realm=\"Tidewire\", charset=\"UTF-8\"");
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    }
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response.headers_mut().extend(guard.headers.clone());
+    response
+}

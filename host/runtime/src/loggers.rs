@@ -1,0 +1,71 @@
+//! The levels of the log, which can change while a worker runs. A logger is a Rust module's path, with dots.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::{Arc, Mutex};
+
+use tidewire_sdk::Timestamp;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Registry, reload};
+
+use crate::threads::lock;
+
+const ROOT: &str = "root";
+const MOST_LOGGERS: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub filter: LevelFilter,
+    pub modified: Option<Timestamp>,
+}
+
+#[derive(Clone)]
+pub struct Loggers {
+    levels: Arc<Mutex<BTreeMap<String, Level>>>,
+    filter: reload::Handle<Targets, Registry>,
+}
+
+impl Loggers {
+    /// Sends the process's log to its standard error.
+    pub fn install(root: LevelFilter) -> Self {
+        let (targets, filter) = reload::Layer::new(Targets::new().with_default(root));
+        let text = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+        tracing_subscriber::registry().with(targets).with(text.with_ansi(std::io::stderr().is_terminal())).init();
+        let levels = [(ROOT.to_owned(), Level { filter: root, modified: None })];
+        Self { levels: Arc::new(Mutex::new(levels.into())), filter }
+    }
+
+    pub fn all(&self) -> BTreeMap<String, Level> {
+        lock(&self.levels).clone()
+    }
+
+    /// Log4j's names, in any letter case.
+    pub fn parse(level: &str) -> Option<LevelFilter> {
+        match level.trim().to_uppercase().as_str() {
+            "ALL" => Some(LevelFilter::TRACE),
+            "FATAL" => Some(LevelFilter::ERROR),
+            named @ ("OFF" | "ERROR" | "WARN" | "INFO" | "DEBUG" | "TRACE") => named.parse().ok(),
+            _ => None,
+        }
+    }
+
+    /// Sets it and those below it, and returns their names.
+    pub fn set(&self, logger: &str, level: &str) -> Vec<String> {
+        let Some(filter) = Self::parse(level) else { return Vec::new() };
+        let (mut levels, new) = (lock(&self.levels), Level { filter, modified: Some(Timestamp::now()) });
+        let logger = if logger.eq_ignore_ascii_case(ROOT) { ROOT } else { logger };
+        if levels.len() < MOST_LOGGERS {
+            levels.insert(logger.to_owned(), new);
+        }
+        let is_below = |name: &&String| logger == ROOT || format!("{name}.").starts_with(&format!("{logger}."));
+        let changed: Vec<_> = levels.keys().filter(is_below).cloned().collect();
+        levels.extend(changed.iter().map(|name| (name.clone(), new)));
+        let targets = levels.iter().map(|(name, level)| (name.replace('.', "::"), level.filter));
+        // It fails only once the log is gone.
+        let _ = self.filter.reload(Targets::new().with_targets(targets).with_default(levels[ROOT].filter));
+        changed
+    }
+}

@@ -1,0 +1,70 @@
+//! Reading a connector's offsets, and moving those of one that is stopped.
+
+mod sink;
+mod source;
+
+use tidewire_sdk::{Class, Json, Result, Timestamp};
+
+use crate::connector::Connector;
+use crate::task::Host;
+use crate::worker::Refusal;
+
+pub enum Alteration {
+    /// Partitions and their offsets, of which a null one is removed.
+    Set(Vec<(Json, Json)>),
+    /// Of all partitions.
+    To(Timestamp),
+    Reset,
+}
+
+impl Alteration {
+    /// Reads `{"offsets": [{"partition": ..., "offset": ...}]}` or `{"timestamp": ...}`.
+    pub fn from_request(body: &Json) -> Result<Self, String> {
+        const SHAPE: &str = r#"Expected {"offsets": [{"partition": {...}, "offset": {...}}]}, or {"timestamp": ...}"#;
+        if body.as_object().is_none_or(|members| members.len() != 1) {
+            return Err(SHAPE.into());
+        }
+        if let Some(time) = body.get("timestamp") {
+            return Timestamp::from_request(time).map(Self::To).map_err(|fault| fault.to_string());
+        }
+        let is_flat = |json: &Json| {
+            json.as_object().is_some_and(|all| all.values().all(|one| !one.is_object() && !one.is_array()))
+        };
+        // A misspelt `offset` must not pass for a null one.
+        let entry = |entry: &Json| {
+            let offset = entry.get("offset").filter(|offset| offset.is_null() || is_flat(offset))?;
+            is_flat(&entry["partition"]).then(|| (entry["partition"].clone(), offset.clone()))
+        };
+        let entries =
+            body["offsets"].as_array().and_then(|entries| entries.iter().map(entry).collect::<Option<Vec<_>>>());
+        entries.filter(|entries| !entries.is_empty()).map(Self::Set).ok_or(SHAPE.into())
+    }
+}
+
+pub fn read(host: &Host, connector: &Connector) -> Result<Vec<(Json, Json)>> {
+    match connector.class {
+        Class::Source(_) => source::read(host, connector),
+        Class::Sink(_) => sink::read(host, connector),
+    }
+}
+
+/// Returns what to tell the user.
+pub fn alter(
+    host: &Host,
+    connector: &Connector,
+    alteration: &Alteration,
+    ensure_stopped: impl Fn() -> Result<(), Refusal>,
+) -> Result<String, Refusal> {
+    let note = match &connector.class {
+        Class::Source(plugin) => source::alter(host, connector, &**plugin, alteration, ensure_stopped).map(|()| None),
+        Class::Sink(plugin) => sink::alter(host, connector, &**plugin, alteration, ensure_stopped),
+    };
+    let done = if matches!(alteration, Alteration::Reset) { "reset" } else { "altered" };
+    let message = format!("The offsets for this connector have been {done} successfully");
+    match note {
+        Ok(None) => Ok(message),
+        Ok(Some(note)) => Ok(format!("{message}. {}", connector.resolved.hide(&note))),
+        Err(Refusal::Unfit(why)) => Err(Refusal::Unfit(connector.resolved.hide(&why))),
+        Err(other) => Err(other),
+    }
+}

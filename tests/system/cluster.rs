@@ -1,0 +1,180 @@
+//! Several workers with one `group.id`.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tidewire_testbed::{Endpoints, Kafka};
+
+use crate::support::*;
+
+/// The worker of each task, once all run on those that are `alive`, evenly.
+fn settled(alive: &[&Worker]) -> Result<BTreeMap<String, String>> {
+    wait_for("the tasks to settle", || {
+        let (statuses, mut places) = (alive[0].rest.get("/connectors?expand=status")?, BTreeMap::new());
+        for (name, connector) in statuses.as_object().unwrap() {
+            for task in connector["status"]["tasks"].as_array().unwrap() {
+                assert_ne!(task["state"], "FAILED", "{task}");
+                ensure!(task["state"] == "RUNNING", "{name} has {task}");
+                places.insert(format!("{name}-{}", task["id"]), task["worker_id"].as_str().unwrap().to_owned());
+            }
+        }
+        let loads: Vec<_> =
+            alive.iter().map(|worker| places.values().filter(|id| *id == worker.id()).count()).collect();
+        let spread = loads.iter().max().unwrap() - loads.iter().min().unwrap();
+        ensure!(loads.iter().sum::<usize>() == places.len() && spread <= 1, "they are at {places:?}");
+        Ok(places)
+    })
+}
+
+fn starts(worker: &Worker) -> usize {
+    worker.process.log().matches(": running").count()
+}
+
+/// Their sessions outlast a test's patience, so only a clean handover passes.
+#[test]
+fn workers_share_tasks_and_only_those_that_must_move_do() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let start = || scene.worker_with("session.timeout.ms=300000");
+    let (mut first, second) = (start()?, start()?);
+    for index in 0..3 {
+        [&first, &second][index % 2].rest.create(&format!("source{index}"), &scene.source_config(json!({})))?;
+        assert_eq!([&second, &first][index % 2].rest.get("/connectors")?.as_array().unwrap().len(), index + 1);
+    }
+    first.rest.create(&scene.sink_name(), &scene.sink_config(json!({"tasks.max": 3})))?;
+    let of_two = settled(&[&first, &second])?;
+
+    let (started, third) = (starts(&first) + starts(&second), start()?);
+    let of_three = settled(&[&third, &first, &second])?;
+    assert!(
+        of_three.iter().all(|(task, id)| *id == of_two[task] || id == third.id()),
+        "{of_two:?} became {of_three:?}"
+    );
+    assert_eq!(starts(&first) + starts(&second), started);
+
+    first.process.signal(Signal::SIGTERM)?;
+    assert!(first.process.wait_for_exit()?.success());
+    let after = settled(&[&second, &third])?;
+    assert!(of_three.iter().all(|(task, id)| *id == after[task] || id == first.id()), "{of_three:?} became {after:?}");
+
+    let elsewhere =
+        (0..3).map(|index| format!("source{index}")).find(|name| after[&format!("{name}-0")] == third.id()).unwrap();
+    second.rest.pause(&elsewhere)?;
+    second.rest.resume(&elsewhere)?;
+    wait_until_streaming(&second, &elsewhere)
+}
+
+#[test]
+fn edits_through_different_workers_at_once_all_land_and_a_name_is_taken_once() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (workers, config) = ([scene.worker()?, scene.worker()?, scene.worker()?], scene.source_config(json!({})));
+    let create = |worker: &Worker, name: &str| {
+        let body = json!({"name": name, "config": config, "initial_state": "STOPPED"}).to_string();
+        worker.rest.send("POST", "/connectors", body.as_bytes()).unwrap().0
+    };
+    let mut codes = std::thread::scope(|scope| {
+        workers
+            .each_ref()
+            .map(|worker| scope.spawn(|| [create(worker, "shared"), create(worker, worker.id())]))
+            .map(|thread| thread.join().unwrap())
+    });
+    codes.sort();
+    assert_eq!(codes, [[201, 201], [409, 201], [409, 201]]);
+    assert_eq!(workers[0].rest.get("/connectors")?.as_array().unwrap().len(), 4);
+
+    let rival = scene.worker_with(&format!("group.id={0}-other\nconfig.storage.topic={0}-configs", scene.name));
+    assert_mentions(&format!("{:#}", rival.err().expect("it is refused")), &["Use that group.id to join them"]);
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Freeze,
+    RollingRestart,
+    BrokerRestart,
+}
+
+#[test]
+fn a_numbered_stream_has_no_gap_and_no_repeat_under_every_fault() -> Result<()> {
+    let (mut kafka, seed) = (Kafka::start()?, seed_or(9)?);
+    let mut scene = Scene::on(
+        Endpoints { kafka: kafka.address().to_owned(), ..Endpoints::find()? },
+        "CREATE TABLE t (n INT NOT NULL)",
+    )?;
+    let (mut random, topic, is_over) = (fastrand::Rng::with_seed(seed), scene.topic("t"), AtomicBool::new(false));
+    let mut workers = vec![scene.worker()?, scene.worker()?, scene.worker()?];
+    workers[0].rest.create("source", &scene.source_config(json!({"transaction.boundary.interval.ms": 100})))?;
+    workers[1].rest.create(&scene.sink_name(), &scene.sink_config(json!({"delivery.guarantee": "exactly-once"})))?;
+    wait_until_streaming(&workers[2], "source")?;
+    let mut faults =
+        [Fault::Kill, Fault::Freeze, Fault::RollingRestart, Fault::BrokerRestart, Fault::Kill, Fault::Freeze];
+    random.shuffle(&mut faults);
+
+    let (mut sql, hundred) = (scene.servers.mysql.connect()?, numbers(99));
+    let write = || -> Result<usize> {
+        let mut count = 0;
+        while !is_over.load(Ordering::SeqCst) {
+            sql.run(&format!(
+                "INSERT INTO {}.t SELECT {count} + n FROM {hundred} ORDER BY n; DO SLEEP(0.1)",
+                scene.name
+            ))?;
+            count += 99;
+        }
+        Ok(count)
+    };
+    let progress = || {
+        scene.kafka.wait_for_end(
+            &topic,
+            Isolation::Committed,
+            scene.kafka.wait_for_end(&topic, Isolation::Uncommitted, 1)? + 500,
+        )
+    };
+    let mut inflict = || -> Result<()> {
+        for (round, fault) in faults.into_iter().enumerate() {
+            progress()?;
+            let task = if round % 3 == 2 { format!("{}-0", scene.sink_name()) } else { "source-0".into() };
+            let owner = settled(&Vec::from_iter(&workers))?[&task].clone();
+            let victim = workers.iter().position(|worker| worker.id() == owner).unwrap();
+            println!("seed {seed}: {fault:?} of {owner}, which runs {task}");
+            match fault {
+                Fault::Kill | Fault::Freeze => {
+                    let victim = workers.remove(victim);
+                    victim.process.signal(if matches!(fault, Fault::Kill) {
+                        Signal::SIGKILL
+                    } else {
+                        Signal::SIGSTOP
+                    })?;
+                    settled(&Vec::from_iter(&workers))?;
+                    progress()?;
+                    if matches!(fault, Fault::Freeze) {
+                        victim.process.signal(Signal::SIGCONT)?;
+                        wait_for_log(&victim, "taken for dead")?;
+                        workers.push(victim);
+                    } else {
+                        workers.push(scene.worker()?);
+                    }
+                }
+                Fault::RollingRestart => {
+                    for worker in &mut workers {
+                        worker.process.signal(Signal::SIGTERM)?;
+                        ensure!(worker.process.wait_for_exit()?.success(), "it did not stop cleanly");
+                        *worker = scene.worker()?;
+                    }
+                }
+                Fault::BrokerRestart => {
+                    kafka.kill();
+                    kafka.revive()?;
+                }
+            }
+        }
+        progress().map(drop)
+    };
+    let count = std::thread::scope(|scope| {
+        let writer = scope.spawn(write);
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(&mut inflict));
+        is_over.store(true, Ordering::SeqCst);
+        outcome.unwrap().and(writer.join().unwrap())
+    })?;
+    assert_counts_to(count, &column(&scene.kafka.wait_for_records(&topic, count)?, "n"));
+    scene.converge(&workers[0], "SELECT COUNT(*), COUNT(DISTINCT n), SUM(n) FROM t").map(drop)
+}

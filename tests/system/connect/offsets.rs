@@ -1,0 +1,158 @@
+//! Replay, by the offsets API.
+
+use crate::support::*;
+
+/// Stops the connector, sends the request, and resumes it.
+fn replay(worker: &Worker, name: &str, method: &str, body: Value) -> Result<()> {
+    order(worker, "PUT", &format!("/connectors/{name}/stop"))?;
+    let answer = worker.rest.call(method, &format!("/connectors/{name}/offsets"), &body)?;
+    ensure!(answer["message"].as_str().unwrap().ends_with("successfully"), "{answer}");
+    worker.rest.resume(name)
+}
+
+fn of_log(offset: Value) -> Value {
+    json!({"offsets": [{"partition": {"log": "binlog"}, "offset": offset}]})
+}
+
+fn gtids(scene: &mut Scene) -> Result<Value> {
+    Ok(of_log(json!({"gtids": scene.source.value::<String>("SELECT @@global.gtid_executed")?})))
+}
+
+/// A millisecond that is after all that the server has done, and before all that it will.
+fn moment(scene: &mut Scene) -> Result<i64> {
+    scene.source.run("DO SLEEP(0.003)")?;
+    let millis = scene.source.value("SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000)")?;
+    scene.source.run("DO SLEEP(0.003)").map(|()| millis)
+}
+
+fn rows(scene: &Scene, table: &str, count: usize) -> Result<Vec<Value>> {
+    Ok(scene.changes(table, count)?.into_iter().map(|mut change| change["after"].take()).collect())
+}
+
+#[test]
+fn a_source_that_is_moved_back_reads_each_row_with_the_columns_of_its_time() -> Result<()> {
+    for route in [Route::Direct, Route::Relayed] {
+        let mut scene = Scene::of_source(
+            route,
+            "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); CREATE TABLE gone (id INT PRIMARY KEY)",
+        )?;
+        let mut worker = scene.capture(json!({}))?;
+        wait_until_streaming(&worker, "source")?;
+        scene.source.run("INSERT INTO t VALUES (1, 10, 100)")?;
+        scene.changes("t", 1)?;
+        order(&worker, "PUT", "/connectors/source/stop")?;
+        let (saved, time) = (worker.rest.get("/connectors/source/offsets")?, moment(&mut scene)?);
+        worker.rest.resume("source")?;
+        // The same types under other names, so that nothing in the log would show a wrong definition.
+        scene.source.run(
+            "INSERT INTO t VALUES (2, 20, 200); INSERT INTO gone VALUES (7); DROP TABLE gone;
+             ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a; INSERT INTO t VALUES (3, 30, 300)",
+        )?;
+        let expected = [json!({"id": 2, "a": 20, "b": 200}), json!({"id": 3, "b": 30, "a": 300})];
+        assert_eq!(rows(&scene, "t", 3)?[1..], expected);
+
+        for (round, body) in [saved, json!({"timestamp": time})].into_iter().enumerate() {
+            worker.process.kill();
+            worker = scene.worker()?;
+            replay(&worker, "source", "PATCH", body)?;
+            assert_eq!(rows(&scene, "t", 5 + 2 * round)?[3 + 2 * round..], expected);
+            assert_eq!(rows(&scene, "gone", 2 + round)?, vec![json!({"id": 7}); 2 + round]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_source_is_moved_over_ddl_that_it_has_not_read_or_says_why_it_cannot_be() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, a INT)")?;
+    let before_capture = gtids(&mut scene)?;
+    scene.source.run("INSERT INTO t VALUES (1, 1); ALTER TABLE t RENAME COLUMN a TO b")?;
+    let (worker, path) = (scene.capture(json!({}))?, "/connectors/source/offsets");
+    wait_until_streaming(&worker, "source")?;
+    let start = gtids(&mut scene)?;
+    scene.source.run("INSERT INTO t VALUES (2, 2)")?;
+    scene.changes("t", 2)?;
+    assert_mentions(&refusal(&worker, "PATCH", path, start.clone())?, &["400", "STOPPED"]);
+
+    order(&worker, "PUT", "/connectors/source/stop")?;
+    scene.source.run("ALTER TABLE t RENAME COLUMN b TO c; INSERT INTO t VALUES (3, 3)")?;
+    for (body, words) in [
+        (of_log(json!({"gtid": ""})), "cannot be read"),
+        (of_log(json!({"file": "nowhere.1", "pos": 4})), "no binlog file nowhere.1"),
+        (json!({"timestamp": "2999-01-01T00:00:00Z"}), "in the future"),
+        (json!({"timestamp": "2026-01-01 00:00:00"}), "with its zone"),
+        (json!({"offsets": [{"partition": {"log": "other"}, "offset": null}]}), "has no partition"),
+    ] {
+        assert_mentions(&refusal(&worker, "PATCH", path, body)?, &["400", words]);
+    }
+    replay(&worker, "source", "PATCH", start)?;
+    assert_eq!(rows(&scene, "t", 4)?[2..], [json!({"id": 2, "b": 2}), json!({"id": 3, "c": 3})]);
+
+    order(&worker, "PUT", "/connectors/source/stop")?;
+    scene.source.run("INSERT INTO t VALUES (4, 4); ALTER TABLE t RENAME COLUMN c TO d")?;
+    replay(&worker, "source", "PATCH", gtids(&mut scene)?)?;
+    scene.source.run("INSERT INTO t VALUES (5, 5)")?;
+    assert_eq!(rows(&scene, "t", 5)?[4..], [json!({"id": 5, "d": 5})]);
+
+    replay(&worker, "source", "PATCH", before_capture)?;
+    assert_mentions(&failure_of(&worker, "source")?, &["columns that", "had here are not known"]);
+    replay(&worker, "source", "DELETE", Value::Null)?;
+    assert_eq!(rows(&scene, "t", 10)?[5..], [1, 2, 3, 4, 5].map(|id| json!({"id": id, "d": id})));
+    Ok(())
+}
+
+#[test]
+fn a_sink_is_moved_in_the_store_that_it_resumes_from() -> Result<()> {
+    for delivery in ["at-least-once", "exactly-once"] {
+        let mut scene = Scene::new("CREATE TABLE t (n INT NOT NULL)")?;
+        let (topic, name, worker) = (scene.topic("t"), scene.sink_name(), scene.worker()?);
+        let insert = |n: u32| (String::new(), json!({"op": "c", "after": {"n": n}}).to_string());
+        scene.kafka.produce(&topic, (0..3).map(insert))?;
+        let time = moment(&mut scene)?;
+        scene.kafka.produce(&topic, (3..5).map(insert))?;
+        worker.rest.create(&name, &scene.sink_config(json!({"table-name": "t", "delivery.guarantee": delivery})))?;
+
+        let at = |offset: Value| json!({"offsets": [{"partition": {"kafka_partition": 0, "kafka_topic": topic}, "offset": offset}]});
+        let (path, end) = (format!("/connectors/{name}/offsets"), at(json!({"kafka_offset": 5})));
+        for (method, body, expected) in [
+            ("", Value::Null, "0,1,2,3,4"),
+            ("PATCH", at(json!({"kafka_offset": 4})), "4"),
+            ("PATCH", json!({"timestamp": time}), "3,4"),
+            ("PATCH", at(Value::Null), "0,1,2,3,4"),
+            ("DELETE", Value::Null, "0,1,2,3,4"),
+        ] {
+            if !method.is_empty() {
+                replay(&worker, &name, method, body)?;
+            }
+            wait_for("the offsets", || Ok(ensure!(worker.rest.get(&path)? == end, "they are behind")))?;
+            assert_eq!(
+                scene.target.value::<String>("SELECT GROUP_CONCAT(n ORDER BY n) FROM t")?,
+                expected,
+                "{delivery}"
+            );
+            scene.target.run("DELETE FROM t")?;
+        }
+
+        order(&worker, "PUT", &format!("/connectors/{name}/stop"))?;
+        assert_mentions(&refusal(&worker, "PATCH", &path, at(json!({"kafka_offset": 6})))?, &["400", "offsets 0 to 5"]);
+        worker.rest.call("PATCH", &path, &at(json!({"kafka_offset": 2})))?;
+        if delivery == "exactly-once" {
+            assert_eq!(scene.target.value::<u32>("SELECT next_offset FROM _tidewire_offsets")?, 2);
+        }
+        order(&worker, "DELETE", &path)?;
+        assert_eq!(worker.rest.get(&path)?, json!({"offsets": []}));
+
+        // A reset also reaches a topic that is gone, and then made anew.
+        worker.rest.resume(&name)?;
+        wait_for("the offsets", || Ok(ensure!(worker.rest.get(&path)? == end, "they are behind")))?;
+        order(&worker, "PUT", &format!("/connectors/{name}/stop"))?;
+        scene.kafka.delete_topic(&topic)?;
+        order(&worker, "DELETE", &path)?;
+        scene.kafka.produce(&topic, (10..17).map(insert))?;
+        worker.rest.resume(&name)?;
+        let new_rows = "SELECT COUNT(*) FROM t WHERE n >= 10";
+        wait_for("the last row", || scene.target.value::<u32>("SELECT n FROM t WHERE n = 16"))?;
+        assert_eq!(scene.target.value::<u32>(new_rows)?, 7);
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! A broker with TLS, SASL and ACLs.
+
+use tidewire_testbed::{Certificates, Endpoints, Kafka};
+
+use crate::support::*;
+
+const PASSWORD: &str = Certificates::PASSWORD;
+
+fn copies_a_row(scene: &mut Scene, worker: &Worker, id: usize) -> Result<()> {
+    worker.rest.call("PUT", "/connectors/source/config", &scene.source_config(json!({})))?;
+    worker.rest.call("PUT", &format!("/connectors/{}/config", scene.sink_name()), &scene.sink_config(json!({})))?;
+    scene.source.run(&format!("INSERT INTO t VALUES ({id})"))?;
+    assert_eq!(scene.converge(worker, "SELECT * FROM t")?, id);
+    assert!(!worker.process.log().contains(PASSWORD));
+    Ok(())
+}
+
+#[test]
+fn it_logs_in_by_javas_keys_and_needs_only_the_acls_in_the_manual() -> Result<()> {
+    let certificates = Certificates::make()?;
+    let (kafka, [sasl, tls]) = Kafka::start_secure(&certificates)?;
+    let servers = Endpoints { kafka: kafka.address().to_owned(), ..Endpoints::find()? };
+    let mut scene = Scene::on(servers, "CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (name, path) = (scene.name.clone(), |file| certificates.path(file));
+    let trust = format!("ssl.truststore.location={}\nssl.truststore.password={PASSWORD}", path("trust.p12"));
+    let login = |mechanism, module, user, password| {
+        format!(
+            "bootstrap.servers={sasl}\nsecurity.protocol=SASL_SSL\nsasl.mechanism={mechanism}\n{trust}
+             sasl.jaas.config=org.apache.kafka.common.security.{module} required \\\n username=\"{user}\" \\\n password=\"{password}\";\n"
+        )
+    };
+    let scram = login("SCRAM-SHA-512", "scram.ScramLoginModule", "scram", PASSWORD);
+    let why_not =
+        |scene: &Scene, properties: &str| format!("{:#}", scene.worker_with(properties).err().expect("it is refused"));
+
+    assert_mentions(
+        &why_not(&scene, &format!("{scram}ssl.truststore.location={}", path("trust.jks"))),
+        &["JKS", "keytool -importkeystore"],
+    );
+    assert_mentions(
+        &why_not(&scene, &login("PLAIN", "plain.PlainLoginModule", "plain", "wrong")),
+        &["Invalid username or password"],
+    );
+    assert_mentions(&why_not(&scene, &scram), &["ACLs", "Create", &format!("{name}-")]);
+    kafka.grant(&format!(
+        "--topic {name}- --operation Create --operation Read --operation Write --operation DescribeConfigs"
+    ))?;
+    assert_mentions(&why_not(&scene, &scram), &["ACLs", "Read", &format!("group {name}")]);
+    kafka.grant(&format!("--group {name} --operation Read"))?;
+    assert_mentions(&why_not(&scene, &scram), &["ACLs", "Write", &format!("connect-cluster-{name}")]);
+    kafka.grant(&format!("--transactional-id connect-cluster-{name} --transactional-id {name}- --operation Write"))?;
+
+    let mut worker = scene.worker_with(&scram)?;
+    scene.source.run("INSERT INTO t VALUES (1)")?;
+    worker.rest.create("source", &scene.source_config(json!({})))?;
+    assert_mentions(&failure_of(&worker, "source")?, &["ACLs", &scene.topic("t")]);
+    kafka.grant(&format!("--topic {name}. --operation Create --operation Write"))?;
+    order(&worker, "POST", "/connectors/source/tasks/0/restart")?;
+    scene.changes("t", 1)?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(json!({})))?;
+    for (missing, grant) in
+        [(scene.sink_group(), "--group connect-".to_owned()), (scene.topic("t"), format!("--topic {name}."))]
+    {
+        assert_mentions(&failure_of(&worker, &scene.sink_name())?, &["ACLs", "Read", &missing]);
+        kafka.grant(&format!("{grant} --operation Read"))?;
+        order(&worker, "POST", &format!("/connectors/{}/tasks/0/restart", scene.sink_name()))?;
+    }
+    copies_a_row(&mut scene, &worker, 2)?;
+
+    let mutual = format!(
+        "bootstrap.servers={tls}\nsecurity.protocol=SSL\nssl.truststore.type=PEM\nssl.truststore.location={}
+         ssl.keystore.location={}\nssl.keystore.password={PASSWORD}",
+        path("server.pem"),
+        path("client.p12")
+    );
+    for (id, properties) in [(3, login("PLAIN", "plain.PlainLoginModule", "plain", PASSWORD)), (4, mutual)] {
+        worker.process.kill();
+        worker = scene.worker_with(&properties)?;
+        copies_a_row(&mut scene, &worker, id)?;
+    }
+    let untrusted =
+        format!("bootstrap.servers={tls}\nsecurity.protocol=SSL\nssl.truststore.location={}", path("client.pem"));
+    assert_mentions(&why_not(&scene, &untrusted), &["certificate verify failed", "truststore"]);
+    Ok(())
+}

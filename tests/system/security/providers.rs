@@ -1,0 +1,65 @@
+//! Config providers, and what else a posted config could reach.
+
+use std::fs;
+use std::process::Command;
+
+use crate::support::*;
+
+#[test]
+fn references_reach_only_what_is_allowed_and_are_never_shown_resolved() -> Result<()> {
+    const SECRET: &str = "hunter2-é";
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
+    let (user, directory) = (scene.name.clone(), tempfile::tempdir()?);
+    scene.source.run(&format!("CREATE USER {user} IDENTIFIED BY '{SECRET}'; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"))?;
+    let (root, allowed) = (directory.path().display(), directory.path().join("allowed"));
+    fs::create_dir(&allowed)?;
+    fs::write(allowed.join("db.properties"), format!("\u{feff}password = {SECRET}\r\n"))?;
+    fs::write(allowed.join("user"), format!("{user}\n"))?;
+    fs::write(allowed.join("long"), SECRET.repeat(30))?;
+    fs::write(directory.path().join("outside"), "key=kept-out")?;
+    std::os::unix::fs::symlink(directory.path().join("outside"), allowed.join("link"))?;
+    let class = "class=org.apache.kafka.common.config.provider";
+    let properties = format!(
+        "config.providers=file,dir,env,bare
+         config.providers.file.{class}.FileConfigProvider\nconfig.providers.file.param.allowed.paths={root}/allowed
+         config.providers.dir.{class}.DirectoryConfigProvider\nconfig.providers.dir.param.allowed.paths={root}/allowed
+         config.providers.env.{class}.EnvVarConfigProvider\nconfig.providers.env.param.allowlist.pattern=DB_.*
+         config.providers.bare.{class}.FileConfigProvider"
+    );
+    let mut command = Command::new(BINARY);
+    command
+        .args(["--log", "debug", "run"])
+        .env("DB_PORT", scene.servers.mysql.port.to_string())
+        .env("OTHER", "kept-out");
+    let worker = scene.worker_by(&mut command, &properties)?;
+    let password = format!("${{file:{root}/allowed/db.properties:password}}");
+    let config = scene.source_config(
+        json!({"password": password, "username": format!("${{dir:{root}/allowed:user}}"), "port": "${env:DB_PORT}"}),
+    );
+    assert_eq!(worker.rest.create("source", &config)?["config"]["password"], password);
+    scene.changes("t", 1)?;
+
+    let mut shown = worker.rest.get("/connectors?expand=info&expand=status")?.to_string();
+    for (key, value, words) in [
+        ("tenant-name", format!("${{file:{root}/outside:key}}"), "allowed.paths"),
+        ("tenant-name", format!("${{file:{root}/allowed/../outside:key}}"), "allowed.paths"),
+        ("tenant-name", format!("${{file:{root}/allowed/link:key}}"), "allowed.paths"),
+        ("tenant-name", format!("${{dir:{root}/allowed:{root}/outside}}"), "allowed.paths"),
+        ("tenant-name", format!("${{bare:{root}/allowed/db.properties:password}}"), "allowed.paths"),
+        ("tenant-name", "${env:OTHER}".into(), "allowlist.pattern"),
+        ("value.converter", password, "there is no '${file:"),
+        ("producer.override.ssl.ca.location", format!("{root}/outside"), "allowed.paths"),
+        ("database.ssl.ca", format!("{root}/outside"), "allowed.paths"),
+        ("topic", format!("${{dir:{root}/allowed:long}}"), "'${dir:"),
+        ("producer.override.plugin.library.paths", format!("{root}/outside"), "no code is loaded"),
+        ("producer.override.sasl.kerberos.kinit.cmd", "true".into(), "Kerberos"),
+    ] {
+        shown += &finding(&worker, &with(config.clone(), json!({key: value})), key)
+            .inspect(|found| assert_mentions(found, &[words]))?;
+    }
+    let stored = scene.kafka.read(&format!("{}-configs", scene.name), Isolation::Uncommitted)?;
+    let all =
+        format!("{shown}{}{}", worker.process.log(), Value::from_iter(stored.into_iter().map(|record| record.value)));
+    assert!(!all.contains(SECRET) && !all.contains("kept-out"));
+    scene.source.run(&format!("DROP USER {user}"))
+}

@@ -1,0 +1,90 @@
+//! A proxy in front of one broker, which can hold back a request to end a transaction.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddrV4, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use anyhow::{Context, Result};
+
+const END_TXN: [u8; 2] = 26_i16.to_be_bytes();
+
+#[derive(Default)]
+struct Trap {
+    is_set: AtomicBool,
+    caught: Mutex<Option<Vec<u8>>>,
+}
+
+/// It listens until the process ends.
+pub struct KafkaProxy {
+    pub address: String,
+    broker: SocketAddrV4,
+    trap: Arc<Trap>,
+}
+
+fn read_frame(from: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let mut frame = [&length[..], &vec![0; u32::from_be_bytes(length) as usize]].concat();
+    from.read_exact(&mut frame[4..]).map(|()| frame)
+}
+
+/// Until either end closes, or `pass` refuses a frame.
+fn forward(mut from: TcpStream, mut to: TcpStream, pass: impl Fn(&mut [u8]) -> bool) {
+    let _ = to.set_nodelay(true);
+    while let Ok(mut frame) = read_frame(&mut from)
+        && pass(&mut frame)
+        && to.write_all(&frame).is_ok()
+    {}
+    let _ = [from, to].map(|end| end.shutdown(Shutdown::Both));
+}
+
+impl KafkaProxy {
+    pub fn start(broker: &str) -> Result<Self> {
+        let (listener, broker) = (TcpListener::bind("127.0.0.1:0")?, broker.parse::<SocketAddrV4>()?);
+        let (own, trap) = (listener.local_addr()?, Arc::<Trap>::default());
+        let proxy = Self { address: own.to_string(), broker, trap: trap.clone() };
+        let spelled = |port: u16| [broker.ip().to_string().as_bytes(), &i32::from(port).to_be_bytes()].concat();
+        let addresses = [spelled(broker.port()), spelled(own.port())];
+        let accept = move |client: TcpStream| -> io::Result<()> {
+            let (server, trap, [theirs, ours]) = (TcpStream::connect(broker)?, trap.clone(), addresses.clone());
+            let ends = (client.try_clone()?, server.try_clone()?);
+            thread::spawn(move || {
+                forward(ends.0, ends.1, |request| {
+                    let is_caught = request[4..6] == END_TXN && trap.is_set.swap(false, Ordering::SeqCst);
+                    if is_caught {
+                        *trap.caught.lock().expect("no holder panics") = Some(request.to_vec());
+                    }
+                    !is_caught
+                })
+            });
+            // Or clients would go to the address that the broker gives.
+            thread::spawn(move || {
+                forward(server, client, |answer| {
+                    while let Some(start) = answer.windows(theirs.len()).position(|bytes| bytes == theirs) {
+                        answer[start..start + ours.len()].copy_from_slice(&ours);
+                    }
+                    true
+                })
+            });
+            Ok(())
+        };
+        thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(accept(client))));
+        Ok(proxy)
+    }
+
+    /// The next `EndTxn` is kept from the broker, and its connection cut.
+    pub fn hold_next_commit(&self) {
+        self.trap.is_set.store(true, Ordering::SeqCst);
+    }
+
+    /// Gives the broker that request now, and returns the error code of its answer.
+    pub fn release(&self) -> Result<i16> {
+        let request = self.trap.caught.lock().expect("no holder panics").take().context("no commit was held")?;
+        let mut broker = TcpStream::connect(self.broker)?;
+        broker.write_all(&request)?;
+        // After the length, the correlation id and the throttle time.
+        Ok(i16::from_be_bytes(read_frame(&mut broker)?[12..14].try_into()?))
+    }
+}
