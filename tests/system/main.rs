@@ -9,6 +9,7 @@ mod formats;
 mod guarantees;
 mod judges;
 mod kills;
+mod operating;
 mod plugins;
 mod query;
 mod rest;

@@ -25,6 +25,7 @@ const NAMES: Opt<&str> = Opt::choice(
 
 pub struct Avro;
 
+#[tidewire_sdk::async_trait]
 impl Format for Avro {
     fn spec(&self) -> Spec {
         let spec =
@@ -36,6 +37,11 @@ impl Format for Avro {
 
     fn check(&self, config: &Config) -> Vec<Finding> {
         findings(Registry::new(config))
+    }
+
+    async fn obstacles(&self, config: &Config) -> Vec<Finding> {
+        let tried = async { Registry::new(config)?.try_out().await };
+        tried.await.err().map(|error| Finding::new(registry::URL.name(), error)).into_iter().collect()
     }
 
     fn is_binary(&self) -> bool {

@@ -13,7 +13,7 @@ use tidewire_sdk::{Config, Definition, Error, Fault, Json, Kind, Opt, OptionValu
 
 use crate::options::conflict;
 
-const URL: Opt<Vec<String>> =
+pub const URL: Opt<Vec<String>> =
     Opt::new("schema.registry.url", "The registry's Confluent API. Several, with commas between, are tried in turn.")
         .required();
 const LOGIN: Opt<Secret> = Opt::new("basic.auth.user.info", "`user:password`, for HTTP basic authentication.");
@@ -183,6 +183,18 @@ impl Registry {
                 "Set schema.registry.url to its producer's registry",
             )),
         })
+    }
+
+    /// Asks for a subject that is not there, which only a registry answers in so many words.
+    pub async fn try_out(&self) -> Result<()> {
+        const NO_SUCH_SUBJECT: &str = "40401";
+        match self.call(SrCall::GetLatest("tidewire-check")).await? {
+            Err((_, why)) if !why.contains(NO_SUCH_SUBJECT) => Err(Error::stop(
+                format!("what answers there is no schema registry: {why}"),
+                "Correct the URL, which for Apicurio ends in /apis/ccompat/v6",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The answer of the first server that has one. A refusal comes with its status.

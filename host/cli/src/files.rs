@@ -1,9 +1,9 @@
 //! The files that a command is given.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use tidewire_runtime::{Connector, Site, Submission, parse_json, parse_properties, read_small_file};
+use tidewire_runtime::{Connector, Site, Submission, from_environment, parse_json, parse_properties, read_small_file};
 use tidewire_sdk::Settings;
 
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
@@ -11,26 +11,51 @@ fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     contents.with_context(|| format!("cannot use {}", path.display()))
 }
 
-pub fn read_properties(path: &Path) -> Result<Settings> {
-    read(path, |bytes| parse_properties(bytes).map_err(anyhow::Error::msg))
-}
-
-/// Takes the body of a POST, or a flat config, which is named after its file unless it says otherwise.
-pub fn read_connector(path: &Path, site: &Site) -> Result<(Submission, Connector)> {
+/// A connector's config is JSON, unless its name says otherwise. It is the body of a POST, or flat, and then named after
+/// its file if it has no `name`.
+fn read_submission(path: &Path) -> Result<Submission> {
     read(path, |bytes| {
-        let json = parse_json(bytes).map_err(anyhow::Error::msg)?;
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let json = match has_extension(path, "properties") {
+            true => parse_properties(bytes).map(|settings| settings.into_iter().collect()),
+            false => parse_json(bytes),
+        };
+        let (json, stem) = (json.map_err(anyhow::Error::msg)?, path.file_stem().unwrap_or_default().to_string_lossy());
         let submission = match json.get("config") {
             Some(_) => Submission::from_request(&json),
             None => Submission::named(json["name"].as_str().unwrap_or(&stem), &json),
         };
-        let submission = submission.map_err(anyhow::Error::msg)?;
-        let connector = Connector::read(site, &submission.settings).outcome.map_err(|findings| {
-            anyhow!(
-                "its config is invalid:{}",
-                findings.iter().map(|finding| format!("\n{finding}")).collect::<String>()
-            )
-        })?;
-        Ok((submission, connector))
+        submission.map_err(anyhow::Error::msg)
     })
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+pub fn read_connector(path: &Path, site: &Site) -> Result<(Submission, Connector)> {
+    let submission = read_submission(path)?;
+    let connector = ensure_valid(path, &submission, site)?;
+    Ok((submission, connector))
+}
+
+pub fn ensure_valid(path: &Path, submission: &Submission, site: &Site) -> Result<Connector> {
+    Connector::read(site, &submission.settings).outcome.map_err(|findings| {
+        let lines: String = findings.iter().map(|finding| format!("\n{finding}")).collect();
+        anyhow!("cannot use {}: its config is invalid:{lines}", path.display())
+    })
+}
+
+/// The worker's settings with the environment's over them, and the connectors.
+pub fn sort(paths: &[PathBuf]) -> Result<(Settings, Vec<(PathBuf, Submission)>)> {
+    let (mut settings, mut connectors) = (Settings::new(), Vec::new());
+    for path in paths {
+        let properties = (!has_extension(path, "json"))
+            .then(|| read(path, |bytes| parse_properties(bytes).map_err(anyhow::Error::msg)));
+        match properties.transpose()? {
+            Some(own) if !own.keys().any(|key| key.to_lowercase().contains("connector.class")) => settings.extend(own),
+            _ => connectors.push((path.clone(), read_submission(path)?)),
+        }
+    }
+    settings.extend(from_environment());
+    Ok((settings, connectors))
 }

@@ -7,6 +7,7 @@
 //! }
 //! ```
 
+mod check;
 mod convert;
 mod files;
 mod reference;
@@ -18,7 +19,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 pub use tidewire_runtime::Plugins;
 use tidewire_runtime::{Loggers, PLUGIN_PATH, PLUGIN_TIMEOUT, load_executables};
 use tidewire_sdk::{Config, Settings};
@@ -34,15 +35,26 @@ struct Cli {
     /// The least important messages to log: error, warn, info or debug.
     #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
     log: LevelFilter,
+    /// How the log is written.
+    #[arg(long, global = true, default_value = "text", value_name = "FORMAT", ignore_case = true)]
+    log_format: LogFormat,
     /// Directories with plugins' executables. It replaces the worker's `plugin.path`.
     #[arg(long, global = true, value_name = "DIRECTORY,...")]
     plugin_path: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a worker and its REST API.
     Run(run::Arguments),
+    /// Try what a connector will need, and say how to mend what is wrong. It exits with 1 on an error.
+    Check(check::Arguments),
     /// Print a source's changes, one message a line, with no Kafka.
     Tail {
         /// A connector's config, as it would be POSTed.
@@ -55,6 +67,8 @@ enum Command {
     Convert(convert::Arguments),
     /// Print every option of the worker, the plugins and the formats, in Markdown.
     Options,
+    /// Print a script that completes this program's arguments in a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn bundled() -> Plugins {
@@ -79,11 +93,16 @@ pub fn bundled() -> Plugins {
 /// Reads the command line and does as it says.
 pub fn main(plugins: Plugins) -> ExitCode {
     let cli = Cli::parse();
-    let loggers = Loggers::install(cli.log);
+    let is_json = cli.log_format == LogFormat::Json;
+    let loggers = Loggers::install(cli.log, is_json);
     match execute(cli, plugins, loggers) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            if is_json {
+                tracing::error!("{error:#}")
+            } else {
+                eprintln!("error: {error:#}")
+            }
             ExitCode::FAILURE
         }
     }
@@ -99,6 +118,7 @@ fn execute(cli: Cli, plugins: Plugins, loggers: Loggers) -> Result<()> {
     };
     let outcome = match cli.command {
         Command::Run(arguments) => run::run(arguments, flags, load, loggers, &runtime),
+        Command::Check(arguments) => check::check(arguments, flags, load, &runtime),
         Command::Tail { connector } => {
             files::read_connector(&connector, &load(&flags)?.into()).and_then(|(_, connector)| {
                 Ok(runtime.block_on(tidewire_runtime::tail(&connector, &mut std::io::stdout().lock()))?)
@@ -106,13 +126,22 @@ fn execute(cli: Cli, plugins: Plugins, loggers: Loggers) -> Result<()> {
         }
         Command::Verify(arguments) => runtime.block_on(verify::verify(arguments, &load(&flags)?.into())),
         Command::Convert(arguments) => runtime.block_on(convert::convert(arguments, &load(&flags)?)),
-        Command::Options => {
-            // A reader that has gone, such as `head`, is no failure.
-            let _ = std::io::stdout().write_all(reference::markdown(&load(&flags)?).as_bytes());
-            Ok(())
+        Command::Options => print(reference::markdown(&load(&flags)?).as_bytes()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tidewire", &mut script);
+            print(&script)
         }
     };
     // A request that is still waiting on Kafka must not hold up the exit.
     runtime.shutdown_background();
     outcome
+}
+
+/// A reader that has gone, such as `head`, is no failure.
+fn print(text: &[u8]) -> Result<()> {
+    match std::io::stdout().write_all(text) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tidewire_rest::{LISTENERS, Server};
 use tidewire_runtime::{
-    BOOTSTRAP_SERVERS, Loggers, Plugins, Properties, Refusal, Submission, Worker, WorkerConfig, Write, from_environment,
+    BOOTSTRAP_SERVERS, Loggers, Plugins, Properties, Refusal, Submission, Worker, WorkerConfig, Write,
 };
 use tidewire_sdk::Settings;
 use tokio::runtime::Runtime;
@@ -36,12 +36,15 @@ pub fn run(
     loggers: Loggers,
     runtime: &Runtime,
 ) -> Result<()> {
-    let (mut settings, connectors) = read_arguments(arguments)?;
+    let (mut settings, connectors) = files::sort(&arguments.files)?;
+    let own = [(BOOTSTRAP_SERVERS.name(), arguments.bootstrap_servers), (LISTENERS.name(), arguments.listen)];
+    settings.extend(own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
     settings.extend(flags);
     let properties = Properties::read(settings, tidewire_rest::spec())?;
     let config = WorkerConfig::read(&properties)?.with_plugins(load(&properties.settings)?);
-    let submissions =
-        connectors.iter().map(|path| Ok(files::read_connector(path, config.site())?.0)).collect::<Result<_>>()?;
+    let valid =
+        |(path, submission): (PathBuf, _)| files::ensure_valid(&path, &submission, config.site()).map(|_| submission);
+    let submissions = connectors.into_iter().map(valid).collect::<Result<_>>()?;
     // Each task's Kafka clients take several descriptors for every broker.
     if let Err(error) =
         getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
@@ -55,22 +58,6 @@ pub fn run(
     let outcome = submit(&worker, submissions).and_then(|()| runtime.block_on(serve(server, &worker)));
     worker.stop();
     outcome
-}
-
-/// The worker's settings, and the files of connectors. Flags win over the environment, and that over files.
-fn read_arguments(arguments: Arguments) -> Result<(Settings, Vec<PathBuf>)> {
-    let (mut settings, mut connectors) = (Settings::new(), Vec::new());
-    for path in arguments.files {
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-            connectors.push(path);
-        } else {
-            settings.extend(files::read_properties(&path)?);
-        }
-    }
-    settings.extend(from_environment());
-    let flags = [(BOOTSTRAP_SERVERS.name(), arguments.bootstrap_servers), (LISTENERS.name(), arguments.listen)];
-    settings.extend(flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
-    Ok((settings, connectors))
 }
 
 /// Unlike a POST, these are not tried against their servers first: a worker may well start before its database.
@@ -87,7 +74,7 @@ fn submit(worker: &Worker, submissions: Vec<Submission>) -> Result<()> {
 async fn serve(server: Server, worker: &Arc<Worker>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     server.serve(worker);
-    tracing::info!("ready at {}://{}", server.scheme(), worker.id());
+    tracing::info!("ready at {0}://{1}, with its console at {0}://{1}/console", server.scheme(), worker.id());
     tokio::select! {
         _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
         _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),

@@ -8,13 +8,15 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
-use tidewire_runtime::{Connector, Direction, Info, Refusal, Restart, Status, Submission, Target, Worker, Write};
+use tidewire_runtime::{
+    Connector, Direction, Info, Refusal, Restart, Sample, Status, Submission, Target, Worker, Write,
+};
 use tidewire_sdk::Settings;
 
 use crate::error::ApiError;
 use crate::masking::Masking;
 use crate::request::{Body, MAX_BODY_BYTES, Parameters, blocking, flag};
-use crate::shapes::{Activity, ConnectorInfo, ConnectorState, Expansion, Listing, TaskId, TaskInfo, Topics};
+use crate::shapes::{Activity, ConnectorInfo, ConnectorState, Expansion, Listing, Moment, TaskId, TaskInfo, Topics};
 use crate::{Answer, Shared, VERSION};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -51,8 +53,8 @@ fn describe(worker: &Worker, masking: Masking, name: &str, info: &Info) -> Conne
 }
 
 fn activity(id: Option<usize>, status: &Status) -> Activity {
-    let Status { state, trace, worker_id, failures, progress, stalled, .. } = status.clone();
-    Activity { id, state, worker_id, version: VERSION, trace, failures, progress, stalled }
+    let Status { state, trace, worker_id, failures, progress, stalled, metrics, .. } = status.clone();
+    Activity { id, state, worker_id, version: VERSION, trace, failures, progress, stalled, metrics }
 }
 
 fn state_of(name: &str, info: &Info) -> ConnectorState {
@@ -165,6 +167,11 @@ pub async fn config(
 
 pub async fn status(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json<ConnectorState>> {
     Ok(Json(state_of(&name, &find(&worker, &name)?)))
+}
+
+pub async fn history(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json<Vec<Moment>>> {
+    let moment = |Sample { time, records_per_second, lag }| Moment { time: time.0 / 1000, records_per_second, lag };
+    find(&worker, &name).map(|_| Json(worker.history(&name).into_iter().map(moment).collect()))
 }
 
 pub async fn delete(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<StatusCode> {

@@ -10,13 +10,13 @@ use axum::response::{IntoResponse, Response};
 use tidewire_runtime::Properties;
 use tidewire_sdk::Finding;
 
-use crate::Answer;
 use crate::error::{ApiError, in_connect_shape};
 use crate::masking::Masking;
 use crate::options::{CLIENT_TIMEOUT, HEADERS, MASKS, read_headers};
 use crate::origins::Origins;
 use crate::request::Patience;
 use crate::users::{Role, Users};
+use crate::{Answer, console};
 
 pub struct Guard {
     pub users: Users,
@@ -43,25 +43,29 @@ impl Guard {
         if request.method() == Method::OPTIONS && request.headers().contains_key(header::ORIGIN) {
             return Ok(StatusCode::OK.into_response());
         }
-        let is_probe = request.uri().path().trim_end_matches('/') == "/health";
+        let path = request.uri().path();
+        let is_open = path.trim_end_matches('/') == "/health" || console::is_file(path);
         let unknown =
             || ApiError(StatusCode::UNAUTHORIZED, "Give a user's name and password, or a bearer token".into());
-        let role = self.users.role(request.headers()).or(is_probe.then_some(Role::Reader)).ok_or_else(unknown)?;
+        let role = self.users.role(request.headers()).or(is_open.then_some(Role::Reader)).ok_or_else(unknown)?;
         if role == Role::Reader && !request.method().is_safe() {
             return Err(ApiError(StatusCode::FORBIDDEN, "This user may only read. It takes the role admin".into()));
         }
-        request.extensions_mut().insert(Masking { is_on: self.masks || role == Role::Reader });
+        let is_on = self.masks || role == Role::Reader || console::is_asking(request.headers());
+        request.extensions_mut().insert(Masking { is_on });
+        request.extensions_mut().insert(role);
         request.extensions_mut().insert(Patience(self.patience));
         Ok(in_connect_shape(next.run(request).await).await)
     }
 }
 
 pub async fn screen(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let is_challenged = !console::is_asking(request.headers());
     let mut response = match guard.origins.admit(request.method(), request.headers(), guard.users.is_open()) {
         Ok(grants) => (grants, guard.pass(request, next).await).into_response(),
         Err(why) => ApiError(StatusCode::FORBIDDEN, why).into_response(),
     };
-    if response.status() == StatusCode::UNAUTHORIZED {
+    if response.status() == StatusCode::UNAUTHORIZED && is_challenged {
         let challenge = HeaderValue::from_static("Basic realm=\"Tidewire\", charset=\"UTF-8\"");
         response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
     }

@@ -1,11 +1,13 @@
 //! The REST API, in the shapes of Kafka Connect's.
 
 mod connectors;
+mod console;
 mod error;
 mod guard;
 mod listeners;
 mod loggers;
 mod masking;
+mod metrics;
 mod offsets;
 mod openapi;
 mod options;

@@ -1,13 +1,14 @@
 //! The routes under `/connector-plugins`.
 
-use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use tidewire_runtime::{Connector, OptionGroup, filter_spec, option_groups, predicates, settings_from_json};
+use axum::{Extension, Json};
+use tidewire_runtime::{Examination, OptionGroup, filter_spec, option_groups, predicates, settings_from_json};
 use tidewire_sdk::{Definition, Finding, Kind, Opt, PluginKind, Plugins, Settings, Spec};
 
 use crate::error::ApiError;
-use crate::request::{Body, Parameters, flag};
+use crate::masking::Masking;
+use crate::request::{Body, Parameters, blocking, flag};
 use crate::shapes::{Checked, KeyInfo, PluginInfo, Validation, ValueInfo};
 use crate::{Answer, Shared, VERSION};
 
@@ -47,40 +48,39 @@ pub async fn definitions(State(worker): State<Shared>, Path(plugin): Path<String
 /// Answers 200 even when the config has errors.
 pub async fn validate(
     State(worker): State<Shared>,
+    Extension(masking): Extension<Masking>,
     Path(plugin): Path<String>,
     Body(body): Body,
 ) -> Answer<Json<Validation>> {
-    let settings = settings_from_json(&body).map_err(ApiError::bad_request)?;
+    let mut settings = settings_from_json(&body).map_err(ApiError::bad_request)?;
+    let stored = settings.get("name").and_then(|name| worker.info(name.trim()));
+    stored.into_iter().for_each(|stored| masking.undo(&mut settings, &stored.settings));
     let class = settings.get("connector.class").map(String::as_str).unwrap_or_default();
     let is_in_url = |spec: &Spec| spec.is_named(&plugin) || class.rsplit('.').next() == Some(&plugin);
-    let report = match worker.site().plugins.connectors().find(|(_, spec)| spec.is_named(class)) {
-        Some((_, spec)) if !is_in_url(&spec) => {
-            return Err(ApiError::bad_request(format!("connector.class is {class}, but the URL names {plugin}")));
-        }
-        _ => Connector::check(worker.site(), &settings).await,
-    };
-    let (findings, warnings) = match report.outcome {
-        Ok(connector) => (Vec::new(), connector.warnings().await),
-        Err(findings) => (findings, Vec::new()),
-    };
-    if report.groups.is_empty() {
+    if worker.site().plugins.connectors().any(|(_, spec)| spec.is_named(class) && !is_in_url(&spec)) {
+        return Err(ApiError::bad_request(format!("connector.class is {class}, but the URL names {plugin}")));
+    }
+    let (examiner, examined) = (worker.clone(), settings.clone());
+    let Examination { groups, errors: findings, obstacles, warnings } =
+        blocking(move || Ok(examiner.examine(&examined))).await?;
+    if groups.is_empty() {
         return Err(ApiError::invalid_config(&findings));
     }
+    let (settings, warnings) = (masking.apply(worker.site(), settings.clone()), [obstacles, warnings].concat());
 
     let check = |(option, definition): (_, KeyInfo)| Checked {
         value: value_info(&definition.name, option, &settings, &findings),
         definition,
     };
-    let mut configs: Vec<_> = described(&report.groups).map(check).collect();
+    let mut configs: Vec<_> = described(&groups).map(check).collect();
     let is_declared = |finding: &&Finding| configs.iter().any(|config| config.value.name == finding.key);
     let undeclared: Vec<_> = findings.iter().filter(|finding| !is_declared(finding)).collect();
     for finding in undeclared {
         let option = &UNDECLARED.definition;
         let value = value_info(&finding.key, option, &Settings::new(), std::slice::from_ref(finding));
-        configs
-            .push(Checked { definition: key_info(finding.key.clone(), option, report.groups[0].spec.name, 0), value });
+        configs.push(Checked { definition: key_info(finding.key.clone(), option, groups[0].spec.name, 0), value });
     }
-    let groups = report.groups.iter().map(|group| group.spec.name).collect();
+    let groups = groups.iter().map(|group| group.spec.name).collect();
     Ok(Json(Validation { name: class.into(), error_count: findings.len(), groups, configs, warnings }))
 }
 

@@ -13,7 +13,7 @@ use tidewire_sdk::Settings;
 
 use crate::listeners::Part;
 use crate::shapes::*;
-use crate::{Shared, connectors, loggers, offsets, openapi, plugins, snapshots, worker};
+use crate::{Shared, connectors, console, loggers, metrics, offsets, openapi, plugins, snapshots, worker};
 
 pub type Shape = fn(&mut SchemaGenerator) -> Schema;
 
@@ -72,6 +72,10 @@ pub fn all() -> Vec<Route> {
             .gives::<Health>(500)
             .gives::<Health>(503),
         route(get(), "/openapi.json", "This document", async || Json(openapi::document())).gives::<Value>(200),
+        route(get(), "/metrics", "This worker's metrics, in Prometheus's text format", metrics::scrape)
+            .gives_nothing(200),
+        route(get(), "/workers", "The cluster's workers, and what the caller may do", worker::cluster)
+            .gives::<Workers>(200),
         route(get(), "/connectors", "List the connectors", connectors::list)
             .asking("expand", "`status` or `info`. It may be given twice")
             .gives::<Listing>(200),
@@ -104,6 +108,8 @@ pub fn all() -> Vec<Route> {
         route(post(), "/connectors/{name}/snapshots", "Have a source read tables again", snapshots::request)
             .takes::<SnapshotRequest>()
             .gives::<SnapshotReceipt>(202),
+        route(get(), "/connectors/{name}/history", "Its rate and lag over the last ten minutes", connectors::history)
+            .gives::<Vec<Moment>>(200),
         route(get(), "/connectors/{name}/tasks", "List a connector's tasks", connectors::tasks)
             .gives::<Vec<TaskInfo>>(200),
         route(get(), "/connectors/{name}/tasks/{task}/status", "What a task is doing", connectors::task_status)
@@ -151,7 +157,10 @@ pub fn router(part: Part, worker: &Shared) -> Router {
         _ => router.route(path, handler.clone()).route(&format!("{path}/"), handler),
     };
     let router = all().into_iter().filter(is_served).fold(Router::new(), add);
-    router.layer(axum::middleware::map_request_with_state(worker.clone(), worker::refresh)).with_state(worker.clone())
+    let api = router
+        .layer(axum::middleware::map_request_with_state(worker.clone(), worker::refresh))
+        .with_state(worker.clone());
+    if part == Part::Admin { api } else { api.merge(console::router()) }
 }
 
 pub fn while_starting() -> Router {

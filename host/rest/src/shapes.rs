@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tidewire_runtime::{Stall, State};
+use tidewire_runtime::{Figures, Stall, State};
 use tidewire_sdk::{Finding, Settings};
 
 #[derive(Serialize, JsonSchema)]
@@ -112,6 +112,28 @@ pub struct Activity {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<BTreeMap<String, Value>>")]
     pub stalled: Option<Stall>,
+    /// A task's counts, rate, lag and time left, its last error, and its recent dead letters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
+    pub metrics: Option<Figures>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Moment {
+    /// In milliseconds since 1970.
+    pub time: i64,
+    pub records_per_second: f32,
+    /// A sink's in records, and a source's in seconds.
+    pub lag: Option<f32>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Workers {
+    /// Their ids, as statuses have them.
+    pub workers: Vec<String>,
+    pub this_worker: String,
+    /// The caller's: `admin` or `reader`.
+    pub role: &'static str,
 }
 
 #[derive(Serialize, JsonSchema)]

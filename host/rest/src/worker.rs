@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use tokio::time::timeout;
 
 use crate::error::ApiError;
 use crate::request::blocking;
-use crate::shapes::{Health, Root};
+use crate::shapes::{Health, Root, Workers};
+use crate::users::Role;
 use crate::{Answer, CONNECT_VERSION, Shared, VERSION};
 
 /// While Kafka is away, what the worker last knew is still worth showing.
@@ -19,6 +20,11 @@ const STARTING: &str = "The worker is still starting";
 pub async fn root(State(worker): State<Shared>) -> Json<Root> {
     let (commit, kafka_cluster_id) = (format!("tidewire-{VERSION}"), worker.kafka_cluster_id.clone());
     Json(Root { version: CONNECT_VERSION, commit, kafka_cluster_id, tidewire_version: VERSION })
+}
+
+pub async fn cluster(State(worker): State<Shared>, Extension(role): Extension<Role>) -> Json<Workers> {
+    let role = if role == Role::Admin { "admin" } else { "reader" };
+    Json(Workers { workers: worker.members(), this_worker: worker.id().into(), role })
 }
 
 pub async fn health(State(worker): State<Shared>) -> Answer<(StatusCode, Json<Health>)> {

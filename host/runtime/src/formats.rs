@@ -43,6 +43,10 @@ impl Chosen {
         self.format.probe(&self.config).await
     }
 
+    pub async fn obstacles(&self) -> Vec<Finding> {
+        self.format.obstacles(&self.config).await
+    }
+
     pub fn encoder(&self, task: &TaskInfo, part: Part) -> Result<Box<dyn Encoder>> {
         self.format.encoder(&self.config, &self.brief(task, part))
     }

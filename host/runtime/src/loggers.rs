@@ -9,7 +9,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
-use tracing_subscriber::{Registry, reload};
+use tracing_subscriber::{Layer, Registry, reload};
 
 use crate::threads::lock;
 
@@ -29,11 +29,15 @@ pub struct Loggers {
 }
 
 impl Loggers {
-    /// Sends the process's log to its standard error.
-    pub fn install(root: LevelFilter) -> Self {
+    /// Sends the process's log to its standard error, as text or as a JSON object on each line.
+    pub fn install(root: LevelFilter, is_json: bool) -> Self {
         let (targets, filter) = reload::Layer::new(Targets::new().with_default(root));
-        let text = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-        tracing_subscriber::registry().with(targets).with(text.with_ansi(std::io::stderr().is_terminal())).init();
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let lines = match is_json {
+            true => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            false => lines.with_target(false).with_ansi(std::io::stderr().is_terminal()).boxed(),
+        };
+        tracing_subscriber::registry().with(targets).with(lines).init();
         let levels = [(ROOT.to_owned(), Level { filter: root, modified: None })];
         Self { levels: Arc::new(Mutex::new(levels.into())), filter }
     }

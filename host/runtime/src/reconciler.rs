@@ -10,7 +10,7 @@ use crate::connector::Connector;
 use crate::store::config_records::{FORMAT, Slot, Target, View};
 use crate::store::status::{ConnectorStatus, State, Status};
 use crate::store::status_log::Compliance;
-use crate::task::{Host, Launch, Task};
+use crate::task::{Host, Launch, Reading, Task};
 use crate::threads::Signal;
 
 /// How often other workers are told of progress.
@@ -135,6 +135,29 @@ impl Reconciler {
             }
         }
         self.shared_at = Instant::now();
+    }
+
+    pub fn tasks(&self) -> Vec<Arc<Task>> {
+        self.held.values().filter_map(|held| held.task.clone().ok()).collect()
+    }
+
+    pub fn readings(&self) -> Vec<Reading> {
+        let read = |((name, index), held): (&(String, usize), &Held)| match &held.task {
+            Ok(task) => task.reading(),
+            Err(status) => {
+                let (direction, latencies, silence, memory_budget) = Default::default();
+                Reading {
+                    connector: name.clone(),
+                    task: *index,
+                    direction,
+                    status: status.clone(),
+                    latencies,
+                    silence,
+                    memory_budget,
+                }
+            }
+        };
+        self.held.iter().map(read).collect()
     }
 
     /// Of its tasks on all workers, be it stopped or not.

@@ -14,17 +14,19 @@ use crate::cluster::java;
 use crate::cluster::membership::{Identity, Membership};
 use crate::cluster::placement::Plan;
 use crate::connector::Connector;
+use crate::history::{History, SAMPLE_EVERY, Sample};
 use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::loggers::Loggers;
 use crate::offsets::{self, Alteration};
+use crate::preflight::{Examination, examine};
 use crate::reconciler::Reconciler;
 use crate::site::Site;
 use crate::store::config_log::ConfigLog;
 use crate::store::config_records::{self as records, Entry, Target, View};
 use crate::store::status::{ConnectorStatus, State};
 use crate::store::status_log::StatusLog;
-use crate::task::Host;
+use crate::task::{Host, Reading};
 use crate::threads::{Signal, lock, spawn};
 use crate::worker_config::WorkerConfig;
 
@@ -36,6 +38,7 @@ pub struct Worker {
     host: Arc<Host>,
     reconciler: Arc<Mutex<Reconciler>>,
     membership: Membership,
+    history: Arc<Mutex<History>>,
     closed: Signal,
 }
 
@@ -103,7 +106,17 @@ impl Worker {
             host.log.follow(&reader, &closed, |view, has_changed| lock(&reconciler).act(view, has_changed));
         })?;
         let membership = Membership::join(&host).inspect_err(|_| closed.raise())?;
-        Ok(Self { kafka_cluster_id: host.cluster.id(), host, reconciler, membership, closed })
+        let worker =
+            Self { kafka_cluster_id: host.cluster.id(), host, reconciler, membership, history: Arc::default(), closed };
+        let Self { host, reconciler, history, closed, .. } = &worker;
+        let (host, reconciler, history, closed) = (host.clone(), reconciler.clone(), history.clone(), closed.clone());
+        spawn("meters", move || {
+            while !closed.is_raised() {
+                std::thread::sleep(SAMPLE_EVERY);
+                sample(&host, &reconciler, &history);
+            }
+        })?;
+        Ok(worker)
     }
 
     pub fn id(&self) -> &str {
@@ -125,6 +138,25 @@ impl Worker {
 
     pub fn has_peers(&self) -> bool {
         self.host.log.view().roll.members.len() > 1
+    }
+
+    /// The ids of the cluster's workers.
+    pub fn members(&self) -> Vec<String> {
+        self.host.log.view().roll.members.iter().map(|member| member.worker_id.clone()).collect()
+    }
+
+    /// Of the tasks that run here.
+    pub fn readings(&self) -> Vec<Reading> {
+        lock(&self.reconciler).readings()
+    }
+
+    pub fn history(&self, name: &str) -> Vec<Sample> {
+        lock(&self.history).of(name)
+    }
+
+    /// It waits on Kafka and on the connector's servers.
+    pub fn examine(&self, settings: &Settings) -> Examination {
+        examine(&self.host.config, Some(&self.host.cluster), settings, &self.host.runtime)
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -293,6 +325,16 @@ impl Worker {
         self.host.statuses.record_compliance(&self.host.me.run, None);
         all_within(FAREWELL, &[self.host.statuses.close(), self.membership.leave()]);
     }
+}
+
+fn sample(host: &Host, reconciler: &Mutex<Reconciler>, history: &Mutex<History>) {
+    let tasks = lock(reconciler).tasks();
+    let partitions: BTreeSet<_> = tasks.iter().flat_map(|task| task.meter.durable().into_keys()).collect();
+    let ends = host.cluster.ends(&partitions, SAMPLE_EVERY);
+    tasks.iter().for_each(|task| task.tick(ends.as_ref()));
+    let view = host.log.view();
+    let statuses = view.connectors.keys().map(|name| (name.clone(), lock(reconciler).task_statuses(&view, name)));
+    lock(history).add(statuses.collect());
 }
 
 fn renewal(view: &View, name: &str, tasks: usize) -> Vec<Entry> {

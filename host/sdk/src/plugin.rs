@@ -97,6 +97,12 @@ pub trait Plugin<T: ?Sized>: Send + Sync {
         Vec::new()
     }
 
+    /// What would stop a connector with such a `config` that starts afresh. For a sink, `sample` has the rows of its topics'
+    /// latest messages, none of which may be written.
+    async fn obstacles(&self, _config: &Config, _sample: &Batch) -> Vec<Finding> {
+        Vec::new()
+    }
+
     /// Whether a user's command makes sense for a connector with `config`, before the host stores it.
     async fn check_command(&self, _config: &Config, _command: &Command) -> Result<(), Fault> {
         Err(Fault::new(format!("{} takes no such request", self.spec().name), "Send it to a source that does"))
@@ -276,6 +282,11 @@ pub trait Format: Send + Sync {
 
     /// What [`check`](Self::check) may not wait for. It is asked only when a user has a config validated.
     async fn probe(&self, _config: &Config) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// What would hold a connector up for now, such as a server that is away. It does not keep the config from being stored.
+    async fn obstacles(&self, _config: &Config) -> Vec<Finding> {
         Vec::new()
     }
 

@@ -13,30 +13,52 @@ use crate::options::{Options, SQL_MODE};
 use crate::roster::{ensure_no_hidden_changes, new_snapshot};
 use crate::server::Server;
 
+pub const MOST_LISTED: usize = 20;
+
 pub async fn connect(config: &Config) -> Result<Server, Finding> {
     let options = Arc::new(Options::read(config)?);
     let session = options.login.connect_to_check(SQL_MODE, HOSTNAME.name()).await?;
     Server::new(options, session).await.map_err(|error| Finding::new(HOSTNAME.name(), error))
 }
 
-/// The first thing that would stop a connector with this config. Whether it has a snapshot to take depends on what
-/// it has stored, so a table with no key is left for the task to refuse.
-pub async fn config(config: &Config) -> Result<(), Finding> {
-    let mut server = connect(config).await?;
+/// What would stop any connector with this config.
+pub async fn config(config: &Config) -> Vec<Finding> {
+    let mut server = match connect(config).await {
+        Ok(server) => server,
+        Err(finding) => return vec![finding],
+    };
+    let mut findings = Vec::new();
     if server.options.reads_log() {
-        let readable = async { binlog::ensure_readable(server.session().await?).await };
-        readable.await.map_err(|error| Finding::new(HOSTNAME.name(), error))?;
+        let faults = async { binlog::faults(server.session().await?).await }.await.unwrap_or_else(|error| vec![error]);
+        findings.extend(faults.into_iter().map(|error| Finding::new(HOSTNAME.name(), error)));
     }
-    tables(&mut server).await.map_err(|error| Finding::new(TABLE_NAME.name(), error))
+    let faults = tables(&mut server).await.unwrap_or_else(|error| vec![error]);
+    findings.extend(faults.into_iter().take(MOST_LISTED).map(|error| Finding::new(TABLE_NAME.name(), error)));
+    findings
 }
 
-async fn tables(server: &mut Server) -> Result<()> {
+async fn tables(server: &mut Server) -> Result<Vec<Error>> {
     let names = selected(server, false).await?;
-    ensure_no_hidden_changes(server).await?;
+    let mut faults = Vec::from_iter(ensure_no_hidden_changes(server).await.err());
     for table in server.session().await?.describe(&names).await? {
-        Captured::new(table, server).await?;
+        faults.extend(Captured::new(table, server).await.err());
     }
-    Ok(())
+    Ok(faults)
+}
+
+/// Whether a connector has a snapshot to take depends on what it has stored.
+pub async fn obstacles(config: &Config) -> Option<Vec<Finding>> {
+    let (mut server, mut faults) = (connect(config).await.ok()?, Vec::new());
+    let names = if server.options.takes_snapshot { selected(&mut server, true).await.ok()? } else { Vec::new() };
+    for table in server.session().await.ok()?.describe(&names).await.ok()? {
+        let unread =
+            server.session().await.ok()?.rows(&format!("SELECT 1 FROM {} LIMIT 0", table.name.quoted())).await.err();
+        faults.extend(match unread {
+            Some(error) => Some(error),
+            None => new_snapshot(&table, false, &mut server).await.err(),
+        });
+    }
+    Some(faults.into_iter().take(MOST_LISTED).map(|error| Finding::new(TABLE_NAME.name(), error)).collect())
 }
 
 pub async fn snapshot_request(config: &Config, requested: &[String]) -> Result<(), Fault> {

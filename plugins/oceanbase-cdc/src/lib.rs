@@ -1,5 +1,6 @@
 //! The `oceanbase-cdc` source: a snapshot of the selected tables, and their changes from the binlog.
 
+mod advice;
 mod binlog;
 mod captured;
 mod charset;
@@ -20,7 +21,7 @@ mod status;
 mod stored;
 
 use tidewire_sdk::{
-    Command, Config, Error, Fault, Finding, Move, Opt, Plugin, Polled, Result, Source, Spec, Stored, TaskInfo,
+    Batch, Command, Config, Error, Fault, Finding, Move, Opt, Plugin, Polled, Result, Source, Spec, Stored, TaskInfo,
     async_trait,
 };
 
@@ -45,7 +46,15 @@ impl Plugin<dyn Source> for OceanBaseCdc {
     }
 
     async fn check(&self, config: &Config) -> Vec<Finding> {
-        check::config(config).await.err().into_iter().collect()
+        check::config(config).await
+    }
+
+    async fn obstacles(&self, config: &Config, _: &Batch) -> Vec<Finding> {
+        check::obstacles(config).await.unwrap_or_default()
+    }
+
+    async fn warnings(&self, config: &Config) -> Vec<Finding> {
+        advice::warnings(config).await.unwrap_or_default()
     }
 
     async fn check_command(&self, config: &Config, command: &Command) -> Result<(), Fault> {

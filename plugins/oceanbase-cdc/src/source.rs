@@ -197,9 +197,13 @@ impl Run {
         let phase = status::phase(&self.roster, self.log.as_ref());
         if self.reported_status.is_none_or(|(at, old)| old != phase || at.elapsed() >= STATUS_PERIOD) {
             let has_flashback = self.server.hands_over_by_flashback();
-            let rows = self.snapshot.rows_read;
-            polled.progress =
-                Some(status::status(&self.roster, self.log.as_ref(), has_flashback, rows, &self.server.options));
+            polled.progress = Some(status::status(
+                &self.roster,
+                self.log.as_ref(),
+                has_flashback,
+                &self.snapshot,
+                &self.server.options,
+            ));
             self.reported_status = Some((Instant::now(), phase));
         }
         polled.is_in_snapshot = Some(phase == "snapshot");

@@ -6,7 +6,7 @@ use tidewire_sdk::Json;
 use crate::binlog::Log;
 use crate::options::Options;
 use crate::roster::Roster;
-use crate::snapshot::Standing;
+use crate::snapshot::{Snapshot, Standing};
 
 /// A status is one Kafka record.
 const TABLES_LISTED: usize = 100;
@@ -23,7 +23,7 @@ fn handover_name(is_flashback: bool) -> &'static str {
     if is_flashback { "flashback" } else { "converging replay" }
 }
 
-pub fn status(roster: &Roster, log: Option<&Log>, has_flashback: bool, rows_read: u64, options: &Options) -> Json {
+pub fn status(roster: &Roster, log: Option<&Log>, has_flashback: bool, snapshot: &Snapshot, options: &Options) -> Json {
     let captured = roster.entries().iter().filter(|(_, entry)| entry.exists() && !entry.definition.is_bystander);
     let mut tables: Vec<_> = captured.map(|(name, entry)| (name, &entry.progress)).collect();
     tables.sort_by_key(|(_, progress)| (progress.ranges.is_empty(), progress.rows == 0));
@@ -44,10 +44,13 @@ pub fn status(roster: &Roster, log: Option<&Log>, has_flashback: bool, rows_read
         "phase": phase(roster, log),
         "tables": tables.len(),
         "tables_left": tables.iter().filter(|(_, progress)| !progress.ranges.is_empty()).count(),
-        "rows_since_start": rows_read,
+        "rows_since_start": snapshot.rows_read,
         "snapshots": Json::Object(listed.collect()),
         "notices": options.notes.iter().chain(&roster.notices).collect::<Vec<_>>(),
     });
+    if let Some((done, total)) = snapshot.estimates.work(roster) {
+        (status["done"], status["total"]) = (done.into(), total.into());
+    }
     if let Some(log) = log {
         status["handover"] = handover_name(has_flashback).into();
         status["gtids"] = json!(log.offset().gtids);

@@ -1,8 +1,11 @@
 //! Trying a config against the server, before the host stores it.
 
-use tidewire_oceanbase_sql::{Dialect, Session, TableName, URL, sql};
-use tidewire_sdk::{Config, Finding, Opt, Pattern};
+use std::collections::BTreeMap;
 
+use tidewire_oceanbase_sql::{Dialect, Session, TableName, URL, USERNAME, server_code, sql};
+use tidewire_sdk::{Batch, Config, Finding, Op, Opt, Pattern};
+
+use crate::fitter::Fitter;
 use crate::options::{Mode, Options, SCHEMA_NAME, SQL_MODE, TABLE_NAME};
 use crate::target::Target;
 
@@ -38,6 +41,50 @@ pub async fn config(config: &Config) -> Result<(), Finding> {
         fitting.map_err(|fault| Finding::new(TABLE_NAME.name(), fault))?;
     }
     Ok(())
+}
+
+/// For each target, the first reason why a row of `sample` could not be written to it.
+pub async fn sample(config: &Config, sample: &Batch) -> Result<Vec<Finding>, Finding> {
+    let (options, mut session) = connect(config).await?;
+    // Such a sink makes its targets fit.
+    if options.creates || options.evolves {
+        return Ok(Vec::new());
+    }
+    let (mut fitter, mut findings, mut targets) = (Fitter::new(options), BTreeMap::new(), BTreeMap::new());
+    for change in sample.changes().filter(|change| change.op != Op::Tombstone) {
+        let plan =
+            fitter.plan(&mut session, change.schema, None).await.map_err(|error| Finding::new(URL.name(), error))?;
+        let fitted = plan.and_then(|plan| {
+            targets.insert(plan.target.table.name.clone(), plan.target.clone());
+            fitter.ensure_writable(&change, &plan)
+        });
+        if let Err(fault) = fitted {
+            let topic = change.schema.presentation().topic.clone().unwrap_or_default();
+            let place = format!("a recent message of {topic}");
+            findings.entry(topic).or_insert_with(|| Finding::new(TABLE_NAME.name(), fault.at(place)));
+        }
+    }
+    let mut findings: Vec<_> = findings.into_values().collect();
+    for target in targets.values().filter(|_| session.dialect == Dialect::MySql).collect::<Vec<_>>() {
+        findings.extend(missing_privilege(&mut session, target).await);
+    }
+    Ok(findings)
+}
+
+/// The server checks privileges to explain a statement, and runs nothing.
+async fn missing_privilege(session: &mut Session, target: &Target) -> Option<Finding> {
+    const DENIED: [u16; 2] = [1142, 1143];
+    let (table, column) = (&target.quoted, &target.traits.first()?.quoted);
+    let refusal = session
+        .attempt(format!("EXPLAIN INSERT INTO {table} ({column}) SELECT {column} FROM {table} WHERE 0").as_bytes())
+        .await
+        .ok()?
+        .err()?;
+    let message = format!(
+        "the login may not write {}. Run GRANT SELECT, INSERT, UPDATE, DELETE ON {table} for it",
+        target.table.name
+    );
+    DENIED.contains(&server_code(&refusal)?).then(|| Finding::new(USERNAME.name(), message))
 }
 
 /// Of the tables that the topics are likely to go to.

@@ -20,7 +20,7 @@ mod targets;
 mod transaction;
 mod writes;
 
-use tidewire_sdk::{Config, Finding, Plugin, Result, Sink, Spec, TaskInfo, async_trait};
+use tidewire_sdk::{Batch, Config, Finding, Plugin, Result, Sink, Spec, TaskInfo, async_trait};
 
 pub use crate::fitter::Fitter;
 pub use crate::options::{Mode, Options, SQL_MODE};
@@ -41,6 +41,10 @@ impl Plugin<dyn Sink> for OceanBaseSink {
 
     async fn warnings(&self, config: &Config) -> Vec<Finding> {
         check::warnings(config).await.unwrap_or_default()
+    }
+
+    async fn obstacles(&self, config: &Config, sample: &Batch) -> Vec<Finding> {
+        check::sample(config, sample).await.unwrap_or_else(|finding| vec![finding])
     }
 
     fn build(&self, config: &Config, task: &TaskInfo) -> Result<Box<dyn Sink>> {

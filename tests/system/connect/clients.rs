@@ -1,17 +1,10 @@
 //! Other people's programs, used on the API.
 
 use std::path::Path;
-use std::process::Command;
 
 use tidewire_testbed::python_with;
 
 use crate::support::*;
-
-fn assert_succeeds(command: &mut Command) -> Result<()> {
-    let output = command.env("NO_PROXY", "*").output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-    Ok(())
-}
 
 #[test]
 fn kafka_connect_py_manages_a_connectors_whole_life() -> Result<()> {
@@ -20,7 +13,7 @@ fn kafka_connect_py_manages_a_connectors_whole_life() -> Result<()> {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/system/connect/life.py");
     let arguments =
         [worker.rest.url.clone(), "ops:p:w".into(), scene.source_config(json!({})).to_string(), scene.topic("t")];
-    assert_succeeds(python_with("kafka-connect-py", "1.0.0")?.arg(script).args(arguments))
+    output_of(python_with("kafka-connect-py", "1.0.0")?.env("NO_PROXY", "*").arg(script).args(arguments)).map(drop)
 }
 
 #[test]
@@ -28,13 +21,11 @@ fn the_openapi_document_is_valid_and_its_routes_are_served() -> Result<()> {
     let worker = Scene::new("")?.worker()?;
     let (document, file) = (worker.rest.get("/openapi.json")?, tempfile::NamedTempFile::new()?);
     std::fs::write(&file, document.to_string())?;
-    assert_succeeds(
-        python_with("openapi-spec-validator", "0.7.2")?.args(["-m", "openapi_spec_validator"]).arg(file.path()),
-    )?;
+    output_of(python_with("openapi-spec-validator", "0.7.2")?.args(["-m", "openapi_spec_validator"]).arg(file.path()))?;
 
     let paths = document["paths"].as_object().unwrap();
     assert_eq!(paths["/connectors/{name}/offsets"].as_object().unwrap().len(), 3);
-    for (path, methods) in paths {
+    for (path, methods) in paths.iter().filter(|(path, _)| *path != "/metrics") {
         for method in methods.as_object().unwrap().keys() {
             let (status, answer) = worker.rest.send(&method.to_uppercase(), &path.replace(['{', '}'], ""), b"{}")?;
             assert!(status != 405 && answer["message"] != "HTTP 404 Not Found", "{method} {path}");

@@ -138,6 +138,7 @@ fn kafka_connect_answers_the_same_requests_in_the_same_shapes() -> Result<()> {
     // The list in docs/rest.md.
     let known = [
         ".progress:",
+        ".metrics:",
         ".tidewire_version:",
         ".order:",
         ".task.class:",

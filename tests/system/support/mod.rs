@@ -7,7 +7,7 @@ pub use serde_json::{Value, json};
 pub use tidewire_testbed::{Signal, Worker, wait_for};
 
 pub use self::kafka::{Broker, Isolation, Record};
-pub use self::program::{BINARY, Tail, convert, run_to_end};
+pub use self::program::{BINARY, Tail, convert, output_of, run_to_end};
 pub use self::scene::{Route, Scene};
 
 /// `config` with `more` laid over it.

@@ -17,6 +17,13 @@ pub fn run_to_end(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<(i32, S
     Ok((code, process.log()))
 }
 
+/// Of any program, which must succeed.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
 /// Runs `tidewire convert` on `input`, and returns whether it succeeded, its output and its messages.
 pub fn convert(arguments: &[&str], input: &[u8]) -> Result<(bool, String, String)> {
     let file = tempfile::NamedTempFile::new()?;

@@ -1,5 +1,6 @@
 //! Installs, starts and stops the real servers that Tidewire is tested against, without root.
 
+mod browser;
 mod certificates;
 mod connect;
 mod engine;
@@ -20,6 +21,7 @@ mod tools;
 mod wait;
 mod worker;
 
+pub use browser::Browser;
 pub use certificates::Certificates;
 pub use connect::{debezium_source, start_connect_with_debezium};
 pub use engine::engine_cpu_seconds;
@@ -36,6 +38,6 @@ pub use registry::Registry;
 pub use rest::Rest;
 pub use servers::{DatabaseServer, Endpoints, Servers};
 pub use sql::{Database, Sql};
-pub use tools::{check_prerequisites, mypy, python_with, python_with_msgpack, ruff};
+pub use tools::{check_prerequisites, mypy, promtool, python_with, python_with_msgpack, ruff};
 pub use wait::wait_for;
 pub use worker::Worker;

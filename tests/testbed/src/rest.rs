@@ -41,6 +41,11 @@ impl Rest {
         Ok((response.status().as_u16(), answer))
     }
 
+    /// For an answer that is not JSON.
+    pub fn text(&self, path: &str) -> Result<String> {
+        Ok(self.agent.get(format!("{}{path}", self.url)).call()?.body_mut().read_to_string()?)
+    }
+
     /// A request that must succeed. A null `body` is left out.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
         let body = if body.is_null() { String::new() } else { body.to_string() };

@@ -153,3 +153,16 @@ pub fn mypy() -> Result<Command> {
 pub fn python_with_msgpack() -> Result<Command> {
     python_with("msgpack", MSGPACK)
 }
+
+/// The machine's own, or else the one in Debian's package of Prometheus. conda-forge's has none.
+pub fn promtool() -> Result<Command> {
+    if output_of(&["promtool", "--version"]).is_some() {
+        return Ok(Command::new("promtool"));
+    }
+    let unpack = "(apt-get download promtool || apt-get download prometheus) && dpkg-deb --extract prom*.deb .";
+    let directory = install::once("promtool", |into| {
+        fs::create_dir_all(into)?;
+        run(Command::new("sh").args(["-c", unpack]).current_dir(into)).map(drop).context("put promtool on the PATH")
+    })?;
+    Ok(Command::new(directory.join("usr/bin/promtool")))
+}

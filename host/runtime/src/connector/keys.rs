@@ -13,7 +13,7 @@ pub const TASKS_MAX: Opt<u64> =
     Opt::new("tasks.max", "The tasks that share a sink's partitions. A source has one.").default("1").range(1, 256);
 pub const FORMAT: Opt<String> = Opt::new(
     "value.converter",
-    "The format of keys and values, unless the worker names one. Its own options go under `value.converter.`.",
+    "The format of keys and values, unless the worker names one. Its own options are `value.converter.*`.",
 )
 .default("debezium-json");
 pub const KEY_FORMAT: Opt<String> =

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use tidewire_sdk::{Config, Pattern, Result};
 
 use super::keys::{TOPICS, TOPICS_REGEX};
-use crate::task::Host;
+use crate::kafka::topics::Cluster;
+use crate::worker_config::WorkerConfig;
 
 pub struct Subscription {
     pub listed: Vec<String>,
@@ -23,14 +24,14 @@ impl Subscription {
     }
 
     /// Those that exist, with the number of partitions of each.
-    pub fn find(&self, host: &Host) -> Result<BTreeMap<String, usize>> {
-        let is_own = |topic: &str| host.config.topics().iter().any(|own| own.name == topic) || topic.starts_with("__");
+    pub fn find(&self, cluster: &Cluster, worker: &WorkerConfig) -> Result<BTreeMap<String, usize>> {
+        let is_own = |topic: &str| worker.topics().iter().any(|own| own.name == topic) || topic.starts_with("__");
         let is_wanted = |topic: &str| self.has(topic) && !(self.pattern.is_some() && is_own(topic));
-        let metadata = host.cluster.metadata(None)?;
+        let metadata = cluster.metadata(None)?;
         let topics = metadata.topics().iter().filter(|topic| is_wanted(topic.name()));
         let found: BTreeMap<_, _> = topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect();
         // The list leaves out what the ACLs hide. Asking by name tells that from a topic that is still to come.
         let missing = self.listed.iter().find(|topic| !found.contains_key(*topic));
-        missing.map(|topic| host.cluster.metadata(Some(topic))).transpose().map(|_| found)
+        missing.map(|topic| cluster.metadata(Some(topic))).transpose().map(|_| found)
     }
 }

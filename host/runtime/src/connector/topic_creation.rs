@@ -9,7 +9,7 @@ const PREFIX: &str = "topic.creation.";
 const PARTITIONS: Opt<Count> =
     Opt::new("topic.creation.default.partitions", "For the topics that it creates. -1 is the broker's default.")
         .default("-1");
-const REPLICATION: Opt<Count> = Opt::new("topic.creation.default.replication.factor", "Likewise.").default("-1");
+pub const REPLICATION: Opt<Count> = Opt::new("topic.creation.default.replication.factor", "Likewise.").default("-1");
 const GROUPS: Opt<Vec<String>> =
     Opt::new("topic.creation.groups", "Names of groups. A topic is in the first that it fits.");
 const OTHERS: Opt<String> = Opt::new(
@@ -62,6 +62,10 @@ impl TopicCreation {
             }
             None => Ok(Self { groups, default }),
         }
+    }
+
+    pub fn most_replicas(&self) -> i32 {
+        self.groups.iter().fold(self.default.replicas.0, |most, (_, recipe)| most.max(recipe.replicas.0))
     }
 
     pub fn create(&self, admin: &Cluster, topic: &str) -> Result<()> {

@@ -10,7 +10,9 @@ use rdkafka::error::KafkaError;
 use rdkafka::error::RDKafkaErrorCode::{TopicAlreadyExists, TopicAuthorizationFailed};
 use rdkafka::groups::GroupList;
 use rdkafka::metadata::Metadata;
-use tidewire_sdk::{Definition, Error, Kind, OptionValue, Result};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
+use rdkafka::{Offset, TopicPartitionList};
+use tidewire_sdk::{Definition, Error, Kind, Offsets, OptionValue, Partition, Result};
 use tokio::runtime::Handle;
 
 use super::{Brokers, PATIENCE, Watch, members};
@@ -106,6 +108,22 @@ impl Cluster {
     pub fn watermarks(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
         let watermarks = self.probe.fetch_watermarks(topic, partition, PATIENCE);
         watermarks.map_err(|error| self.explain(format_args!("finding the end of {topic}"), &error))
+    }
+
+    /// The ends of many partitions in one request, less those that Kafka does not know.
+    pub fn ends<'a>(&self, partitions: impl IntoIterator<Item = &'a Partition>, patience: Duration) -> Option<Offsets> {
+        let mut list = TopicPartitionList::new();
+        for Partition { topic, number } in partitions {
+            list.add_partition_offset(topic, *number, Offset::End).ok()?;
+        }
+        let list = (list.count() > 0).then(|| self.probe.offsets_for_times(list, patience).ok())??;
+        let end = |element: &TopicPartitionListElem<'_>| match element.offset() {
+            Offset::Offset(end) => {
+                Some((Partition { topic: element.topic().to_owned(), number: element.partition() }, end))
+            }
+            _ => None,
+        };
+        Some(list.elements().iter().filter_map(end).collect())
     }
 
     /// Does nothing if it exists, even for a worker that may not create topics.

@@ -33,7 +33,11 @@ fn partitions(host: &Host, connector: &Connector) -> Result<BTreeSet<Partition>>
     let of_topic = |(topic, count): (String, usize)| {
         (0..count as i32).map(move |number| Partition { topic: topic.clone(), number })
     };
-    Ok(Subscription::read(&connector.config)?.find(host)?.into_iter().flat_map(of_topic).collect())
+    Ok(Subscription::read(&connector.config)?
+        .find(&host.cluster, &host.config)?
+        .into_iter()
+        .flat_map(of_topic)
+        .collect())
 }
 
 pub fn read(host: &Host, connector: &Connector) -> Result<Vec<(Json, Json)>> {

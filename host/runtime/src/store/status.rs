@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tidewire_sdk::Json;
 
 use crate::Direction;
+use crate::task::meter::Figures;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -31,6 +32,8 @@ pub struct Status {
     pub progress: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled: Option<Stall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Figures>,
     /// Its worker cannot use the connector's config.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_invalid: bool,

@@ -3,6 +3,7 @@
 //! Every attempt builds its plugin and Kafka clients afresh and resumes from what was stored, so recovering from a
 //! passing fault is the same code as recovering from a crash.
 
+pub mod meter;
 mod pulse;
 mod router;
 pub mod sink;
@@ -14,10 +15,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tidewire_sdk::{Class, Error, Json, Result, TaskInfo};
+use tidewire_sdk::{Class, Direction, Error, Json, Offsets, Result, TaskInfo};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
+use self::meter::{Latencies, Meter};
 use self::pulse::Pulse;
 use crate::cluster::membership::Identity;
 use crate::connector::Connector;
@@ -98,12 +100,25 @@ pub struct Task {
     idle: bool,
     status: Mutex<Status>,
     pulse: Pulse,
+    pub meter: Meter,
     running_since: Mutex<Option<Instant>>,
     attempts: AtomicU64,
     pub stop: Signal,
     /// Another worker has its job and is not waiting for it, so it may finish nothing.
     pub revoked: Signal,
     pub ended: Signal,
+}
+
+/// A task of this worker, as metrics show it.
+pub struct Reading {
+    pub connector: String,
+    pub task: usize,
+    pub direction: Option<Direction>,
+    pub status: Status,
+    pub latencies: Latencies,
+    /// Since it last got anywhere, or found nothing to do.
+    pub silence: Option<Duration>,
+    pub memory_budget: u64,
 }
 
 pub struct Launch {
@@ -126,6 +141,7 @@ impl Task {
             status: Mutex::new(if launch.slot.is_restart { State::Restarting } else { State::Unassigned }.into()),
             slot: launch.slot,
             pulse: Pulse::default(),
+            meter: Meter::default(),
             running_since: Mutex::default(),
             attempts: AtomicU64::default(),
             stop: Signal::default(),
@@ -135,7 +151,7 @@ impl Task {
         let own = task.clone();
         let work = move || {
             let _runtime = own.host.runtime.enter();
-            let _span = tracing::error_span!("task", connector = %own.connector.name, id = own.info.index).entered();
+            let _span = tracing::error_span!("task", connector = %own.connector.name, task = own.info.index).entered();
             own.host.runtime.block_on(async {
                 tokio::select! {
                     () = own.host.released(&own.connector.name, launch.placed_at, &launch.after) => {}
@@ -143,7 +159,6 @@ impl Task {
                 }
             });
             own.supervise();
-            own.pulse.rest();
             own.ended.raise();
         };
         if let Err(error) = spawn(&format!("task-{}", launch.index), work) {
@@ -156,6 +171,7 @@ impl Task {
     pub fn status(&self) -> Status {
         let mut status = lock(&self.status).clone();
         status.worker_id.clone_from(&self.host.me.worker_id);
+        status.metrics = (!self.idle).then(|| self.meter.figures());
         status.stalled = self.pulse.stall(self.host.config.stall_after).filter(|_| status.state == State::Running);
         if let Some(stall) = &status.stalled {
             status.trace =
@@ -164,18 +180,37 @@ impl Task {
         status
     }
 
+    pub fn reading(&self) -> Reading {
+        Reading {
+            connector: self.connector.name.clone(),
+            task: self.info.index,
+            direction: Some(self.connector.direction),
+            status: self.status(),
+            latencies: self.meter.latencies(),
+            silence: self.pulse.silence(),
+            memory_budget: self.info.memory_budget,
+        }
+    }
+
+    pub fn tick(&self, ends: Option<&Offsets>) {
+        let progress = lock(&self.status).progress.clone().unwrap_or_default();
+        self.meter.tick(&progress, ends, self.pulse.silence().unwrap_or_default());
+    }
+
     fn supervise(&self) {
         let mut failures = 0;
+        self.pulse.beat();
         while !self.stop.is_raised() {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.attempt())).unwrap_or_else(|panic| {
                 let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
                 Err(Error::stop(format!("the task panicked: {}", message.unwrap_or("no message")), "Report this"))
             });
             match outcome.map_err(|error| self.connector.resolved.hide_in(error)) {
-                Ok(()) => return,
+                Ok(()) => return self.pulse.rest(),
                 Err(error) if self.stop.is_raised() => return tracing::debug!("while stopping: {error}"),
                 Err(Error::Stop(fault)) => {
                     tracing::error!("failed: {fault}");
+                    self.meter.count_error(fault.to_string(), false);
                     return self.report(Status { trace: Some(fault.to_string()), ..State::Failed.into() });
                 }
                 Err(Error::Retry(fault)) => {
@@ -185,6 +220,7 @@ impl Task {
                     let pause = (FIRST_BACK_OFF * (1 << (failures - 1).min(10))).min(LONGEST_BACK_OFF);
                     let pause = pause.mul_f64(1.0 - fastrand::f64() / 4.0);
                     tracing::warn!("trying again in {pause:.1?}: {fault}");
+                    self.meter.count_error(fault.to_string(), true);
                     let trace = Some(fault.to_string());
                     self.report(Status { trace, failures: Some(failures), ..State::Restarting.into() });
                     let _ = self.host.runtime.block_on(timeout(pause, self.stop.raised()));

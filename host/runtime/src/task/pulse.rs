@@ -24,6 +24,10 @@ impl Pulse {
         lock(&self.0).1 = what;
     }
 
+    pub fn silence(&self) -> Option<Duration> {
+        lock(&self.0).0.map(|beaten| beaten.elapsed())
+    }
+
     pub fn stall(&self, after: Duration) -> Option<Stall> {
         let (beaten, what) = *lock(&self.0);
         let age = beaten?.elapsed();

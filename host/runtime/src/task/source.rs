@@ -190,10 +190,10 @@ impl Output<'_> {
         if self.uncommitted == 0 {
             self.begun_at = Instant::now();
         }
+        let began = Instant::now();
         if self.uncommitted > 0 || step.fill != Fill::Empty {
             self.task.pulse.wait_for("Kafka to take its records");
         }
-
         if !self.writer.is_transactional() {
             self.task.ensure_lease()?;
         }
@@ -220,6 +220,7 @@ impl Output<'_> {
         if !is_held_up {
             self.task.pulse.beat();
         }
+        self.task.meter.count_batch(&messages, began.elapsed());
         Ok((batch, messages))
     }
 

@@ -53,6 +53,24 @@ pub(crate) fn oracle_mode(address: &str) -> Error {
     )
 }
 
+/// While logging in, some errors mean other things than later.
+pub fn classify_login(address: &str, error: &Driver) -> Error {
+    const TENANT: &str = "On OceanBase the username is user@tenant, or user@tenant#cluster through the proxy";
+    let classified = classify(address, error);
+    let (Error::Stop(fault) | Error::Retry(fault)) = &classified;
+    match server_code(error).filter(|_| oracle_code(error).is_none()) {
+        Some(1045) => Error::stop(&fault.cause, format!("Check the username and password. {TENANT}")),
+        // The proxy knows no such cluster, or the server no such tenant.
+        Some(4669) => Error::retry(&fault.cause, format!("Check the cluster's name. {TENANT}")),
+        Some(5157 | 5160) => Error::stop(&fault.cause, format!("Check the tenant's name. {TENANT}")),
+        Some(1130 | 1227) => Error::stop(
+            &fault.cause,
+            "This machine may not connect. Add its address to the tenant's ob_tcp_invited_nodes, or to the user's host",
+        ),
+        _ => classified,
+    }
+}
+
 /// Sorts an error from the server at `address`, and adds the remedy.
 pub fn classify(address: &str, error: &Driver) -> Error {
     if let Driver::Driver(

@@ -6,9 +6,10 @@ use mysql_async::{Conn, DriverError, OptsBuilder};
 use tidewire_sdk::{Error, Finding, Opt, Result, Secret};
 use tokio::time::timeout;
 
+use crate::errors::classify_login;
 use crate::errors::{is_oracle_refusal, oracle_mode};
 use crate::session::STATEMENT_TIMEOUT;
-use crate::{Dialect, Flavor, Session, Tls, TlsMode, classify, oracle};
+use crate::{Dialect, Flavor, Session, Tls, TlsMode, oracle};
 
 pub const USERNAME: Opt<String> =
     Opt::new("username", "The login: `user`, `user@tenant` or `user@tenant#cluster`.").required();
@@ -61,7 +62,7 @@ impl Login {
                     Err(oracle_mode(&address))
                 }
                 Err(error) if is_oracle_refusal(&error) => oracle::log_in(self, self.options(), &address).await,
-                outcome => outcome.map_err(|error| classify(&address, &error)),
+                outcome => outcome.map_err(|error| classify_login(&address, &error)),
             };
             let mut session = Session::new(connection?, address.clone());
             self.prepare(&mut session, sql_mode).await.map(|()| session)

@@ -29,7 +29,7 @@ pub use self::events::Query;
 pub use self::gtid::{Gtid, GtidSet};
 use self::interpreter::{Interpreter, Step};
 pub use self::mark::{Mark, Stamp};
-pub use self::offset::{LogOffset, check_resumable, ensure_readable, executed, wait_for_prepared_transactions};
+pub use self::offset::{LogOffset, check_resumable, ensure_readable, executed, faults, wait_for_prepared_transactions};
 pub use self::start::{Skip, Start, pass_unwanted};
 pub use self::survey::survey;
 use crate::halt::Halt;

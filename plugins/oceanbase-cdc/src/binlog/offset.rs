@@ -17,6 +17,7 @@ use super::start::Skip;
 use crate::halt::Halt;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const DENIED: u16 = 1227;
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,23 +55,45 @@ impl LogOffset {
 }
 
 pub async fn ensure_readable(session: &mut Session) -> Result<()> {
-    if !has_binlog(session).await? {
-        return Err(Error::stop(
-            format!("the server at {} has no binlog: it gives no binlog status", session.address),
-            "For OceanBase, give the tenant a Binlog Service and connect through the proxy (port 2883, not 2881). \
-             For MySQL, turn on log_bin. To copy the rows once, set scan.startup.mode=snapshot",
-        ));
+    faults(session).await?.into_iter().next().map_or(Ok(()), Err)
+}
+
+/// All that keeps this login from reading the log.
+pub async fn faults(session: &mut Session) -> Result<Vec<Error>> {
+    let ungranted = |privilege| {
+        Error::stop(
+            format!("the login lacks the privilege {privilege}"),
+            "Run GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* for it",
+        )
+    };
+    let mut faults = Vec::new();
+    match has_binlog(session).await? {
+        Some(true) => {}
+        None => faults.push(ungranted("REPLICATION CLIENT")),
+        Some(false) => {
+            return Ok(vec![Error::stop(
+                format!("the server at {} has no binlog: it gives no binlog status", session.address),
+                "For OceanBase, give the tenant a Binlog Service and connect through the proxy (port 2883, not 2881). \
+                 For MySQL, turn on log_bin. To copy the rows once, set scan.startup.mode=snapshot",
+            )]);
+        }
+    }
+    // It takes the same privilege as a dump. The Binlog Service would read a whole file to answer.
+    if session.flavor == Flavor::MySql
+        && session.attempt(b"SHOW BINLOG EVENTS LIMIT 0").await?.is_err_and(|error| server_code(&error) == Some(DENIED))
+    {
+        faults.push(ungranted("REPLICATION SLAVE"));
     }
     for (variable, wanted) in [("gtid_mode", "ON"), ("binlog_format", "ROW"), ("binlog_row_image", "FULL")] {
         let value = session.variable(variable).await?;
         if !value.eq_ignore_ascii_case(wanted) {
-            return Err(Error::stop(
+            faults.push(Error::stop(
                 format!("the server at {} has {variable}={value}", session.address),
                 format!("Set {variable}={wanted} there"),
             ));
         }
     }
-    Ok(())
+    Ok(faults)
 }
 
 pub async fn executed(session: &mut Session) -> Result<GtidSet> {
@@ -81,19 +104,20 @@ pub async fn purged(session: &mut Session) -> Result<GtidSet> {
     gtid_set(session, "global.gtid_purged").await
 }
 
-/// Asked by doing: OceanBase says that `log_bin` is on whether or not a service exists.
-async fn has_binlog(session: &mut Session) -> Result<bool> {
+/// Asked by doing: OceanBase says that `log_bin` is on whether or not a service exists. `None` if the login may not ask.
+async fn has_binlog(session: &mut Session) -> Result<Option<bool>> {
     const SYNTAX_ERROR: u16 = 1064;
     const NOT_SUPPORTED: u16 = 1235;
     // OceanBase knows only the first spelling, and MySQL 8.4 only the second.
     for query in ["SHOW MASTER STATUS", "SHOW BINARY LOG STATUS"] {
         match session.attempt(query.as_bytes()).await? {
-            Ok(rows) => return Ok(!rows.is_empty()),
+            Ok(rows) => return Ok(Some(!rows.is_empty())),
+            Err(error) if server_code(&error) == Some(DENIED) => return Ok(None),
             Err(error) if matches!(server_code(&error), Some(SYNTAX_ERROR | NOT_SUPPORTED)) => {}
             Err(error) => return Err(session.classify(&error)),
         }
     }
-    Ok(false)
+    Ok(Some(false))
 }
 
 async fn gtid_set(session: &mut Session, variable: &'static str) -> Result<GtidSet> {

@@ -4,8 +4,8 @@ mod keys;
 mod offset;
 
 use tidewire_sdk::{
-    Command, Config, Definition, Fault, Finding, Kind, Move, Opt, Plugin, Polled, Result, Settings, Source, Spec,
-    Stored, TaskInfo, async_trait,
+    Batch, Command, Config, Definition, Fault, Finding, Kind, Move, Opt, Plugin, Polled, Result, Settings, Source,
+    Spec, Stored, TaskInfo, async_trait,
 };
 
 pub use self::keys::CLASS;
@@ -24,6 +24,15 @@ fn value(config: &Config, option: &Definition) -> Option<String> {
     named.definition = *option;
     let is_given = |text: &&str| !text.trim().is_empty() || option.kind == Kind::Secret;
     config.as_typed(&named).filter(is_given).or(option.default).map(str::to_owned)
+}
+
+fn under_its_keys(findings: Vec<Finding>) -> Vec<Finding> {
+    let made = [(INCLUDED_DATABASES.definition, DATABASE_NAME.name()), (INCLUDED_TABLES.definition, TABLE_NAME.name())];
+    let as_typed = |Finding { key, message }| {
+        let theirs = RENAMED.iter().chain(&made).find(|(_, own)| *own == key).map(|(theirs, _)| theirs.name);
+        Finding::new(theirs.unwrap_or(&key), message)
+    };
+    findings.into_iter().map(as_typed).collect()
 }
 
 impl DebeziumMySql {
@@ -60,13 +69,15 @@ impl Plugin<dyn Source> for DebeziumMySql {
     }
 
     async fn check(&self, config: &Config) -> Vec<Finding> {
-        let made =
-            [(INCLUDED_DATABASES.definition, DATABASE_NAME.name()), (INCLUDED_TABLES.definition, TABLE_NAME.name())];
-        let as_typed = |Finding { key, message }| {
-            let theirs = RENAMED.iter().chain(&made).find(|(_, own)| *own == key).map(|(theirs, _)| theirs.name);
-            Finding::new(theirs.unwrap_or(&key), message)
-        };
-        OceanBaseCdc.check(&Self::translate(config)).await.into_iter().map(as_typed).collect()
+        under_its_keys(OceanBaseCdc.check(&Self::translate(config)).await)
+    }
+
+    async fn obstacles(&self, config: &Config, sample: &Batch) -> Vec<Finding> {
+        under_its_keys(OceanBaseCdc.obstacles(&Self::translate(config), sample).await)
+    }
+
+    async fn warnings(&self, config: &Config) -> Vec<Finding> {
+        under_its_keys(OceanBaseCdc.warnings(&Self::translate(config)).await)
     }
 
     async fn check_command(&self, config: &Config, command: &Command) -> Result<(), Fault> {

@@ -4,6 +4,7 @@
 //! shrinks only as its batch is handed to the host, which commits both together, so a restart reads exactly the
 //! keys that were not committed. [`progress`] argues how the rows line up with the log.
 
+mod estimate;
 mod hide;
 mod key_range;
 mod plan;
@@ -18,6 +19,8 @@ use std::time::{Duration, Instant};
 use tidewire_sdk::{Batch, Error};
 use tokio::time::timeout_at;
 
+use self::estimate::Estimates;
+pub use self::estimate::estimate_rows;
 pub use self::hide::hide;
 pub use self::key_range::{Key, KeyPart, as_of};
 use self::plan::{Share, plan};
@@ -50,6 +53,7 @@ pub struct Snapshot {
     pub next_round_due: Instant,
     discards_in_a_row: u32,
     pub rows_read: u64,
+    pub estimates: Estimates,
 }
 
 impl Snapshot {
@@ -63,6 +67,7 @@ impl Snapshot {
             next_round_due: now,
             discards_in_a_row: 0,
             rows_read: 0,
+            estimates: Estimates::default(),
         }
     }
 
@@ -77,6 +82,7 @@ impl Snapshot {
 
     pub fn close_readers(&mut self) {
         self.readers = None;
+        self.estimates.clear();
     }
 
     /// Returns whether the roster must be committed before the next poll.
@@ -86,6 +92,7 @@ impl Snapshot {
         roster: &mut Roster,
         server: &mut Server,
     ) -> Result<bool, Halt> {
+        self.estimates.update(roster, server).await;
         let plan = plan(log, roster, server).await?;
         (self.shares, self.jobs_left, self.round_began) = (plan.shares, plan.jobs.len(), Instant::now());
         self.next_round_due = self.round_began + if plan.jobs.is_empty() { REST } else { Duration::ZERO };

@@ -57,6 +57,8 @@ pub struct Bounds<'a> {
     board: Option<Board<'a>>,
     next_look: Instant,
     ends: Offsets,
+    /// The offsets that lay before them when they were found.
+    total: i64,
     since: Timestamp,
     /// What this attempt stored last.
     stored: Option<Standing>,
@@ -78,7 +80,7 @@ impl<'a> Bounds<'a> {
         let (board, ends, stored, known, latest_row, has_read) = Default::default();
         let (phase, next_look, since) = (Phase::Waiting, Instant::now(), Timestamp::now());
         let mut bounds =
-            Self { task, ending, phase, board, next_look, ends, since, stored, known, latest_row, has_read };
+            Self { task, ending, phase, board, next_look, ends, total: 0, since, stored, known, latest_row, has_read };
         let (state, mut standings) = (recall(task)?, Vec::new());
         for (partition, &position) in &partitions.position {
             let Some(entry) = state.get(&load_key(partition)) else { continue };
@@ -212,7 +214,7 @@ impl<'a> Bounds<'a> {
         }
         self.store(if self.latest_row.is_none() { Standing::Fixed } else { Standing::Open })?;
         (self.phase, partitions.is_closed) = (Phase::Bounded, true);
-        partitions.limit_to(self.ends.clone())
+        partitions.limit_to(self.ends.clone()).map(|()| self.total = partitions.messages_left())
     }
 
     fn end(&mut self, partitions: &mut Partitions<'_>, delivery: &mut Delivery<'_>) -> Result<()> {
@@ -244,7 +246,12 @@ impl<'a> Bounds<'a> {
         match &self.phase {
             Phase::InSnapshot(source) => progress["until"] = json!(format!("the snapshot of {source} ends")),
             Phase::Bounded if self.latest_row.is_some() => progress["until"] = json!("snapshot rows stop coming"),
-            Phase::Bounded => progress["offsets_left"] = json!(partitions.messages_left()),
+            Phase::Bounded => {
+                let left = partitions.messages_left();
+                progress["offsets_left"] = json!(left);
+                progress["done"] = json!(self.total - left);
+                progress["total"] = json!(self.total);
+            }
             Phase::Waiting | Phase::Ended => {}
         }
     }

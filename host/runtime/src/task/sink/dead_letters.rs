@@ -61,6 +61,9 @@ impl<'a> DeadLetters<'a> {
                 message.offset, message.topic, message.partition
             );
             self.log(&place, &message, fault);
+            let is_told = self.logs_causes || self.has_context;
+            let why = if is_told { fault.to_string() } else { "errors.log.enable=true would say why".into() };
+            self.task.meter.count_dead_letter(format!("{place}: {:.1000}", self.task.connector.resolved.hide(&why)));
             let headers = self.headers(&message, stage, fault);
             if let Some((topic, writer)) = &mut self.queue {
                 let timestamp = message.timestamp.map(|time| time.0 / 1000).filter(|&millis| millis > 0);

@@ -5,6 +5,7 @@
 //! the sink is given an offset beyond it.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use serde_json::json;
 use tidewire_sdk::{Assignment, Batch, Fault, Flush, Json, Offsets, Reject, Result, Sink};
@@ -48,6 +49,7 @@ impl<'a> Delivery<'a> {
     pub fn flush(&mut self, why: Flush) -> Result<()> {
         let durable = drive(self.task, self.sink.flush(why))?;
         remember(self.task, self.sink.take_notes().into_iter().map(|note| (format!("{NOTE}{note}"), json!({}))))?;
+        self.task.meter.note_durable(&durable);
         self.durable.extend(durable);
         Ok(())
     }
@@ -57,14 +59,14 @@ impl<'a> Delivery<'a> {
         let mut ends: Vec<_> = ddl.flat_map(|input| [input, input + 1]).chain([load.messages.len()]).collect();
         ends.sort_unstable();
         ends.dedup();
-        let mut start = 0;
+        let (mut start, began) = (0, Instant::now());
         for end in ends {
             if let Some(fault) = self.write_part(load, std::mem::replace(&mut start, end)..end)? {
                 let why = if self.sink.intake().ending.is_some() { Flush::Now } else { Flush::Stop };
                 return self.flush(why).and(Err(fault.into()));
             }
         }
-        self.flush(Flush::Tick)
+        self.flush(Flush::Tick).map(|()| self.task.meter.count_batch(&load.messages, began.elapsed()))
     }
 
     /// Returns the fault of the message that it stopped at.

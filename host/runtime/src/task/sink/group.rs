@@ -75,6 +75,7 @@ impl<'a> Group<'a> {
             self.is_copy = true;
             delivery.move_to(&starts)?;
         }
+        self.task.meter.note_durable(&starts);
         self.store(&starts)?;
         remember(self.task, marks)?;
         self.resume(&starts).map(|()| starts)

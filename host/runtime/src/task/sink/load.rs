@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use tidewire_sdk::{
-    Batch, DdlKind, Decoder, Event, Fault, Intake, Json, Messages, Offsets, Partition, Reject, Result, SchemaCache,
-    SchemaPool, SchemaRef, Spec,
+    Batch, DdlKind, Decoder, Event, Fault, Intake, Json, Messages, Offsets, Partition, Reject, Result, Schema,
+    SchemaCache, SchemaPool, SchemaRef, Spec,
 };
 
 use super::narrowing::Narrowing;
@@ -90,7 +91,13 @@ impl<'a> Loader<'a> {
         load.rejects.clear();
         let rejects = task.drive(grace, self.decoder.decode(&load.messages, &mut load.batch))?;
         load.reject(Stage::Format, rejects);
-        self.note_messages(load);
+        load.has_new_shape = false;
+        note_messages(&load.messages, &mut load.batch, &mut self.schemas, |schema| {
+            let Ok(()) = self.shapes.get_or_make(schema, || {
+                load.has_new_shape = self.keeps_ddl;
+                Ok::<_, Infallible>(())
+            });
+        });
         let rejects = task.drive(grace, self.chain.apply(&mut load.batch))?;
         load.reject(Stage::Transform, rejects);
         let rejects = self.narrowing.apply(&mut load.batch);
@@ -106,28 +113,29 @@ impl<'a> Loader<'a> {
         }
         Ok(())
     }
+}
 
-    /// Tells each change which message it came from.
-    fn note_messages(&mut self, Load { messages, batch, has_new_shape, .. }: &mut Load) {
-        *has_new_shape = false;
-        let mut last: Option<(u64, &str, SchemaRef)> = None;
-        for index in 0..batch.len() {
-            let change = batch.change(index);
-            let (message, id) = (messages.get(change.input), change.schema.id());
-            let schema = match last {
-                Some((known, topic, schema)) if (known, topic) == (id, message.topic) => schema,
-                _ => {
-                    let routed = self.schemas.routed(change.schema, message.topic);
-                    let Ok(()) = self.shapes.get_or_make(&routed, || {
-                        *has_new_shape = self.keeps_ddl;
-                        Ok::<_, Infallible>(())
-                    });
-                    last.insert((id, message.topic, batch.add_schema(&routed))).2
-                }
-            };
-            message.headers().for_each(|(name, value)| batch.add_header(name, value));
-            let (headers, change) = (batch.finish_headers(), batch.change_mut(index));
-            (change.schema, change.headers, change.consumed) = (schema, headers, Some(message.consumed()));
-        }
+/// Tells each change which message it came from. `meet` is given each schema with its topic, at least once.
+pub fn note_messages(
+    messages: &Messages,
+    batch: &mut Batch,
+    schemas: &mut SchemaPool,
+    mut meet: impl FnMut(&Arc<Schema>),
+) {
+    let mut last: Option<(u64, &str, SchemaRef)> = None;
+    for index in 0..batch.len() {
+        let change = batch.change(index);
+        let (message, id) = (messages.get(change.input), change.schema.id());
+        let schema = match last {
+            Some((known, topic, schema)) if (known, topic) == (id, message.topic) => schema,
+            _ => {
+                let routed = schemas.routed(change.schema, message.topic);
+                meet(&routed);
+                last.insert((id, message.topic, batch.add_schema(&routed))).2
+            }
+        };
+        message.headers().for_each(|(name, value)| batch.add_header(name, value));
+        let (headers, change) = (batch.finish_headers(), batch.change_mut(index));
+        (change.schema, change.headers, change.consumed) = (schema, headers, Some(message.consumed()));
     }
 }

@@ -5,10 +5,10 @@ mod bounds;
 mod dead_letters;
 mod delivery;
 mod group;
-mod load;
+pub mod load;
 pub mod memory;
-mod narrowing;
-mod partitions;
+pub mod narrowing;
+pub mod partitions;
 
 use std::panic::resume_unwind;
 use std::time::Duration;

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::Headers;
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
-use tidewire_sdk::{Assignment, Intake, Offsets, Partition, Result, Timestamp};
+use tidewire_sdk::{Assignment, Intake, Messages, Offsets, Partition, Result, Timestamp};
 
 use super::delivery::Delivery;
 use super::group::Group;
@@ -97,7 +97,7 @@ impl<'a> Partitions<'a> {
             return Ok(());
         }
         let (Task { connector, info, .. }, mut next) = (self.task, self.assignment.clone());
-        next.topics = self.subscription.find(&self.task.host)?;
+        next.topics = self.subscription.find(&self.task.host.cluster, &self.task.host.config)?;
         for (topic, &count) in &next.topics {
             // So that topics of one partition spread over the tasks too.
             let spread = topic.bytes().map(usize::from).sum::<usize>();
@@ -222,13 +222,7 @@ impl<'a> Partitions<'a> {
                     continue;
                 }
             }
-            message.key().into_iter().for_each(|key| out.write_key(|bytes| bytes.extend_from_slice(key)));
-            message.payload().into_iter().for_each(|value| out.write_value(|bytes| bytes.extend_from_slice(value)));
-            for header in message.headers().into_iter().flat_map(readable_headers) {
-                out.add_header(header.key, header.value.unwrap_or_default());
-            }
-            out.set_timestamp(message.timestamp().to_millis().map(|millis| Timestamp(millis.saturating_mul(1000))));
-            out.finish_consumed(message.topic(), message.partition(), message.offset());
+            add_message(&message, out);
         }
         // The consumer's position is past transaction markers too, whose deletion would otherwise look like a gap.
         for element in self.group.offsets.kafka("reading", self.group.offsets.consumer.position())?.elements() {
@@ -250,6 +244,17 @@ impl<'a> Partitions<'a> {
         let interval = if self.assignment.schema_topics.iter().any(is_urgent) { Duration::ZERO } else { interval };
         self.group.store_if_due(durable, interval)
     }
+}
+
+#[inline]
+pub fn add_message(message: &BorrowedMessage<'_>, out: &mut Messages) {
+    message.key().into_iter().for_each(|key| out.write_key(|bytes| bytes.extend_from_slice(key)));
+    message.payload().into_iter().for_each(|value| out.write_value(|bytes| bytes.extend_from_slice(value)));
+    for header in message.headers().into_iter().flat_map(readable_headers) {
+        out.add_header(header.key, header.value.unwrap_or_default());
+    }
+    out.set_timestamp(message.timestamp().to_millis().map(|millis| Timestamp(millis.saturating_mul(1000))));
+    out.finish_consumed(message.topic(), message.partition(), message.offset());
 }
 
 /// rdkafka panics on a header whose name is not UTF-8, and has no way to ask first.

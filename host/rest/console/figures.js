@@ -1,0 +1,103 @@
+// @ts-check
+// What a connector's status comes to, in words.
+
+import { h } from "./dom.js";
+
+/** @typedef {{id?: number, state: string, worker_id: string, trace?: string, stalled?: any, progress?: any, metrics?: any}} Task */
+/** @typedef {{name: string, type: string, connector: Task, tasks: Task[]}} Status */
+
+/** The worst first. */
+const TONES = new Map([
+  ["Failed", "bad"],
+  ["Stalled", "bad"],
+  ["Retrying", "warn"],
+  ["Starting", "muted"],
+  ["Paused", "muted"],
+  ["Stopped", "muted"],
+  ["Running", "good"],
+  ["Finished", "good"],
+]);
+const COUNTS = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/** @type {(value: number) => string} */
+export const count = (value) => COUNTS.format(value);
+
+/** @type {(value: number, thing: string) => string} */
+export const some = (value, thing) => `${count(value)} ${thing}${value === 1 ? "" : "s"}`;
+
+/** @type {(millis: number) => string} */
+export const clock = (millis) => new Date(millis).toLocaleString();
+
+/** @type {(seconds: number) => string} */
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${count(seconds)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${count(seconds / 3600)} h`;
+}
+
+/** @type {(name: string) => string} */
+export const pageOf = (name) => `#/connector/${encodeURIComponent(name)}`;
+
+/** @type {(name: string) => string} */
+export const editorOf = (name) => `#/edit/${encodeURIComponent(name)}`;
+
+/** @type {(task: Task) => string} */
+export function stateOf({ state, stalled, trace, progress }) {
+  if (stalled) return "Stalled";
+  if (state === "RESTARTING") return trace ? "Retrying" : "Starting";
+  if (state === "UNASSIGNED") return "Starting";
+  if (state === "RUNNING" && ["finished", "complete"].includes(progress?.phase)) return "Finished";
+  return state[0] + state.slice(1).toLowerCase();
+}
+
+/** @type {(status: Status) => string} */
+export function worstState({ connector, tasks }) {
+  const states = (tasks.length ? tasks : [connector]).map(stateOf);
+  return [...TONES.keys()].find((state) => states.includes(state)) ?? states[0];
+}
+
+/** @type {(state: string) => boolean} */
+export const needsAttention = (state) => ["bad", "warn"].includes(TONES.get(state) ?? "");
+
+/** @type {(state: string) => Element} */
+export const badge = (state) => h("span", { class: `badge ${TONES.get(state)}` }, state);
+
+/** @type {(tasks: Task[], name: string) => number[]} */
+const figures = (tasks, name) => tasks.map((task) => task.metrics?.[name]).filter((value) => value != null);
+
+/** @type {(tasks: Task[], name: string) => number | null} */
+export function total(tasks, name) {
+  const all = figures(tasks, name);
+  return all.length ? all.reduce((sum, value) => sum + value) : null;
+}
+
+/** @type {(tasks: Task[]) => string} */
+export function rate(tasks) {
+  const records = total(tasks, "records_per_second");
+  return records === null ? "–" : `${count(records)}/s`;
+}
+
+/** @type {(tasks: Task[]) => string} */
+export function lag(tasks) {
+  const [records, seconds] = [total(tasks, "lag_records"), total(tasks, "lag_seconds")];
+  return records !== null ? some(records, "record") : seconds !== null ? duration(seconds) : "–";
+}
+
+/** Of a snapshot or a load that is under way. @type {(tasks: Task[]) => Element | false} */
+export function progressBar(tasks) {
+  const busy = tasks.filter((task) => ["snapshot", "loading"].includes(task.progress?.phase));
+  if (!busy.length) return false;
+  const [shares, left] = [figures(busy, "share_done"), figures(busy, "seconds_left")];
+  const share = shares.length ? Math.min(...shares) : null;
+  const { phase, until, rows_since_start: rows } = busy[0].progress;
+  const label = phase === "snapshot" ? "Snapshot" : "Load";
+  const extent =
+    share !== null ? `${Math.floor(share * 100)}%` : until ? `until ${until}` : `at ${count(rows ?? 0)} rows`;
+  const time = left.length ? `, about ${duration(Math.max(...left))} left` : "";
+  return h(
+    "div",
+    {},
+    h("progress", { value: share, "aria-label": label }),
+    h("small", {}, `${label} ${extent}${time}`),
+  );
+}

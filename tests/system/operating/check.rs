@@ -1,0 +1,172 @@
+//! `tidewire check`.
+
+use tidewire_testbed::{Endpoints, Proxy, free_port, start_mysql};
+
+use crate::support::*;
+
+/// It must exit with 1 just if some of `lines` is an error. Each is the start of a line, and words in it.
+#[track_caller]
+fn assert_finds(scene: &Scene, config: Value, lines: &[(&str, &str)]) -> String {
+    let arguments = ["check", "c.json", "--bootstrap-servers", &scene.servers.kafka];
+    let (code, printed) = run_to_end(&arguments, &[("c.json", config.to_string().as_bytes())]).unwrap();
+    for (start, words) in lines {
+        assert!(
+            printed.lines().any(|line| line.starts_with(start) && line.contains(words)),
+            "no {start} … {words} in:\n{printed}"
+        );
+    }
+    assert_eq!(code, i32::from(lines.iter().any(|(start, _)| start.starts_with("error"))), "{printed}");
+    printed
+}
+
+/// On a server of its own, whose settings it spoils.
+#[test]
+fn a_source_is_told_all_that_its_server_lacks() -> Result<()> {
+    let server = start_mysql()?;
+    let mut scene = Scene::on(
+        Endpoints { mysql: server.database.clone(), ..Endpoints::find()? },
+        "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL)",
+    )?;
+    assert_mentions(
+        &assert_finds(&scene, scene.source_config(json!({})), &[]),
+        &["0 error(s), 0 warning(s). It can run."],
+    );
+
+    scene.source.run(&format!(
+        "CREATE TABLE wide (id INT PRIMARY KEY, d DECIMAL(50,2)); INSERT INTO t (id) SELECT n FROM {}; ANALYZE TABLE t;
+         SET GLOBAL binlog_expire_logs_seconds = 3600; SET GLOBAL time_zone = '+08:00'",
+        numbers(9000)
+    ))?;
+    let warnings = [
+        ("warning: hostname", "binlog_expire_logs_seconds"),
+        ("warning: table-name", "zone is +08:00"),
+        ("warning: table-name", "wide.d has more than 38 digits"),
+        ("warning: server-time-zone", "No effect"),
+        ("warning: scan.snapshot.max-rows-per-second", "hour"),
+    ];
+    assert_finds(
+        &scene,
+        scene.source_config(json!({"server-time-zone": "Asia/Shanghai", "scan.snapshot.max-rows-per-second": 1})),
+        &warnings,
+    );
+
+    scene.source.run("CREATE TABLE keyless (n INT); INSERT INTO keyless VALUES (1)")?;
+    let replicas = json!({"topic.creation.default.replication.factor": 3});
+    let lines = [
+        ("error: table-name", "keyless has rows but no key"),
+        ("warning: table-name", "keyless has no key"),
+        ("error: topic.creation", "3 replicas on 1 broker"),
+    ];
+    assert_finds(&scene, scene.source_config(replicas), &lines);
+
+    scene.source.run(&format!(
+        "CREATE USER poor; GRANT INSERT ON {}.* TO poor; SET GLOBAL binlog_row_image = MINIMAL; CREATE TABLE odd (id INT PRIMARY KEY, e ENUM('?'))",
+        scene.name
+    ))?;
+    let lines = [
+        ("error: hostname", "privilege REPLICATION CLIENT"),
+        ("error: hostname", "privilege REPLICATION SLAVE"),
+        ("error: hostname", "Set binlog_row_image=FULL"),
+        ("error: table-name", "column e of"),
+    ];
+    assert_finds(&scene, scene.source_config(json!({"username": "poor"})), &lines);
+    let snapshot = json!({"username": "poor", "table-name": "t", "scan.startup.mode": "snapshot"});
+    assert_finds(&scene, scene.source_config(snapshot), &[("error: table-name", "SELECT command denied")]);
+    Ok(())
+}
+
+#[test]
+fn a_login_that_fails_is_diagnosed() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (proxy, engine) = (Proxy::start(&scene.servers.mysql)?, scene.servers.oceanbase.tidewire_source(&scene.name));
+    let at = |port: u16| scene.source_config(json!({"hostname": "127.0.0.1", "port": port}));
+    assert_finds(&scene, at(free_port()?), &[("error: hostname", "Connection refused")]);
+    assert_finds(&scene, with(engine.clone(), json!({"password": "wrong"})), &[("error: password", "user@tenant")]);
+    assert_finds(&scene, engine.clone(), &[("error: hostname", "Binlog Service")]);
+    assert_finds(&scene, with(engine, json!({"logproxy.host": "h"})), &[("error: logproxy.host", "retired")]);
+    // The proxy stands for servers that say these.
+    for (code, words) in
+        [(1227, "ob_tcp_invited_nodes"), (1130, "user's host"), (5160, "tenant's name"), (4669, "cluster's name")]
+    {
+        proxy.refuse_once(code, "refused");
+        assert_finds(&scene, at(proxy.database.port), &[("error: ", words)]);
+    }
+    let registry = json!({"value.converter": "avro", "value.converter.schema.registry.url": format!("http://127.0.0.1:{}", free_port()?)});
+    assert_finds(&scene, scene.source_config(registry), &[("error: value.converter.schema.registry.url", "registry")]);
+
+    assert_finds(&scene, scene.source_config(scene.avro()), &[]);
+    let astray = json!({"value.converter.schema.registry.url": scene.servers.registry.replace("/apis", "/astray")});
+    assert_finds(
+        &scene,
+        scene.source_config(with(scene.avro(), astray)),
+        &[("error: value.converter.schema.registry.url", "registry")],
+    );
+
+    let (config, broker) = (scene.source_config(json!({})).to_string(), format!("127.0.0.1:{}", free_port()?));
+    let (code, printed) =
+        run_to_end(&["check", "c.json", "--bootstrap-servers", &broker], &[("c.json", config.as_bytes())])?;
+    assert!(code == 1 && printed.contains(&format!("error: bootstrap.servers: Kafka at {broker}")), "{printed}");
+    assert_eq!(run_to_end(&["check", "c.json", "--no-kafka"], &[("c.json", config.as_bytes())])?.0, 0);
+    Ok(())
+}
+
+#[test]
+fn a_sink_is_tried_on_its_topics_latest_messages_and_writes_nothing() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, n TINYINT)")?;
+    let (topic, user) = (scene.topic("t"), scene.name.clone());
+    let send = |scene: &Scene, row: Value| {
+        scene.kafka.produce(&topic, vec![(String::new(), json!({"op": "c", "after": row}).to_string()); 5])
+    };
+    let config = scene.sink_config(json!({"topics.regex": "", "topics": topic, "table-name": "t"}));
+    let amended = |more| with(config.clone(), more);
+    send(&scene, json!({"id": 1, "n": 1}))?;
+    assert_finds(&scene, config.clone(), &[]);
+    let lines =
+        [("warning: topics", &*format!("Did you mean '{topic}'?")), ("warning: errors.tolerance", "would be lost")];
+    assert_finds(&scene, amended(json!({"topics": format!("{topic}x"), "errors.tolerance": "all"})), &lines);
+    assert_finds(&scene, amended(json!({"tasks.max": 2})), &[("warning: tasks.max", "1 partition")]);
+    assert_finds(
+        &scene,
+        amended(json!({"value.converter": "canal-json"})),
+        &[("error: value.converter", "the message at offset 0")],
+    );
+
+    scene.target.run(&format!("CREATE USER {user}; GRANT SELECT ON {user}.* TO {user}"))?;
+    assert_finds(&scene, amended(json!({"username": user})), &[("error: username", "GRANT SELECT, INSERT")]);
+    scene.target.run(&format!("DROP USER {user}"))?;
+    send(&scene, json!({"id": 1, "n": 300}))?;
+    assert_finds(&scene, config.clone(), &[("error: table-name", "300")]);
+    send(&scene, json!({"id": 1, "extra": 1}))?;
+    let printed = assert_finds(&scene, config.clone(), &[("error: table-name", "extra")]);
+    assert_eq!(scene.target.value::<u32>("SELECT COUNT(*) FROM t")?, 0);
+
+    let report = scene.worker()?.rest.call(
+        "PUT",
+        "/connector-plugins/oceanbase/config/validate",
+        &amended(json!({"name": "c"})),
+    )?;
+    assert_mentions(&printed, &[report["warnings"][0]["message"].as_str().unwrap()]);
+    Ok(())
+}
+
+#[test]
+fn a_connectors_config_may_be_properties_as_an_editor_saves_them() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
+    let config = scene
+        .source_config(json!({"name": "saved", "connector.class": "OceanBase-CDC", "scan.startup.mode": "Snapshot"}));
+    let line = |(key, value): (&String, &Value)| {
+        let text = value.as_str().map_or(value.to_string(), str::to_owned);
+        format!("  {key} : {text}{}\r\n\r\n", if key == "password" { "" } else { " \t" })
+    };
+    let text = format!("\u{feff}# 订单\r\n{}", config.as_object().unwrap().iter().map(line).collect::<String>());
+    let files = [("Orders.PROPERTIES", text.as_bytes())];
+    assert_mentions(&run_to_end(&["check", "--no-kafka", files[0].0], &files)?.1, &["0 error(s)"]);
+    assert_mentions(&run_to_end(&["tail", files[0].0], &files)?.1, &[r#""after":{"id":1}"#]);
+
+    let directory = tempfile::tempdir()?;
+    std::fs::write(directory.path().join(files[0].0), &text)?;
+    let worker =
+        scene.worker_by(std::process::Command::new(BINARY).arg("run").arg(directory.path().join(files[0].0)), "")?;
+    assert_eq!(worker.rest.get("/connectors")?, json!(["saved"]));
+    scene.changes("t", 1).map(drop)
+}

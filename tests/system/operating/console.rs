@@ -1,0 +1,130 @@
+//! The console in Chromium, by keyboard alone. Screenshots are left in `target/tmp`.
+
+use std::path::Path;
+
+use tidewire_testbed::Browser;
+
+use crate::support::*;
+
+const MARKUP: &str = "<img src=x onerror=window.ran=1>/#%";
+
+fn shoot(browser: &Browser, name: &str) -> Result<()> {
+    browser.screenshot(&Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("console-{name}.png")))
+}
+
+fn assert_sound(browser: &Browser) -> Result<()> {
+    assert_eq!(browser.evaluate("[window.ran, document.querySelectorAll('main img').length]")?, json!([null, 0]));
+    assert_eq!(browser.errors()?, [Value::Null; 0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "starts Chromium"]
+fn a_connector_is_made_watched_changed_and_deleted() -> Result<()> {
+    const PASSWORD: &str = "hunter2";
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let (name, server) = (scene.name.clone(), scene.servers.mysql.clone());
+    scene.source.run(&format!(
+        "INSERT INTO t SELECT n FROM {}; ANALYZE TABLE t; CREATE USER {name} IDENTIFIED BY '{PASSWORD}';
+         GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {name}",
+        numbers(90_000)
+    ))?;
+    let (worker, browser) = (scene.worker()?, Browser::start()?);
+    browser.open(&format!("{}/console", worker.rest.url))?;
+    browser.wait_for_text("main", &["There is none yet", worker.id()])?;
+    browser.activate("New connector")?;
+    browser.fill("connector.class", "oceanbase-c")?;
+    browser.wait_for_text("main", &["Still needed", "The host of OceanBase's proxy"])?;
+    let port = server.port.to_string();
+    let fields = [
+        ("name", MARKUP),
+        ("topic.prefix", &name),
+        ("hostname", &server.host),
+        ("port", &port),
+        ("username", &name),
+        ("password", "wrong"),
+        ("database-name", &name),
+        ("table-name", "t"),
+    ];
+    fields.iter().try_for_each(|(label, text)| browser.fill(label, text))?;
+    browser.press(Browser::TAB)?;
+    browser.wait_for_text("#verdict", &["Access denied"])?;
+    shoot(&browser, "editor")?;
+    browser.fill("password", PASSWORD)?;
+    browser.fill("More options", "scan.")?;
+    browser.fill("scan.incremental.snapshot.chunk.size", "200")?;
+    browser.fill("scan.snapshot.max-rows-per-second", "500")?;
+    browser.press(Browser::TAB)?;
+    browser.wait_for_text("#verdict", &["It is valid"])?;
+    browser.activate("Create")?;
+
+    browser.wait_for_text("#progress", &["Snapshot", "%", "left", &format!("{name}.t")])?;
+    browser.wait_for_text("#rate", &["min ago"])?;
+    browser.wait_for_text("#offsets", &["gtids"])?;
+    browser.activate("Pause")?;
+    browser.wait_for_text("#title", &[MARKUP, "Paused"])?;
+    browser.activate("Edit")?;
+    browser.wait_for_text("#verdict", &["It is valid"])?;
+    browser.fill("scan.snapshot.max-rows-per-second", "1000000")?;
+    browser.activate("Show as JSON")?;
+    let shown = browser.evaluate("document.documentElement.outerHTML")?.to_string();
+    assert!(shown.contains("1000000") && !shown.contains(PASSWORD));
+    browser.activate("Save")?;
+    browser.activate("Resume")?;
+    scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, 90_000)?;
+    browser.activate("Snapshot again")?;
+    browser.accept_dialogue()?;
+    scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, 180_000)?;
+
+    browser.activate("Delete")?;
+    browser.accept_dialogue()?;
+    browser.wait_for_text("main", &["There is none yet"])?;
+    scene.source.run(&format!("DROP USER {name}"))?;
+    assert_sound(&browser)
+}
+
+#[test]
+#[ignore = "starts Chromium"]
+fn trouble_shows_with_its_remedy_to_those_who_log_in() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, n INT)")?;
+    let users =
+        "rest.user.ops.password=pässword\nrest.user.ops.role=admin\nrest.user.ci.token=t0ken\nrest.user.ci.role=reader";
+    let (open, guarded, browser) = (scene.worker()?, scene.worker_with(users)?, Browser::start()?);
+    let (strict, tolerant) = (scene.sink_name(), format!("{}-tolerant", scene.name));
+    scene.kafka.produce(
+        &scene.topic("t"),
+        [(String::new(), json!({"op": "c", "after": {"id": 1, "n": MARKUP}}).to_string())],
+    )?;
+    open.rest.create(&strict, &scene.sink_config(json!({"table-name": "t"})))?;
+    open.rest.create(
+        &tolerant,
+        &scene.sink_config(json!({"table-name": "t", "errors.tolerance": "all", "errors.log.enable": true})),
+    )?;
+
+    browser.open(&format!("{}/console/", guarded.rest.url))?;
+    browser.fill("Password or token", &format!("wrong{}", Browser::ENTER))?;
+    browser.wait_for_text("#trouble", &["does not know that login"])?;
+    browser.fill("Password or token", &format!("t0ken{}", Browser::ENTER))?;
+    browser.wait_for_text("#connectors", &["Failed", MARKUP, "1 record", "1 dead letter"])?;
+    browser.wait_for_text("#workers", &[open.id(), guarded.id(), &format!("{tolerant}/0")])?;
+    let background = "getComputedStyle(document.body).backgroundColor";
+    let light = browser.evaluate(background)?;
+    browser.prefer("dark")?;
+    assert_ne!(browser.evaluate(background)?, light);
+    shoot(&browser, "overview")?;
+    browser.activate(&tolerant)?;
+    browser.wait_for_text("#dead-letters", &["offset 0", MARKUP])?;
+    assert!(!browser.wait_for_text("#title", &["Config"])?.contains("Restart"));
+    shoot(&browser, "dead-letters")?;
+
+    browser.activate("Log out")?;
+    browser.fill("User", &format!("ops{}pässword{}", Browser::TAB, Browser::ENTER))?;
+    browser.activate("Tidewire")?;
+    browser.activate(&strict)?;
+    browser.wait_for_text("#errors", &[MARKUP, "Give the column a type"])?;
+    scene.target.run("ALTER TABLE t MODIFY n VARCHAR(99)")?;
+    browser.activate("Restart")?;
+    browser.wait_for_text("#title", &["Running"])?;
+    assert_eq!(wait_for("the row", || scene.target.value::<String>("SELECT n FROM t"))?, MARKUP);
+    assert_sound(&browser)
+}
