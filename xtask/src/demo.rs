@@ -55,8 +55,19 @@ pub fn run(stay: bool) -> Result<()> {
 
     if stay {
         let Endpoints { kafka, mysql, oceanbase, .. } = endpoints;
-        println!("\nWorker     {}/connectors?expand=status", worker.rest.url);
+        println!("\nConsole    {0}/console\nREST API   {0}/connectors?expand=status", worker.rest.url);
         println!("Kafka      {kafka}, topic live.shop.orders\nSource     {mysql}/shop\nOceanBase  {oceanbase}/shop");
+        let tidewire = binary.display();
+        let directory = tempfile::tempdir()?;
+        for body in example_connectors(endpoints)? {
+            std::fs::write(
+                directory.path().join(format!("{}.json", body["name"].as_str().unwrap_or_default())),
+                format!("{body:#}\n"),
+            )?;
+        }
+        let configs = directory.path().display();
+        println!("\nThe two configs, with these addresses, are in {configs}. Change one, and try it with:");
+        println!("  {tidewire} check {configs}/orders-source.json --bootstrap-servers {kafka}");
         println!("Press Enter to stop and erase it all.");
         std::io::stdin().read_line(&mut String::new())?;
     } else {

@@ -2,6 +2,7 @@
 
 mod cargo;
 mod demo;
+mod dist;
 mod standing;
 mod test;
 
@@ -20,11 +21,17 @@ enum Chore {
     },
     /// Run the lints, the unit tests and the system tests.
     Test {
-        /// Add the slow judges: Debezium, Flink, Kafka Connect, `cargo install` and a plugin built outside.
+        /// Add the slow judges: Debezium, Flink, Kafka Connect, Chromium, `cargo install` and a plugin built outside.
         #[arg(long)]
         full: bool,
         /// Run only the tests whose names contain this, and no lints.
         filter: Option<String>,
+    },
+    /// Make a tarball of the program, its manual, examples and packaging files, and print its path.
+    Dist {
+        /// Cargo's.
+        #[arg(long, default_value = "release")]
+        profile: String,
     },
     /// Start Kafka, MySQL, OceanBase and a schema registry, and leave them running.
     Up,
@@ -44,6 +51,7 @@ fn main() -> Result<()> {
     match Chore::parse() {
         Chore::Demo { stay } => demo::run(stay),
         Chore::Test { full, filter } => test::run(full, filter.as_deref()),
+        Chore::Dist { profile } => dist::run(&profile),
         Chore::Up => standing::up(),
         Chore::Down => standing::down(),
         Chore::Keep => standing::keep(),
