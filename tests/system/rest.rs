@@ -171,12 +171,10 @@ fn a_config_is_patched_and_a_connector_starts_in_the_state_asked_for() -> Result
     let expected = with(expected, json!({"tasks.max": "2"}));
     assert_eq!(worker.rest.call("PATCH", path, &json!({"topic": null, "tasks.max": 2}))?["config"], expected);
 
-    let topics = || Ok(worker.rest.get("/connectors/c/topics")?["c"]["topics"].take());
+    let topics = || anyhow::Ok(worker.rest.get("/connectors/c/topics")?["c"]["topics"].take());
     assert_eq!(topics()?, json!([]));
     worker.rest.resume("c")?;
-    wait_for("the topic to be listed", || {
-        topics().and_then(|all| Ok(ensure!(all == json!([scene.topic("t")]), "it has {all}")))
-    })?;
+    wait_until("the topic to be listed", || Ok(topics()? == json!([scene.topic("t")])))?;
     worker.rest.pause("c")?;
     assert_eq!(send(&worker.rest, "PUT", "/connectors/c/topics/reset", Value::Null).0, 202);
     assert_eq!(topics()?, json!([]));
@@ -197,7 +195,5 @@ fn a_loggers_level_changes_what_is_logged_here_or_on_every_worker() -> Result<()
     assert_mentions(&refusal(&other, "GET", "/admin/loggers/tidewire_rest", Value::Null)?, &["404"]);
 
     assert_eq!(send(&one.rest, "PUT", "/admin/loggers/root?scope=cluster", json!({"level": "ERROR"})).0, 204);
-    wait_for("the other's level", || {
-        Ok(ensure!(other.rest.get("/admin/loggers/root")?["level"] == "ERROR", "it is as it was"))
-    })
+    wait_until("the other's level", || Ok(other.rest.get("/admin/loggers/root")?["level"] == "ERROR"))
 }

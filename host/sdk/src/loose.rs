@@ -391,8 +391,8 @@ fn double(digits: &str) -> Option<f64> {
     let prints_so = |printed: &str| Decimal::parse(printed) == Some(exact);
     let is_kept = match count {
         0 => true,
-        ..=15 if double.is_normal() => true,
-        ..=17
+        1..=15 if double.is_normal() => true,
+        1..=17
             if double != 0.0
                 && (digits.contains(['e', 'E'])
                     || double.abs() < 1.0

@@ -124,7 +124,7 @@ fn a_sink_is_moved_in_the_store_that_it_resumes_from() -> Result<()> {
             if !method.is_empty() {
                 replay(&worker, &name, method, body)?;
             }
-            wait_for("the offsets", || Ok(ensure!(worker.rest.get(&path)? == end, "they are behind")))?;
+            wait_until("the offsets", || Ok(worker.rest.get(&path)? == end))?;
             assert_eq!(
                 scene.target.value::<String>("SELECT GROUP_CONCAT(n ORDER BY n) FROM t")?,
                 expected,
@@ -144,7 +144,7 @@ fn a_sink_is_moved_in_the_store_that_it_resumes_from() -> Result<()> {
 
         // A reset also reaches a topic that is gone, and then made anew.
         worker.rest.resume(&name)?;
-        wait_for("the offsets", || Ok(ensure!(worker.rest.get(&path)? == end, "they are behind")))?;
+        wait_until("the offsets", || Ok(worker.rest.get(&path)? == end))?;
         order(&worker, "PUT", &format!("/connectors/{name}/stop"))?;
         scene.kafka.delete_topic(&topic)?;
         order(&worker, "DELETE", &path)?;

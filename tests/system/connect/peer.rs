@@ -97,7 +97,7 @@ STOPPED DELETE /connectors/c
 RUNNING DELETE /connectors/c
 "#;
 
-fn wait_until(side: &Worker, state: &str) -> Result<()> {
+fn wait_until_it_is(side: &Worker, state: &str) -> Result<()> {
     wait_for(state, || {
         let status = side.rest.get("/connectors/c/status")?;
         let is_reached = match state {
@@ -128,7 +128,7 @@ fn kafka_connect_answers_the_same_requests_in_the_same_shapes() -> Result<()> {
                 line.replace("CLASS", class).replace("PREFIX", prefix).replace("CONFIG", &config.to_string()) + " ";
             let [state, method, path, body] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
             if state != "-" {
-                wait_until(side, state).unwrap();
+                wait_until_it_is(side, state).unwrap();
             }
             let (status, answer) = side.rest.send(method, path, body.trim().as_bytes()).unwrap();
             json!({"status": status, "body": shape(&answer)})

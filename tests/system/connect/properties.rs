@@ -121,5 +121,5 @@ fn the_policy_says_which_client_settings_a_connector_may_override() -> Result<()
         &scene.sink_name(),
         &scene.sink_config(json!({"table-name": "t", "consumer.override.group.id": group})),
     )?;
-    wait_for("the group's offset", || Ok(ensure!(scene.kafka.group_offset(&group, &topic)? == Some(1), "it has none")))
+    wait_until("the group's offset", || Ok(scene.kafka.group_offset(&group, &topic)? == Some(1)))
 }

@@ -26,5 +26,5 @@ fn the_sources_and_the_enriching_sink_do_what_their_page_says() -> Result<()> {
         [row, json!({"order_id": 2, "user_id": 8})].map(|row| (String::new(), row.to_string())),
     )?;
     let cities = "SELECT GROUP_CONCAT(IFNULL(city, '-') ORDER BY order_id) FROM enriched_orders";
-    wait_for("both rows", || Ok(ensure!(scene.target.value::<String>(cities)? == "Hangzhou,-", "they differ")))
+    wait_until("both rows", || Ok(scene.target.value::<String>(cities)? == "Hangzhou,-"))
 }

@@ -49,11 +49,15 @@ pub fn wait_until_streaming(worker: &Worker, connector: &str) -> Result<()> {
 /// The least that the broker allows.
 pub const SHORT_SESSION: &str = "session.timeout.ms=6000";
 
-pub fn wait_for_log(worker: &Worker, words: &str) -> Result<()> {
-    wait_for(words, || {
-        ensure!(worker.process.log().contains(words), "the worker has not logged it");
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    wait_for(what, || {
+        ensure!(holds()?, "it is not so yet");
         Ok(())
     })
+}
+
+pub fn wait_for_log(worker: &Worker, words: &str) -> Result<()> {
+    wait_until(words, || Ok(worker.process.log().contains(words)))
 }
 
 #[track_caller]

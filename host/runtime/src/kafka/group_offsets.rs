@@ -57,7 +57,9 @@ impl GroupOffsets {
         partitions: impl IntoIterator<Item = &'p Partition>,
     ) -> Result<Vec<(Partition, Option<i64>, bool)>> {
         let mut list = TopicPartitionList::new();
-        partitions.into_iter().for_each(|partition| drop(list.add_partition(&partition.topic, partition.number)));
+        for partition in partitions {
+            list.add_partition(&partition.topic, partition.number);
+        }
         if list.count() == 0 {
             return Ok(Vec::new());
         }
