@@ -391,16 +391,14 @@ fn double(digits: &str) -> Option<f64> {
     let prints_so = |printed: &str| Decimal::parse(printed) == Some(exact);
     let is_kept = match count {
         0 => true,
-        1..=15 if double.is_normal() => true,
-        1..=17
-            if double != 0.0
-                && (digits.contains(['e', 'E'])
-                    || double.abs() < 1.0
-                    || prints_so(ryu::Buffer::new().format(double))) =>
+        _ if count <= 15 && double.is_normal() => true,
+        _ if count <= 17
+            && double != 0.0
+            && (digits.contains(['e', 'E']) || double.abs() < 1.0 || prints_so(ryu::Buffer::new().format(double))) =>
         {
             true
         }
-        ..=800 => prints_so(&format!("{double:.*e}", count - 1)),
+        1..=800 => prints_so(&format!("{double:.*e}", count - 1)),
         _ => false,
     };
     is_kept.then_some(double)

@@ -18,6 +18,7 @@ use crate::frame::Call;
 use crate::routing::{Route, Router, Tablet};
 use crate::{Account, Cell, Cluster, Failure, Link, Version};
 
+const LONGEST_DELETE: Duration = Duration::from_secs(120);
 const REQUESTS_AT_ONCE: usize = 4;
 /// A request has no more than these, unless one row has.
 const REQUEST_BYTES: usize = 1 << 20;
@@ -72,7 +73,13 @@ impl Client {
     /// A server deletes only the versions that a read would show, which uncovers older ones. So it is asked until it
     /// finds none.
     pub async fn delete(&mut self, table: &str, cells: &[Cell<'_>]) -> Result<(), Failure> {
-        while self.write(table, cells).await? > 0 {}
+        let began = Instant::now();
+        while self.write(table, cells).await? > 0 {
+            if began.elapsed() > LONGEST_DELETE {
+                let cause = format!("rows of {table} still have cells after they were deleted for {LONGEST_DELETE:?}");
+                return Err(Failure::Other(Error::retry(cause, "Stop whatever else writes those rows")));
+            }
+        }
         Ok(())
     }
 
