@@ -41,6 +41,13 @@ groups:
         annotations:
           summary: "Task {{ $labels.task }} of {{ $labels.connector }} is passing over messages"
           description: The console lists the latest.
+      - alert: TidewireTopicMissing
+        expr: tidewire_missing_topics > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.connector }} is waiting for a topic that does not exist"
+          description: Start its source, or correct the topic's name.
       - alert: TidewireWorkerDown
         expr: up{job="tidewire"} == 0
         for: 2m

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use tidewire_runtime::{Connector, Site, Submission, from_environment, parse_json, parse_properties, read_small_file};
+use tidewire_runtime::{
+    Connector, Site, Submission, decode_text, from_environment, parse_json, parse_properties, read_small_file,
+};
 use tidewire_sdk::Settings;
 
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
@@ -11,29 +13,28 @@ fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     contents.with_context(|| format!("cannot use {}", path.display()))
 }
 
-/// A connector's config is JSON, unless its name says otherwise. It is the body of a POST, or flat, and then named after
+/// A connector's config is JSON or properties. It is the body of a POST, or flat, and then named after
 /// its file if it has no `name`.
-fn read_submission(path: &Path) -> Result<Submission> {
-    read(path, |bytes| {
-        let json = match has_extension(path, "properties") {
-            true => parse_properties(bytes).map(|settings| settings.into_iter().collect()),
-            false => parse_json(bytes),
-        };
-        let (json, stem) = (json.map_err(anyhow::Error::msg)?, path.file_stem().unwrap_or_default().to_string_lossy());
-        let submission = match json.get("config") {
-            Some(_) => Submission::from_request(&json),
-            None => Submission::named(json["name"].as_str().unwrap_or(&stem), &json),
-        };
-        submission.map_err(anyhow::Error::msg)
-    })
+fn parse_submission(path: &Path, bytes: &[u8]) -> Result<Submission> {
+    let json = match is_json(path, bytes) {
+        true => parse_json(bytes),
+        false => parse_properties(bytes).map(|settings| settings.into_iter().collect()),
+    };
+    let (json, stem) = (json.map_err(anyhow::Error::msg)?, path.file_stem().unwrap_or_default().to_string_lossy());
+    let submission = match json.get("config") {
+        Some(_) => Submission::from_request(&json),
+        None => Submission::named(json["name"].as_str().unwrap_or(&stem), &json),
+    };
+    submission.map_err(anyhow::Error::msg)
 }
 
-fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+fn is_json(path: &Path, bytes: &[u8]) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+        || decode_text(bytes).is_ok_and(|text| text.trim_start().starts_with('{'))
 }
 
 pub fn read_connector(path: &Path, site: &Site) -> Result<(Submission, Connector)> {
-    let submission = read_submission(path)?;
+    let submission = read(path, |bytes| parse_submission(path, bytes))?;
     let connector = ensure_valid(path, &submission, site)?;
     Ok((submission, connector))
 }
@@ -49,12 +50,18 @@ pub fn ensure_valid(path: &Path, submission: &Submission, site: &Site) -> Result
 pub fn sort(paths: &[PathBuf]) -> Result<(Settings, Vec<(PathBuf, Submission)>)> {
     let (mut settings, mut connectors) = (Settings::new(), Vec::new());
     for path in paths {
-        let properties = (!has_extension(path, "json"))
-            .then(|| read(path, |bytes| parse_properties(bytes).map_err(anyhow::Error::msg)));
-        match properties.transpose()? {
-            Some(own) if !own.keys().any(|key| key.to_lowercase().contains("connector.class")) => settings.extend(own),
-            _ => connectors.push((path.clone(), read_submission(path)?)),
-        }
+        // Read once, as it may be a pipe.
+        read(path, |bytes| {
+            let properties =
+                (!is_json(path, bytes)).then(|| parse_properties(bytes)).transpose().map_err(anyhow::Error::msg)?;
+            match properties {
+                Some(own) if !own.keys().any(|key| key.to_lowercase().contains("connector.class")) => {
+                    settings.extend(own)
+                }
+                _ => connectors.push((path.clone(), parse_submission(path, bytes)?)),
+            }
+            Ok(())
+        })?;
     }
     settings.extend(from_environment());
     Ok((settings, connectors))

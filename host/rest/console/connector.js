@@ -15,6 +15,7 @@ import {
   rate,
   stateOf,
   total,
+  troubleOf,
   worstState,
 } from "./figures.js";
 
@@ -133,7 +134,8 @@ function taskRow(task) {
 
 /** @type {(status: Status) => Element | false} */
 function errors({ connector, tasks }) {
-  const lines = [connector, ...tasks].flatMap(({ id, trace, metrics }) => {
+  const lines = [connector, ...tasks].flatMap((task) => {
+    const [{ id, metrics }, trace] = [task, troubleOf(task)];
     const [who, last] = [id === undefined ? "The config" : `Task ${id}`, metrics?.last_error];
     if (trace) return [h("small", {}, who), h("p", { class: "text bad" }, trace)];
     return last

@@ -7,6 +7,8 @@ import { pageOf } from "./figures.js";
 
 /** @typedef {{definition: Record<string, any>, value: {errors: string[], recommended_values: string[]}}} Field */
 
+/** @typedef {{key: string, message: string}} Finding */
+
 const CLASS = "connector.class";
 /** Nearly every config has these, though none is required alone. */
 const USUAL = ["password", "database.password", "port", "topics", "topic.prefix", "table-name", "value.converter"];
@@ -18,7 +20,7 @@ export function editor(shell, name) {
   let config = new Map();
   /** @type {{class: string, type: string}[]} */
   let plugins;
-  /** @type {{configs: Field[], warnings?: {key: string, message: string}[]} | undefined} */
+  /** @type {{configs: Field[], obstacles?: Finding[], warnings?: Finding[]} | undefined} */
   let report;
   /** The keys that have been in the config, whose fields stay when they are emptied. */
   const touched = new Set(USUAL);
@@ -56,6 +58,7 @@ export function editor(shell, name) {
       const flat = parsed.config ? { name: parsed.name, ...parsed.config } : parsed;
       const given = Object.entries(flat).filter(([, value]) => value != null);
       config = new Map(given.map(([key, value]) => [key, typeof value === "string" ? value : JSON.stringify(value)]));
+      problem = "";
       validate();
       return true;
     } catch (error) {
@@ -73,10 +76,11 @@ export function editor(shell, name) {
 
   async function save() {
     if (json !== null && !takeJson()) return;
+    const address = location.hash;
     const own = name ?? config.get("name")?.trim() ?? "";
     if (name) await call("PUT", ["connectors", name, "config"], settings());
     else await call("POST", ["connectors"], { name: own, config: settings() });
-    location.hash = pageOf(own);
+    if (location.hash === address) location.hash = pageOf(own);
   }
 
   /** Those that validation knows, and then the config's others. @type {() => Field[]} */
@@ -84,12 +88,10 @@ export function editor(shell, name) {
     const known = report?.configs ?? [];
     const others = [...new Set([...config.keys(), ...(search.includes(".") ? [search] : [])])];
     const isOther = (/** @type {string} */ key) => known.every(({ definition }) => definition.name !== key);
-    const plain = others
-      .filter(isOther)
-      .map((key) => ({
-        definition: { name: key, group: "other keys" },
-        value: { errors: [], recommended_values: [] },
-      }));
+    const plain = others.filter(isOther).map((key) => ({
+      definition: { name: key, group: "other keys" },
+      value: { errors: [], recommended_values: [] },
+    }));
     return [...known, ...plain].filter(({ definition }) => definition.name !== CLASS);
   }
 
@@ -208,7 +210,11 @@ export function editor(shell, name) {
     if (pending || !report)
       return h("p", { class: "muted" }, pending ? "Checking…" : "Choose a class, or paste a config as JSON.");
     return [
-      errors.length === 0 && h("p", { class: "good" }, "It is valid, and its servers answer."),
+      errors.length === 0 &&
+        (report.obstacles
+          ? h("p", { class: "bad" }, "It can be stored, but a new connector would stop:")
+          : h("p", { class: "good" }, "It is valid, and its servers answer.")),
+      (report.obstacles ?? []).map(({ key, message }) => line("bad", key, message)),
       missing.length > 0 && line("muted", "Still needed", missing.map(([key]) => key).join(", ")),
       wrong.map(([key, error]) => line("bad", key, error)),
       (report.warnings ?? []).map(({ key, message }) => line("warn", key, message)),

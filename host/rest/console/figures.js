@@ -11,6 +11,7 @@ const TONES = new Map([
   ["Failed", "bad"],
   ["Stalled", "bad"],
   ["Retrying", "warn"],
+  ["Waiting", "warn"],
   ["Starting", "muted"],
   ["Paused", "muted"],
   ["Stopped", "muted"],
@@ -46,8 +47,15 @@ export function stateOf({ state, stalled, trace, progress }) {
   if (stalled) return "Stalled";
   if (state === "RESTARTING") return trace ? "Retrying" : "Starting";
   if (state === "UNASSIGNED") return "Starting";
+  if (state === "RUNNING" && progress?.missing_topics) return "Waiting";
   if (state === "RUNNING" && ["finished", "complete"].includes(progress?.phase)) return "Finished";
   return state[0] + state.slice(1).toLowerCase();
+}
+
+/** What is wrong with it now, and the remedy. @type {(task: Task) => string | undefined} */
+export function troubleOf({ trace, progress }) {
+  const missing = progress?.missing_topics?.join(", ");
+  return trace ?? (missing && `There is no topic ${missing} yet. Start its source, or correct the name.`);
 }
 
 /** @type {(status: Status) => string} */

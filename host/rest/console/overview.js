@@ -3,7 +3,18 @@
 
 import { call } from "./api.js";
 import { card, h, table } from "./dom.js";
-import { badge, lag, needsAttention, pageOf, progressBar, rate, some, total, worstState } from "./figures.js";
+import {
+  badge,
+  lag,
+  needsAttention,
+  pageOf,
+  progressBar,
+  rate,
+  some,
+  total,
+  troubleOf,
+  worstState,
+} from "./figures.js";
 
 /** @typedef {import("./figures.js").Status} Status */
 
@@ -51,7 +62,7 @@ export function overview(shell) {
 /** @type {(status: Status) => import("./dom.js").Child[]} */
 function row(status) {
   const { name, type, connector, tasks } = status;
-  const trace = [connector, ...tasks].find((task) => task.trace)?.trace;
+  const trace = [connector, ...tasks].map(troubleOf).find(Boolean);
   const lost = total(tasks, "dead_letters");
   const calm = lost
     ? h("small", { class: "warn" }, some(lost, "dead letter"))

@@ -75,6 +75,13 @@ pub async fn scrape(State(worker): State<Shared>) -> impl IntoResponse {
         "Rows for which a Lookup found nothing.",
         readings.iter().flat_map(misses),
     );
+    let missing = |task: &Reading| Some(task.status.progress.as_ref()?["missing_topics"].as_array()?.len() as f64);
+    page.family(
+        "tidewire_missing_topics",
+        "gauge",
+        "Topics that a sink is waiting for, if there are any.",
+        each(&missing),
+    );
     let help = "How long Kafka or the target took over a batch.";
     page.family("tidewire_batch_duration_seconds", "histogram", help, readings.iter().flat_map(latencies));
     page.family(

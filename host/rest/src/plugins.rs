@@ -66,7 +66,7 @@ pub async fn validate(
     if groups.is_empty() {
         return Err(ApiError::invalid_config(&findings));
     }
-    let (settings, warnings) = (masking.apply(worker.site(), settings.clone()), [obstacles, warnings].concat());
+    let settings = masking.apply(worker.site(), settings.clone());
 
     let check = |(option, definition): (_, KeyInfo)| Checked {
         value: value_info(&definition.name, option, &settings, &findings),
@@ -81,7 +81,7 @@ pub async fn validate(
         configs.push(Checked { definition: key_info(finding.key.clone(), option, groups[0].spec.name, 0), value });
     }
     let groups = groups.iter().map(|group| group.spec.name).collect();
-    Ok(Json(Validation { name: class.into(), error_count: findings.len(), groups, configs, warnings }))
+    Ok(Json(Validation { name: class.into(), error_count: findings.len(), groups, configs, warnings, obstacles }))
 }
 
 fn described(groups: &[OptionGroup]) -> impl Iterator<Item = (&Definition, KeyInfo)> {

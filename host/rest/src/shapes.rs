@@ -212,6 +212,10 @@ pub struct Validation {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Option<Vec<Settings>>")]
     pub warnings: Vec<Finding>,
+    /// Likewise, for what would stop a connector that starts afresh.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Option<Vec<Settings>>")]
+    pub obstacles: Vec<Finding>,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -35,7 +35,8 @@ impl Submission {
             Some("STOPPED") => Target::Stopped,
             _ => return Err("initial_state must be RUNNING, PAUSED or STOPPED".into()),
         };
-        let name = body["name"].as_str().or(body["config"]["name"].as_str()).ok_or(SHAPE)?;
+        let name =
+            body["name"].as_str().or(body["config"]["name"].as_str()).ok_or(format!("it has no name: {SHAPE}"))?;
         Ok(Self { target, ..Self::named(name, &body["config"])? })
     }
 
@@ -85,6 +86,9 @@ pub fn settings_from_json(config: &Json) -> Result<Settings, String> {
     let text = |(key, value): (&String, &Json)| match value {
         Json::String(text) => Ok((key.clone(), text.clone())),
         Json::Number(_) | Json::Bool(_) => Ok((key.clone(), value.to_string())),
+        _ if key.trim().eq_ignore_ascii_case("config") => Err(format!(
+            r#"'{key}' is no key of a flat config. For the other shape, write {{"name": "...", "config": {{...}}}}"#
+        )),
         _ => Err(format!("the value of '{key}' must be a string, a number or a boolean")),
     };
     config.as_object().ok_or("a config must be a JSON object of keys and values")?.iter().map(text).collect()

@@ -147,7 +147,11 @@ impl Worker {
 
     /// Of the tasks that run here.
     pub fn readings(&self) -> Vec<Reading> {
-        lock(&self.reconciler).readings()
+        let view = self.host.log.view();
+        let mut readings = lock(&self.reconciler).readings();
+        // Such a connector's are there only to fence.
+        readings.retain(|task| view.target(&task.connector) != Target::Stopped);
+        readings
     }
 
     pub fn history(&self, name: &str) -> Vec<Sample> {

@@ -97,8 +97,8 @@ pub trait Plugin<T: ?Sized>: Send + Sync {
         Vec::new()
     }
 
-    /// What would stop a connector with such a `config` that starts afresh. For a sink, `sample` has the rows of its topics'
-    /// latest messages, none of which may be written.
+    /// What would stop a connector with such a `config` that starts afresh. For a sink, `sample` has the rows of a few of
+    /// its topics' messages, none of which may be written.
     async fn obstacles(&self, _config: &Config, _sample: &Batch) -> Vec<Finding> {
         Vec::new()
     }

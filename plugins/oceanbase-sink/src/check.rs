@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use tidewire_oceanbase_sql::{Dialect, Session, TableName, URL, USERNAME, server_code, sql};
-use tidewire_sdk::{Batch, Config, Finding, Op, Opt, Pattern};
+use tidewire_sdk::{Batch, ChangeView, Config, Fault, Finding, Op, Opt, Pattern, Schema, Type};
 
 use crate::fitter::Fitter;
 use crate::options::{Mode, Options, SCHEMA_NAME, SQL_MODE, TABLE_NAME};
+use crate::plan::Plan;
 use crate::target::Target;
 
 /// The host's own.
@@ -46,21 +47,26 @@ pub async fn config(config: &Config) -> Result<(), Finding> {
 /// For each target, the first reason why a row of `sample` could not be written to it.
 pub async fn sample(config: &Config, sample: &Batch) -> Result<Vec<Finding>, Finding> {
     let (options, mut session) = connect(config).await?;
-    // Such a sink makes its targets fit.
-    if options.creates || options.evolves {
-        return Ok(Vec::new());
-    }
-    let (mut fitter, mut findings, mut targets) = (Fitter::new(options), BTreeMap::new(), BTreeMap::new());
+    let (mut fitter, mut findings, mut targets) =
+        (Fitter::new(Options::read(config)?), BTreeMap::new(), BTreeMap::new());
+    let (of_server, mut is_there) = (|error| Finding::new(URL.name(), error), BTreeMap::new());
     for change in sample.changes().filter(|change| change.op != Op::Tombstone) {
-        let plan =
-            fitter.plan(&mut session, change.schema, None).await.map_err(|error| Finding::new(URL.name(), error))?;
-        let fitted = plan.and_then(|plan| {
-            targets.insert(plan.target.table.name.clone(), plan.target.clone());
-            fitter.ensure_writable(&change, &plan)
-        });
+        let name = options.target_of(change.schema).unwrap_or_default();
+        if !is_there.contains_key(&name) {
+            is_there.insert(name.clone(), session.describe_one(&name).await.map_err(of_server)?.is_ok());
+        }
+        let fitted = match is_there[&name] {
+            false if options.creates => ensure_creatable(&name, change.schema),
+            // It makes the target fit.
+            true if options.evolves => Ok(()),
+            _ => fitter.plan(&mut session, change.schema, None).await.map_err(of_server)?.and_then(|plan| {
+                targets.insert(name, plan.target.clone());
+                fitter.ensure_writable(&change, &plan).and_then(|()| ensure_whole(&change, &plan))
+            }),
+        };
         if let Err(fault) = fitted {
             let topic = change.schema.presentation().topic.clone().unwrap_or_default();
-            let place = format!("a recent message of {topic}");
+            let place = format!("a message of {topic}");
             findings.entry(topic).or_insert_with(|| Finding::new(TABLE_NAME.name(), fault.at(place)));
         }
     }
@@ -69,6 +75,27 @@ pub async fn sample(config: &Config, sample: &Batch) -> Result<Vec<Finding>, Fin
         findings.extend(missing_privilege(&mut session, target).await);
     }
     Ok(findings)
+}
+
+fn ensure_creatable(name: &TableName, schema: &Schema) -> Result<(), Fault> {
+    let Some(untyped) = schema.columns().iter().find(|column| column.ty == Type::Unknown) else { return Ok(()) };
+    Err(Fault::new(
+        format!("{name} does not exist, and the message does not give the type of {}", untyped.name),
+        "Create the table, or set value.converter.schemas.enable=true at the source, unless DDL in the topics creates it",
+    ))
+}
+
+/// With some formats, what looks like an insert may only change a row that is there.
+fn ensure_whole(change: &ChangeView<'_>, plan: &Plan) -> Result<(), Fault> {
+    let is_new = matches!(change.op, Op::Read | Op::Insert) && !change.schema.conventions().inserts_are_upserts;
+    let lacking =
+        plan.target.required.iter().find(|&&column| is_new && plan.links.iter().all(|link| link.target != column));
+    let Some(&column) = lacking else { return Ok(()) };
+    let table = &plan.target.table;
+    Err(Fault::new(
+        format!("it has no value for {} of {}, which a new row needs", table.columns[column].name, table.name),
+        "Give the column a default",
+    ))
 }
 
 /// The server checks privileges to explain a statement, and runs nothing.

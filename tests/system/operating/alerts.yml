@@ -50,3 +50,11 @@ tests:
       - expr: count by (connector) (ALERTS{alertname="TidewireDeadLetters", alertstate="firing"})
         eval_time: 25m
         exp_samples: [{labels: '{connector="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'tidewire_missing_topics{connector="bad",task="0"}', values: 1+0x30}
+      - {series: 'tidewire_missing_topics{connector="new",task="0"}', values: _x20 1+0x10}
+    promql_expr_test:
+      - expr: count by (connector) (ALERTS{alertname="TidewireTopicMissing", alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{connector="bad"}', value: 1}]

@@ -111,7 +111,7 @@ fn a_login_that_fails_is_diagnosed() -> Result<()> {
 }
 
 #[test]
-fn a_sink_is_tried_on_its_topics_latest_messages_and_writes_nothing() -> Result<()> {
+fn a_sink_is_tried_on_its_topics_messages_and_writes_nothing() -> Result<()> {
     let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, n TINYINT)")?;
     let (topic, user) = (scene.topic("t"), scene.name.clone());
     let send = |scene: &Scene, row: Value| {
@@ -131,6 +131,16 @@ fn a_sink_is_tried_on_its_topics_latest_messages_and_writes_nothing() -> Result<
         &[("error: value.converter", "the message at offset 0")],
     );
 
+    let tolerant = json!({"value.converter": "canal-json", "errors.tolerance": "all"});
+    assert_finds(&scene, amended(tolerant), &[("warning: value.converter", "the message at offset 0")]);
+    assert_finds(
+        &scene,
+        amended(json!({"table-name": "made", "auto.create": true})),
+        &[("error: table-name", "the type of id")],
+    );
+    scene.target.run("CREATE TABLE strict (id INT PRIMARY KEY, n INT, must INT NOT NULL)")?;
+    assert_finds(&scene, amended(json!({"table-name": "strict"})), &[("error: table-name", "no value for must")]);
+
     scene.target.run(&format!("CREATE USER {user}; GRANT SELECT ON {user}.* TO {user}"))?;
     assert_finds(&scene, amended(json!({"username": user})), &[("error: username", "GRANT SELECT, INSERT")]);
     scene.target.run(&format!("DROP USER {user}"))?;
@@ -145,7 +155,7 @@ fn a_sink_is_tried_on_its_topics_latest_messages_and_writes_nothing() -> Result<
         "/connector-plugins/oceanbase/config/validate",
         &amended(json!({"name": "c"})),
     )?;
-    assert_mentions(&printed, &[report["warnings"][0]["message"].as_str().unwrap()]);
+    assert_mentions(&printed, &[report["obstacles"][0]["message"].as_str().unwrap()]);
     Ok(())
 }
 

@@ -101,11 +101,17 @@ fn trouble_shows_with_its_remedy_to_those_who_log_in() -> Result<()> {
         &scene.sink_config(json!({"table-name": "t", "errors.tolerance": "all", "errors.log.enable": true})),
     )?;
 
+    open.rest
+        .create(&format!("{}-astray", scene.name), &scene.sink_config(json!({"topics.regex": "", "topics": "typo"})))?;
+
     browser.open(&format!("{}/console/", guarded.rest.url))?;
     browser.fill("Password or token", &format!("wrong{}", Browser::ENTER))?;
     browser.wait_for_text("#trouble", &["does not know that login"])?;
     browser.fill("Password or token", &format!("t0ken{}", Browser::ENTER))?;
-    browser.wait_for_text("#connectors", &["Failed", MARKUP, "1 record", "1 dead letter"])?;
+    browser.wait_for_text(
+        "#connectors",
+        &["Failed", MARKUP, "1 record", "1 dead letter", "Waiting", "There is no topic typo"],
+    )?;
     browser.wait_for_text("#workers", &[open.id(), guarded.id(), &format!("{tolerant}/0")])?;
     let background = "getComputedStyle(document.body).backgroundColor";
     let light = browser.evaluate(background)?;

@@ -69,7 +69,12 @@ impl Connector {
     pub fn read(site: &Site, settings: &Settings) -> Report {
         let class_name = settings.get(CLASS.name()).map_or("", |name| name.trim());
         let Some(class) = site.plugins.class(class_name) else {
-            let finding = unknown(CLASS.name(), class_name, site.plugins.connectors().map(|(_, spec)| spec));
+            let finding =
+                match settings.keys().find(|key| *key != CLASS.name() && key.trim().eq_ignore_ascii_case(CLASS.name()))
+                {
+                    Some(misspelt) => Finding::new(misspelt, "unknown key. Did you mean 'connector.class'?"),
+                    None => unknown(CLASS.name(), class_name, site.plugins.connectors().map(|(_, spec)| spec)),
+                };
             return Report { groups: Vec::new(), outcome: Err(vec![finding]) };
         };
         let (direction, spec) = class.describe();

@@ -23,6 +23,11 @@ impl Subscription {
             || self.pattern.as_ref().is_some_and(|pattern| pattern.matches(topic))
     }
 
+    pub fn missing(&self, found: &BTreeMap<String, usize>) -> Vec<String> {
+        let listed = self.listed.iter().filter(|topic| !found.contains_key(*topic)).cloned();
+        listed.chain(self.pattern.iter().filter(|_| found.is_empty()).map(Pattern::to_string)).collect()
+    }
+
     /// Those that exist, with the number of partitions of each.
     pub fn find(&self, cluster: &Cluster, worker: &WorkerConfig) -> Result<BTreeMap<String, usize>> {
         let is_own = |topic: &str| worker.topics().iter().any(|own| own.name == topic) || topic.starts_with("__");

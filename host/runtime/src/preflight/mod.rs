@@ -3,9 +3,10 @@
 mod sample;
 mod topics;
 
-use tidewire_sdk::{Batch, Class, Finding, Settings};
+use tidewire_sdk::{Batch, Class, Direction, Finding, Settings};
 use tokio::runtime::Handle;
 
+use crate::connector::errors::TOLERANCE;
 use crate::connector::keys::{FORMAT, FORMAT_PREFIX, KEY_FORMAT, KEY_FORMAT_PREFIX, OptionGroup};
 use crate::connector::{Connector, prefixed};
 use crate::kafka::topics::Cluster;
@@ -50,15 +51,17 @@ pub fn examine(worker: &WorkerConfig, cluster: Option<&Cluster>, settings: &Sett
             format.into_iter().flat_map(|format| prefixed(prefix, choice, runtime.block_on(format.obstacles()))),
         );
     }
-    let mut sample = Batch::default();
+    let (mut sample, mut stumbles) = (Batch::default(), Vec::new());
     if let Some(cluster) = cluster {
         let read = topics::examine(&connector, cluster, worker, &mut found);
-        found.obstacles.extend(sample::take(&connector, cluster, &read, &mut sample, runtime));
+        stumbles.extend(sample::take(&connector, cluster, &read, &mut sample, runtime));
     }
-    found.obstacles.extend(runtime.block_on(match &connector.class {
+    stumbles.extend(runtime.block_on(match &connector.class {
         Class::Source(plugin) => plugin.obstacles(&connector.config, &sample),
         Class::Sink(plugin) => plugin.obstacles(&connector.config, &sample),
     }));
+    let goes_on = connector.direction == Direction::Sink && connector.config.get(&TOLERANCE) == Ok("all");
+    if goes_on { &mut found.warnings } else { &mut found.obstacles }.extend(stumbles);
     found.obstacles = connector.resolved.hide_in_findings(found.obstacles);
     found.warnings = connector.resolved.hide_in_findings(found.warnings);
     found.warnings.extend(runtime.block_on(connector.warnings()));

@@ -1,16 +1,15 @@
-//! The latest messages of a sink's topics, as its plugin would get them.
+//! The first and the latest messages of a sink's topics, as its plugin would get them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use tidewire_sdk::{Batch, Finding, Messages, Offsets, Partition, Reject, Result, SchemaPool};
+use tidewire_sdk::{Batch, Finding, Messages, Partition, Reject, Result, SchemaPool};
 use tokio::runtime::Handle;
 
 use crate::connector::Connector;
-use crate::connector::errors::TOLERANCE;
 use crate::connector::keys::{FORMAT, TOPICS};
 use crate::events::drop_events;
 use crate::kafka::Watch;
@@ -23,8 +22,8 @@ use crate::transforms::{Chain, TRANSFORMS};
 
 const MOST_TOPICS: usize = 20;
 /// Of each topic's first partition. Some are transactions' markers.
-const LAST_OFFSETS: i64 = 5;
-const PATIENCE: Duration = Duration::from_secs(3);
+const AT_EACH_END: i64 = 5;
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Leaves their rows in `batch`, and returns what keeps any from it.
 pub fn take(
@@ -34,8 +33,7 @@ pub fn take(
     batch: &mut Batch,
     runtime: &Handle,
 ) -> Option<Finding> {
-    // Such a sink expects some to be bad.
-    if topics.is_empty() || connector.config.get(&TOLERANCE) == Ok("all") {
+    if topics.is_empty() {
         return None;
     }
     let outcome = read(connector, cluster, topics).map_err(|error| Finding::new(TOPICS.name(), error));
@@ -46,29 +44,30 @@ pub fn take(
 }
 
 fn read(connector: &Connector, cluster: &Cluster, topics: &BTreeMap<String, usize>) -> Result<Messages> {
-    let (mut starts, mut messages) = (Offsets::new(), Messages::default());
-    for topic in topics.keys().take(MOST_TOPICS) {
-        let (first, end) = cluster.watermarks(topic, 0)?;
-        starts.extend(
-            (first < end).then(|| (Partition { topic: topic.clone(), number: 0 }, first.max(end - LAST_OFFSETS))),
-        );
-    }
     let mut config = cluster.brokers.consumer_config("check", &cluster.group, 64 << 20);
     config.extend(connector.clients.consumer.iter().cloned());
-    let consumer: BaseConsumer<Watch> = cluster.brokers.client(config.set("enable.partition.eof", "true"))?;
-    let explain = |error: KafkaError| consumer.context().explain("reading the latest messages", &error);
-    list(&starts, false).and_then(|list| consumer.assign(&list)).map_err(explain)?;
-    let (began, mut ended, mut seen) = (Instant::now(), 0, BTreeSet::new());
-    while ended < starts.len() && began.elapsed() < PATIENCE && messages.len() < starts.len() * LAST_OFFSETS as usize {
-        match consumer.poll(Duration::from_millis(100)) {
-            Some(Err(KafkaError::PartitionEOF(_))) => ended += 1,
-            Some(Err(error)) => return Err(explain(error)),
-            // A tombstone is read by the message before it.
-            Some(Ok(message)) if message.payload().is_some() || seen.contains(message.topic()) => {
-                seen.insert(message.topic().to_owned());
-                add_message(&message, &mut messages);
+    let consumer: BaseConsumer<Watch> =
+        cluster.brokers.client(config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5"))?;
+    let (began, mut messages) = (Instant::now(), Messages::default());
+    for topic in topics.keys().take(MOST_TOPICS) {
+        let explain = |error: KafkaError| consumer.context().explain(format_args!("reading {topic}"), &error);
+        let (first, end) = cluster.watermarks(topic, 0)?;
+        let middle = end.min(first + AT_EACH_END);
+        for stretch in
+            [first..middle, middle.max(end - AT_EACH_END)..end].into_iter().filter(|stretch| !stretch.is_empty())
+        {
+            let start = [(Partition { topic: topic.clone(), number: 0 }, stretch.start)].into();
+            list(&start, false).and_then(|list| consumer.assign(&list)).map_err(explain)?;
+            while let Some(polled) = consumer.poll(PATIENCE.saturating_sub(began.elapsed())) {
+                match polled {
+                    Err(KafkaError::PartitionEOF(_)) => break,
+                    Err(error) => return Err(explain(error)),
+                    Ok(message) if message.offset() >= stretch.end => break,
+                    // A tombstone can be read only after the message before it.
+                    Ok(message) if message.payload().is_none() => {}
+                    Ok(message) => add_message(&message, &mut messages),
+                }
             }
-            _ => {}
         }
     }
     Ok(messages)

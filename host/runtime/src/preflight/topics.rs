@@ -61,12 +61,14 @@ fn of_sink(
         let hint = did_you_mean(missing, names()).unwrap_or("Start its source, or correct the name".into());
         found.warnings.push(Finding::new(
             TOPICS.name(),
-            format!("there is no topic {missing} yet, so the sink would wait. {hint}"),
+            format!(
+                "there is no topic {missing} yet, so the sink would wait, and no row can be tried on its target. {hint}"
+            ),
         ));
     }
     let partitions: usize = read.values().sum();
     if subscription.listed.is_empty() && read.is_empty() {
-        let message = "no topic matches yet, so the sink would wait. It must match a whole name, in its letter case";
+        let message = "no topic matches yet, so the sink would wait, and no row can be tried on its target. It must match a whole name, in its letter case";
         found.warnings.push(Finding::new(TOPICS_REGEX.name(), message));
     } else if (1..connector.tasks).contains(&partitions) {
         let message = format!(

@@ -73,14 +73,15 @@ pub fn classify_login(address: &str, error: &Driver) -> Error {
 
 /// Sorts an error from the server at `address`, and adds the remedy.
 pub fn classify(address: &str, error: &Driver) -> Error {
-    if let Driver::Driver(
-        reason @ (UnknownAuthPlugin { .. } | CleartextPluginDisabled | MysqlOldPasswordDisabled | PacketTooLarge),
-    ) = error
-    {
+    if let Driver::Driver(UnknownAuthPlugin { .. } | CleartextPluginDisabled | MysqlOldPasswordDisabled) = error {
         return Error::stop(
-            format!("cannot talk to the database at {address}: {reason}"),
-            "Use a login with mysql_native_password or caching_sha2_password, and rows under 1 GB",
+            format!("the database at {address} asks for a kind of login that is not supported"),
+            "Check the username, as MySQL can answer so for one that it does not know. The user needs mysql_native_password or \
+             caching_sha2_password",
         );
+    }
+    if let Driver::Driver(PacketTooLarge) = error {
+        return Error::stop(format!("a packet is too large for the database at {address}"), "Keep rows under 1 GB");
     }
     if let Driver::Driver(NoClientSslFlagFromServer) = error {
         return Error::stop(format!("the database at {address} does not offer TLS"), "Turn it on there");

@@ -78,9 +78,9 @@ pub async fn faults(session: &mut Session) -> Result<Vec<Error>> {
             )]);
         }
     }
-    // It takes the same privilege as a dump. The Binlog Service would read a whole file to answer.
+    // It takes the same privilege as a dump. `LIMIT 0` would list a whole file, and the Binlog Service is not asked.
     if session.flavor == Flavor::MySql
-        && session.attempt(b"SHOW BINLOG EVENTS LIMIT 0").await?.is_err_and(|error| server_code(&error) == Some(DENIED))
+        && session.attempt(b"SHOW BINLOG EVENTS LIMIT 1").await?.is_err_and(|error| server_code(&error) == Some(DENIED))
     {
         faults.push(ungranted("REPLICATION SLAVE"));
     }

@@ -95,6 +95,9 @@ impl Pipeline<'_> {
             partitions.search(delivery)?;
             task.report_progress(|shown| {
                 *shown = json!({"topics": Vec::from_iter(partitions.topics().keys())});
+                if let awaited @ [_, ..] = &partitions.awaited_topics()[..] {
+                    shown["missing_topics"] = json!(awaited);
+                }
                 bounds.iter().for_each(|bounds| bounds.add_progress(partitions, shown));
                 delivery.add_counters(shown);
                 loader.add_counters(shown);

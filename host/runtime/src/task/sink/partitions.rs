@@ -66,6 +66,11 @@ impl<'a> Partitions<'a> {
         &self.assignment.topics
     }
 
+    /// The topics, or the pattern, that it is waiting for.
+    pub fn awaited_topics(&self) -> Vec<String> {
+        self.subscription.missing(self.topics())
+    }
+
     pub fn limit_to(&mut self, limits: Offsets) -> Result<()> {
         self.limits = limits;
         let has_more = |partition: &Partition| {
