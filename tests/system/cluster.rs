@@ -95,6 +95,7 @@ enum Fault {
 }
 
 #[test]
+#[ignore = "takes a minute or more"]
 fn a_numbered_stream_has_no_gap_and_no_repeat_under_every_fault() -> Result<()> {
     let (mut kafka, seed) = (Kafka::start()?, seed_or(9)?);
     let mut scene = Scene::on(

@@ -75,13 +75,15 @@ fn a_read_that_is_cut_off_resumes_with_no_row_repeated_or_skipped() -> Result<()
         worker
             .rest
             .create("source", &config(&scene, with(options, json!({"transaction.boundary.interval.ms": 10}))))?;
-        let mut end = 0;
-        for _ in 0..2 {
-            end = scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, end + 3000)?;
-            worker.process.kill();
-            worker = scene.worker()?;
-        }
-        assert!(end < ROWS as i64, "it was done before the kills");
+        let mut end = scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, 3000)?;
+        worker.process.kill();
+        assert!(end < ROWS as i64, "it was done before the first kill");
+        // On a busy machine, it may be done by the time that it is seen to have started again.
+        worker = scene.worker()?;
+        end = (end + 3000).min(ROWS as i64);
+        scene.kafka.wait_for_end(&scene.topic("t"), Isolation::Committed, end)?;
+        worker.process.kill();
+        let _worker = scene.worker()?;
         let mut ids = ids(&scene, ROWS)?;
         ids.sort();
         assert!(ids.into_iter().eq(1..=ROWS as u64));

@@ -20,8 +20,8 @@ pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
     cargo::run(&mut cargo(&["build", "--workspace", "--locked", "--all-targets"]))?;
     let servers = Servers::start()?;
     let mut tests = cargo(&test);
-    // A system test mostly waits for servers.
-    let threads = std::thread::available_parallelism()?.get().clamp(6, 16);
+    // A system test spends half of its time waiting.
+    let threads = std::thread::available_parallelism()?.get().clamp(4, 16);
     tests.env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string()));
     tests.arg("--").args(filter).args(full.then_some("--include-ignored"));
     cargo::run(tests.envs(servers.endpoints.variables()))

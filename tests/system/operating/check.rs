@@ -27,10 +27,14 @@ fn a_source_is_told_all_that_its_server_lacks() -> Result<()> {
         Endpoints { mysql: server.database.clone(), ..Endpoints::find()? },
         "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL)",
     )?;
+    scene.source.run(&format!("BEGIN; {} COMMIT", "INSERT INTO t (id) VALUES (0); DELETE FROM t;".repeat(1000)))?;
+    let sent = "SELECT variable_value FROM performance_schema.global_status WHERE variable_name = 'Bytes_sent'";
+    let before: u64 = scene.source.value(sent)?;
     assert_mentions(
         &assert_finds(&scene, scene.source_config(json!({})), &[]),
         &["0 error(s), 0 warning(s). It can run."],
     );
+    assert!(scene.source.value::<u64>(sent)? - before < 100_000, "it has listed the log's events");
 
     scene.source.run(&format!(
         "CREATE TABLE wide (id INT PRIMARY KEY, d DECIMAL(50,2)); INSERT INTO t (id) SELECT n FROM {}; ANALYZE TABLE t;

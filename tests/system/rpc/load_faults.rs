@@ -49,6 +49,7 @@ fn load_data_that_is_cut_leaves_nothing_and_is_redone() -> Result<()> {
 }
 
 #[test]
+#[ignore = "takes a minute or more"]
 fn a_kill_loses_no_row_and_redoes_one_load_at_most() -> Result<()> {
     const KILLS: usize = 2;
     let (mut random, rows) = (fastrand::Rng::with_seed(seed_or(8)?), 8 * COMMIT_ROWS);

@@ -55,11 +55,13 @@ fn the_target_equals_a_source_that_is_written_to_throughout_and_through_kills() 
 }
 
 #[test]
+#[ignore = "takes a minute or more"]
 fn so_it_does_by_rpc_in_a_partitioned_table() -> Result<()> {
     copy_under_churn("PARTITION BY HASH (id) PARTITIONS 4", json!({"value.converter": "debezium-json"}), 2)
 }
 
 #[test]
+#[ignore = "takes a minute or more"]
 fn so_it_does_with_a_format_that_calls_snapshot_rows_inserts() -> Result<()> {
     copy_under_churn("", json!({"value.converter": "canal-json", "load-method": "inc"}), 0)
 }

@@ -16,6 +16,7 @@ fn copies_a_row(scene: &mut Scene, worker: &Worker, id: usize) -> Result<()> {
 }
 
 #[test]
+#[ignore = "takes a minute or more"]
 fn it_logs_in_by_javas_keys_and_needs_only_the_acls_in_the_manual() -> Result<()> {
     let certificates = Certificates::make()?;
     let (kafka, [sasl, tls]) = Kafka::start_secure(&certificates)?;

@@ -77,6 +77,7 @@ fn rows_that_share_only_the_prefix_of_a_key_never_overwrite_each_other() -> Resu
 #[test]
 fn validation_warns_of_a_second_unique_key() -> Result<()> {
     let scene = Scene::new(&format!("{UNIQUE}; CREATE TABLE plain (id INT PRIMARY KEY)"))?;
+    scene.kafka.create_topic(&scene.topic("t"), 1)?;
     let config = scene.sink_config(json!({"name": "checked"}));
     let report = scene.worker()?.rest.call("PUT", "/connector-plugins/oceanbase/config/validate", &config)?;
     assert_eq!((&report["error_count"], report["warnings"].as_array().unwrap().len()), (&json!(0), 1), "{report}");
