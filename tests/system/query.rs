@@ -68,7 +68,7 @@ fn a_read_that_is_cut_off_resumes_with_no_row_repeated_or_skipped() -> Result<()
     ] {
         let mut scene = Scene::new(&format!("CREATE TABLE t (id INT, name VARCHAR(9), at DATETIME NOT NULL {key})"))?;
         scene.target.run(&format!(
-            "INSERT INTO t SELECT n, CONCAT('名''', ELT(n % 3 + 1, 'a', 'A', 'á'), n % 7), '2020-01-01' + INTERVAL n * 7 % 23 SECOND FROM {}",
+            "SET ob_query_timeout = 100000000; INSERT INTO t SELECT n, CONCAT('名''', ELT(n % 3 + 1, 'a', 'A', 'á'), n % 7), '2020-01-01' + INTERVAL n * 7 % 23 SECOND FROM {}",
             numbers(ROWS)
         ))?;
         let mut worker = scene.worker()?;
