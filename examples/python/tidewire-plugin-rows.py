@@ -22,7 +22,7 @@ def encode(batch: dict[str, Any]) -> dict[str, Any]:
     for index, change in enumerate(batch["changes"]):
         schema = batch["schemas"][change["schema"]]
         gone = None if change["after"] and schema["key"] else change["before"]  # with a key, a put replaces its row
-        for verb, values in filter(lambda pair: pair[1], [("delete", gone), ("put", change["after"])]):
+        for verb, values in [(verb, row) for verb, row in [("delete", gone), ("put", change["after"])] if row]:
             row = {c["name"]: spell(v, c) for c, v in zip(schema["columns"], values) if v is not ...}
             key = json.dumps([row.get(schema["columns"][i]["name"]) for i in schema["key"]]).encode()
             value = json.dumps([verb, schema["database"], schema["table"], row]).encode()
