@@ -34,8 +34,8 @@ pub async fn change<T: Send + 'static>(
     blocking(move || call(&worker, &name).map_err(|refusal| ApiError::about(&name, refusal))).await
 }
 
-fn type_of(info: &Info) -> &'static str {
-    match info.status.direction {
+pub fn type_of(direction: Option<Direction>) -> &'static str {
+    match direction {
         Some(Direction::Source) => "source",
         Some(Direction::Sink) => "sink",
         None => "unknown",
@@ -48,7 +48,7 @@ fn describe(worker: &Worker, masking: Masking, name: &str, info: &Info) -> Conne
         name: name.into(),
         config: masking.apply(worker.site(), info.settings.clone()),
         tasks,
-        r#type: type_of(info),
+        r#type: type_of(info.status.direction),
     }
 }
 
@@ -63,7 +63,7 @@ fn state_of(name: &str, info: &Info) -> ConnectorState {
         name: name.into(),
         connector: activity(None, &info.status.connector),
         tasks,
-        r#type: type_of(info),
+        r#type: type_of(info.status.direction),
     }
 }
 

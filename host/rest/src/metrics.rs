@@ -6,8 +6,9 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::json;
-use tidewire_runtime::{BATCH_BOUNDS, Direction, Figures, Reading, State as TaskState};
+use tidewire_runtime::{BATCH_BOUNDS, Figures, Reading, State as TaskState};
 
+use crate::connectors::type_of;
 use crate::{Shared, VERSION};
 
 /// A name, a type, its help, and how to read it.
@@ -47,8 +48,7 @@ impl Page {
 }
 
 fn labels(reading: &Reading, more: Option<(&str, &str)>) -> String {
-    let kind =
-        reading.direction.map_or("unknown", |direction| if direction == Direction::Source { "source" } else { "sink" });
+    let kind = type_of(reading.direction);
     let task = reading.task.to_string();
     let pairs = [("connector", &*reading.connector), ("task", &task), ("type", kind)].into_iter().chain(more);
     let escaped = |value: &str| value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");

@@ -94,7 +94,7 @@ impl Reconciler {
 
     fn deploy(&mut self, view: &View, name: &str, indexes: &[usize]) {
         let (host, placement, target) = (&self.host, &view.placements[name], view.target(name));
-        let connector = match Connector::read(&host.site, &view.connectors[name]).outcome {
+        let connector = match Connector::read(&host.config.site, &view.connectors[name]).outcome {
             Ok(connector) => Ok(Arc::new(connector.with_tasks(placement.slots.len()))),
             Err(findings) => Err(Status {
                 trace: Some(findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n")),
@@ -103,8 +103,7 @@ impl Reconciler {
                 ..State::Failed.into()
             }),
         };
-        let predecessors = self.retired.iter().filter(|task| task.connector.name == name);
-        let after: Vec<_> = predecessors.map(|task| task.ended.clone()).collect();
+        let after = self.ends_of(name);
         for &index in indexes {
             let (slot, after, idle) = (placement.slots[index].clone(), after.clone(), target != Target::Started);
             let launch = Launch { index, slot: slot.clone(), placed_at: placement.offset, idle, after };
@@ -173,7 +172,7 @@ impl Reconciler {
     }
 
     pub fn status(&self, view: &View, name: &str) -> Option<ConnectorStatus> {
-        let direction = Connector::direction(&self.host.site, view.connectors.get(name)?);
+        let direction = Connector::direction(&self.host.config.site, view.connectors.get(name)?);
         let mut tasks = self.task_statuses(view, name);
         let worker_id = tasks.first().map_or(&self.host.me.worker_id, |task| &task.worker_id).clone();
         let invalid = tasks.first().filter(|_| tasks.iter().all(|task| task.is_invalid)).cloned();

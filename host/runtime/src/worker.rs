@@ -90,7 +90,6 @@ impl Worker {
         cluster.prepare_internal_topics(&metadata, &config)?;
         let host = Arc::new(Host {
             me: Identity::new(&config.worker_id(address), &format!("{}/{address}", config.machine)),
-            site: config.site.clone(),
             log: ConfigLog::new(cluster.clone(), &config),
             statuses: StatusLog::start(&cluster, &config.statuses.name)?,
             config,
@@ -124,7 +123,7 @@ impl Worker {
     }
 
     pub fn site(&self) -> &Site {
-        &self.host.site
+        &self.host.config.site
     }
 
     pub fn loggers(&self) -> &Loggers {
@@ -200,7 +199,8 @@ impl Worker {
         let (host, mut tasks, mut is_source_elsewhere) = (&self.host, 0, false);
         self.edit(name, |view| {
             tasks = view.slots(name).len();
-            is_source_elsewhere = Connector::direction(&host.site, &view.connectors[name]) == Some(Direction::Source)
+            is_source_elsewhere = Connector::direction(&host.config.site, &view.connectors[name])
+                == Some(Direction::Source)
                 && view.slots(name).iter().any(|slot| slot.run != host.me.run);
             let others = [records::target(name, None), records::snapshots(name, None), records::placement(name, None)];
             [records::connector(name, None)].into_iter().chain(others).collect()

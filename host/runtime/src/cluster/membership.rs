@@ -190,7 +190,7 @@ fn changes(host: &Host, view: &View, live: &[Identity]) -> Vec<Entry> {
     // Those that Kafka Connect or an earlier release wrote.
     for (name, settings) in &view.connectors {
         if view.placements.get(name).is_none_or(|placement| !placement.is_current) {
-            plan.renew(name, Connector::count_tasks(&host.site, settings));
+            plan.renew(name, Connector::count_tasks(&host.config.site, settings));
         }
     }
     let roll = (members != view.roll.members).then(|| records::roll(&members, &host.config.group, &host.me.worker_id));

@@ -26,7 +26,6 @@ use crate::connector::Connector;
 use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::loggers::Loggers;
-use crate::site::Site;
 use crate::store::config_log::ConfigLog;
 use crate::store::config_records::Slot;
 use crate::store::connector_store::ConnectorStore;
@@ -44,7 +43,6 @@ const RECOVERED_AFTER: Duration = Duration::from_secs(30);
 pub struct Host {
     pub me: Identity,
     pub config: WorkerConfig,
-    pub site: Site,
     pub cluster: Arc<Cluster>,
     pub log: ConfigLog,
     pub statuses: Arc<StatusLog>,
