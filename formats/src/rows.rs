@@ -49,9 +49,29 @@ impl<'a> Images<'a> {
     /// Each comes with the name of its field.
     #[inline]
     pub fn read(&mut self, op: Op, before: (&str, Member<'a>), after: (&str, Member<'a>)) -> Result<(), Fault> {
+        self.fill(op, before, after, read_object)
+    }
+
+    /// The same, if those that are objects have been collected here already.
+    #[inline]
+    pub fn keep(&mut self, op: Op, before: (&str, Member<'a>), after: (&str, Member<'a>)) -> Result<(), Fault> {
+        self.fill(op, before, after, |name, image, into| match image {
+            Some(raw) if raw.get().starts_with('{') => Ok(()),
+            _ => read_object(name, image, into),
+        })
+    }
+
+    #[inline]
+    fn fill(
+        &mut self,
+        op: Op,
+        before: (&str, Member<'a>),
+        after: (&str, Member<'a>),
+        read: impl Fn(&str, Member<'a>, &mut Object<'a>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         let is_removal = matches!(op, Op::Delete | Op::Tombstone);
-        read_object(before.0, before.1.filter(|_| is_removal || op == Op::Update), &mut self.before)?;
-        read_object(after.0, after.1.filter(|_| !is_removal), &mut self.after)?;
+        read(before.0, before.1.filter(|_| is_removal || op == Op::Update), &mut self.before)?;
+        read(after.0, after.1.filter(|_| !is_removal), &mut self.after)?;
         match if is_removal { (before.0, &self.before) } else { (after.0, &self.after) } {
             (name, needed) if needed.is_empty() => Err(bad_member(name, "it lacks the row that the change is about")),
             _ => Ok(()),
@@ -118,8 +138,7 @@ impl RowReader {
         // Producers keep one order, so the old columns are as a rule some of the new ones in turn.
         let mut rest = after.iter();
         let adds_none = before.iter().all(|old| rest.any(|new| new.0 == old.0));
-        let names =
-            || after.iter().chain(&before[..if adds_none { 0 } else { before.len() }]).map(|(name, _)| &*name.0);
+        let names = || after.iter().chain(&before[..if adds_none { 0 } else { before.len() }]).map(|(name, _)| &**name);
         self.signature.clear();
         for text in
             [envelope.place.database, envelope.place.table].into_iter().chain(envelope.declarations).chain(names())
@@ -154,14 +173,15 @@ impl RowReader {
         self.places.clear();
         self.places.resize(plan.typings.len(), None);
         for (place, (name, _)) in object.iter().enumerate() {
-            let is_in_turn = plan.typings.get(place).is_some_and(|typing| typing.column.name == name.0);
-            let column = if is_in_turn { place } else { plan.by_name[&*name.0] };
+            let is_in_turn = plan.typings.get(place).is_some_and(|typing| typing.column.name == *name);
+            let column = if is_in_turn { place } else { plan.by_name[&**name] };
             if self.places[column].replace(place).is_some() {
-                return Err(bad_member(&name.0, "the row has it twice"));
+                return Err(bad_member(name, "the row has it twice"));
             }
         }
         for (typing, place) in plan.typings.iter().zip(&self.places) {
-            let value = place.map_or(Ok(Value::Absent), |place| json::read(object[place].1, &mut self.unescaped));
+            let value =
+                place.map_or(Ok(Value::Absent), |place| json::read_checked(object[place].1.get(), &mut self.unescaped));
             typing.push(
                 value.map_err(|fault| bad_member(&typing.column.name, fault.cause))?,
                 &mut self.scratch,

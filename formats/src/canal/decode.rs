@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tidewire_sdk::{
     Batch, Column, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Message, Messages, Op, Origin, Reject, Result,
     Row, Type, Zone, async_trait,
@@ -12,6 +11,7 @@ use tidewire_sdk::{
 use super::{Dialect, ZONE_HEADER};
 use crate::changes::{Place, decode_values, millis};
 use crate::json::read::{Member, bad_member, names, number, read_object, text, unknown_kind};
+use crate::json::scan::Raw;
 use crate::rows::{Declared, Envelope, Images, RowReader};
 use crate::sql_type;
 use crate::typing::{Form, Typing};
@@ -127,7 +127,7 @@ impl Reader {
             return Err(bad_member("old", "it has not as many rows as data"));
         }
         let envelope = Envelope {
-            declarations: [flat.mysql_type, flat.pk_names].map(|raw| raw.map_or("", RawValue::get)),
+            declarations: [flat.mysql_type, flat.pk_names].map(|raw| raw.map_or("", Raw::get)),
             has_only_old_values: op == Op::Update && !old.is_empty(),
             ..Envelope::new(op, place, self.conventions(flat, message))
         };
@@ -202,7 +202,7 @@ fn read_rows<'a>(name: &str, member: Member<'a>, rows: &mut Vec<Member<'a>>) -> 
     rows.clear();
     match member {
         Some(raw) if raw.get().starts_with('{') => rows.push(member),
-        Some(raw) => *rows = Vec::deserialize(raw).map_err(|error| bad_member(name, error))?,
+        Some(raw) => *rows = raw.parse().map_err(|error| bad_member(name, error))?,
         None => {}
     }
     Ok(())
@@ -213,7 +213,7 @@ fn declare(flat: &Flat<'_>, conventions: Conventions) -> Result<Declared, Fault>
     read_object("mysqlType", flat.mysql_type, &mut types)?;
     let types = types
         .iter()
-        .map(|(name, raw)| Ok((&*name.0, text("mysqlType", Some(raw))?)))
+        .map(|(name, raw)| Ok((&**name, text("mysqlType", Some(*raw))?)))
         .collect::<Result<Vec<_>, Fault>>()?;
     // TiCDC, OMS and DTS give bare names. MySQL never prints these so.
     let is_bare = |spelled: &str| {

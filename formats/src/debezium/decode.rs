@@ -1,51 +1,21 @@
 //! Debezium's messages, and flat rows, to changes.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tidewire_sdk::{
     Batch, Config, Conventions, Ddl, Decoder, Event, Fault, Json, Message, Messages, Op, Origin, Position, Reject,
     Result, Temporal, Tombstones, async_trait,
 };
 
 use super::modes::{DECIMAL_MODE, FLATTEN, Modes};
+use super::payload::Payload;
 use super::values::UNAVAILABLE;
 use super::wrapper::Wrappers;
 use super::{DIALECT, PRECISIONS_MATCH, events, types};
 use crate::changes::{Place, decode_each, foreign_key, millis};
 use crate::flat::{Meaning, is_telling, meaning};
-use crate::json::read::{Member, Object, bad_member, content, number, parse, text};
+use crate::json::read::{Member, Object, bad_member, content, number, text};
+use crate::json::scan::Raw;
 use crate::options::{NULL_LOBS, TIME_ZONE, columns};
 use crate::rows::{Declared, Envelope, Images, RowReader};
-
-const FORMAT: &str = "debezium-json";
-
-/// Either the payload, or the wrapper around it.
-#[derive(Deserialize)]
-struct Payload<'a> {
-    #[serde(borrow)]
-    schema: Member<'a>,
-    payload: Member<'a>,
-    before: Member<'a>,
-    after: Member<'a>,
-    source: Option<Source<'a>>,
-    op: Member<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(expecting = "an object as the field source")]
-struct Source<'a> {
-    #[serde(borrow)]
-    version: Member<'a>,
-    connector: Member<'a>,
-    db: Member<'a>,
-    table: Member<'a>,
-    ts_ms: Member<'a>,
-    server_id: Member<'a>,
-    gtid: Member<'a>,
-    file: Member<'a>,
-    pos: Member<'a>,
-    row: Member<'a>,
-}
 
 pub struct Reader {
     rows: RowReader,
@@ -137,13 +107,13 @@ impl<'a> Reading<'a, '_> {
     fn open(&mut self, value: &'a [u8]) -> Result<(Option<&'a str>, Payload<'a>), Fault> {
         let wrappers = &mut self.reader.wrappers;
         if let Some((schema, Ok(payload))) =
-            wrappers.split(value).map(|(schema, payload)| (schema, parse(FORMAT, payload)))
+            wrappers.split(value).map(|(schema, payload)| (schema, Payload::read(payload, self.images)))
         {
             return Ok((Some(schema), payload));
         }
-        let outer: Payload<'a> = parse(FORMAT, value)?;
+        let outer = Payload::read(value, self.images)?;
         match outer.payload.filter(|_| outer.op.is_none()) {
-            Some(payload) => Ok((wrappers.note(outer.schema), parse(FORMAT, payload.get().as_bytes())?)),
+            Some(payload) => Ok((wrappers.note(outer.schema), Payload::read(payload.get().as_bytes(), self.images)?)),
             None => Ok((None, outer)),
         }
     }
@@ -162,7 +132,7 @@ impl<'a> Reading<'a, '_> {
         // Debezium's versions end in a word, and it writes base64 by default. Ours do not, and we write digits.
         let is_ours = source
             .version
-            .map(RawValue::get)
+            .map(Raw::get)
             .is_some_and(|version| version.len() > 2 && !version.contains(char::is_alphabetic));
         conventions.may_be_unscaled = self.reader.doubts_decimals && schema.is_none() && !is_oms && !is_ours;
 
@@ -184,7 +154,7 @@ impl<'a> Reading<'a, '_> {
             Ok(op) => op,
             Err(event) => return event.map_or(Ok(()), |event| place.push_event(event, self.out)),
         };
-        self.images.read(op, ("before", payload.before), ("after", payload.after))?;
+        self.images.keep(op, ("before", payload.before), ("after", payload.after))?;
         if op == Op::Update && !is_ours {
             self.images.after.retain(|(_, raw)| !is_unavailable(raw.get()));
             self.images.before.retain(|(_, raw)| !is_unavailable(raw.get()));
@@ -196,7 +166,7 @@ impl<'a> Reading<'a, '_> {
     fn other(&mut self, value: &'a [u8], fault: Fault) -> Result<(), Fault> {
         let Ok((schema, payload)) = self.reader.wrappers.read(value, &mut self.images.after) else { return Err(fault) };
         let Some(payload) = payload else { return self.tombstone() };
-        let has = |names: &[&str]| self.images.after.iter().any(|(name, _)| names.contains(&&*name.0));
+        let has = |names: &[&str]| self.images.after.iter().any(|(name, _)| names.contains(&&**name));
         if has(&["__deleted", "__op"]) {
             return self.flat_row(schema);
         }
@@ -223,9 +193,9 @@ impl<'a> Reading<'a, '_> {
     /// The row is in the after image.
     fn flat_row(&mut self, schema: Option<&str>) -> Result<(), Fault> {
         let mut remarks: [Member<'a>; 7] = [None; 7];
-        let has_remarks = self.images.after.iter().any(|(name, _)| is_telling(&name.0));
+        let has_remarks = self.images.after.iter().any(|(name, _)| is_telling(name));
         self.images.after.retain(|(name, raw)| {
-            meaning(&name.0, has_remarks)
+            meaning(name, has_remarks)
                 .map(|meaning| remarks[meaning as usize] = Some(*raw).filter(|raw| raw.get() != "null"))
                 .is_none()
         });
@@ -271,7 +241,7 @@ impl<'a> Reading<'a, '_> {
         key_names.push(if is_envelope { 'e' } else { 'r' });
         let has_key =
             self.message.key.is_some_and(|key| key.starts_with(b"{") && wrappers.read_key(key, self.key).is_ok());
-        let key = || self.key.iter().filter(|_| has_key).map(|(name, _)| &*name.0);
+        let key = || self.key.iter().filter(|_| has_key).map(|(name, _)| &**name);
         key_names.extend(key().flat_map(|name| [name, "\0"]));
 
         let envelope = Envelope { declarations: [schema.unwrap_or_default(), key_names], ..envelope };

@@ -6,6 +6,7 @@ mod encode;
 pub mod envelope;
 pub mod events;
 pub mod modes;
+mod payload;
 pub mod schema;
 pub mod types;
 pub mod values;

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use serde_json::value::RawValue;
 use tidewire_sdk::Fault;
 
 use crate::json::read::{Object, parse_object, read_object};
+use crate::json::scan::Raw;
 
 const FORMAT: &str = "a JSON row";
 const KEPT: usize = 32;
@@ -16,7 +16,7 @@ const KEPT_BYTES_EACH: usize = 256 << 10;
 pub struct Wrappers(VecDeque<String>);
 
 impl Wrappers {
-    pub fn note<'a>(&mut self, schema: Option<&'a RawValue>) -> Option<&'a str> {
+    pub fn note<'a>(&mut self, schema: Option<Raw<'a>>) -> Option<&'a str> {
         let text = schema?.get();
         if text.len() <= KEPT_BYTES_EACH && !self.0.iter().any(|known| known == text) {
             self.0.truncate(KEPT - 1);
@@ -45,7 +45,7 @@ impl Wrappers {
             return Ok((Some(schema), Some(payload)));
         }
         parse_object(FORMAT, bytes, members)?;
-        let member = |name| members.iter().find(|member| member.0.0 == name && member.1.get().starts_with(['{', 'n']));
+        let member = |name| members.iter().find(|member| member.0 == name && member.1.get().starts_with(['{', 'n']));
         match (members.len(), member("schema"), member("payload")) {
             (2, Some(schema), Some(payload)) => {
                 let [schema, payload] = [schema.1, payload.1].map(|raw| Some(raw).filter(|raw| raw.get() != "null"));
@@ -60,7 +60,7 @@ impl Wrappers {
     pub fn read_key<'a>(&mut self, key: &'a [u8], members: &mut Object<'a>) -> Result<Option<&'a str>, Fault> {
         let (schema, _) = self.read(key, members)?;
         match members[..] {
-            [(ref name, raw)] if name.0 == "payload" && raw.get().starts_with('{') && schema.is_none() => {
+            [(ref name, raw)] if name == "payload" && raw.get().starts_with('{') && schema.is_none() => {
                 read_object("payload", Some(raw), members).map(|()| None)
             }
             _ => Ok(schema),

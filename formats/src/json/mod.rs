@@ -1,4 +1,5 @@
 //! What the JSON formats share.
 
 pub mod read;
+pub mod scan;
 pub mod write;

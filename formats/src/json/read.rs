@@ -3,22 +3,19 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Error as _, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use serde::Deserialize;
 use tidewire_sdk::{Fault, Message};
+
+use super::scan::{Raw, Scanner, Stop};
 
 /// The most that a MySQL or OceanBase table can have.
 pub const MAX_COLUMNS: usize = 4096;
 
-/// A string that is borrowed unless it has escapes.
-#[derive(Default, Deserialize, PartialEq)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
-
 /// A member that is missing or null is `None`.
-pub type Member<'a> = Option<&'a RawValue>;
+pub type Member<'a> = Option<Raw<'a>>;
 
-pub type Object<'a> = Vec<(Text<'a>, &'a RawValue)>;
+/// A name is borrowed unless it has escapes.
+pub type Object<'a> = Vec<(Cow<'a, str>, Raw<'a>)>;
 
 pub fn unreadable(format: &str, why: impl fmt::Display) -> Fault {
     Fault::new(
@@ -49,21 +46,36 @@ pub fn content<'a>(message: &Message<'a>) -> Option<&'a [u8]> {
         .filter(|text| !matches!(*text, b"" | b"null"))
 }
 
+/// Checked once, and not again for each member.
+#[inline]
+fn utf8<'a>(format: &str, bytes: &'a [u8]) -> Result<&'a str, Fault> {
+    simdutf8::compat::from_utf8(bytes).map_err(|error| unreadable(format, error))
+}
+
 /// A whole key or value, which must be an object.
 #[inline]
 pub fn parse<'a, T: Deserialize<'a>>(format: &str, bytes: &'a [u8]) -> Result<T, Fault> {
-    // Checked once here, and not again for each member.
-    let text = std::str::from_utf8(bytes).map_err(|error| unreadable(format, error))?;
+    let text = utf8(format, bytes)?;
     if !text.trim_ascii_start().starts_with('{') {
         return Err(unreadable(format, "it is no JSON object"));
     }
     serde_json::from_str(text).map_err(|error| unreadable(format, error))
 }
 
+/// The same, for `read` to take its members one by one.
+#[inline]
+pub fn scan<'a>(
+    format: &str,
+    bytes: &'a [u8],
+    read: impl FnMut(&mut Scanner<'a>, Cow<'a, str>) -> Result<(), Stop>,
+) -> Result<(), Fault> {
+    Scanner::whole_object(utf8(format, bytes)?, read).map_err(|why| unreadable(format, why))
+}
+
 /// A string, or the text of a number or a boolean. It is empty if the member is missing.
 #[inline]
 pub fn text<'a>(name: &str, member: Member<'a>) -> Result<Cow<'a, str>, Fault> {
-    let json = member.map_or("", RawValue::get);
+    let json = member.map_or("", Raw::get);
     match json.as_bytes().first() {
         Some(b'"') if json.contains('\\') => serde_json::from_str(json).map_err(|error| bad_member(name, error)),
         Some(b'"') => Ok(json[1..json.len() - 1].into()),
@@ -80,46 +92,35 @@ pub fn number<T: std::str::FromStr + Default>(member: Member<'_>) -> T {
 
 /// An array of names, of which a change can do without.
 pub fn names(member: Member<'_>) -> Vec<String> {
-    member.and_then(|raw| Vec::deserialize(raw).ok()).unwrap_or_default()
+    member.and_then(|raw| raw.parse().ok()).unwrap_or_default()
 }
 
 pub fn read_object<'a>(name: &str, raw: Member<'a>, into: &mut Object<'a>) -> Result<(), Fault> {
     into.clear();
-    raw.map_or(Ok(()), |raw| raw.deserialize_map(Collect(into))).map_err(|error| bad_member(name, error))
+    raw.map_or(Ok(()), |raw| Scanner::whole_object(raw.get(), collect(into))).map_err(|why| bad_member(name, why))
 }
 
 /// The members of a whole key or value.
 pub fn parse_object<'a>(format: &str, bytes: &'a [u8], into: &mut Object<'a>) -> Result<(), Fault> {
     into.clear();
-    let mut json =
-        serde_json::Deserializer::from_str(std::str::from_utf8(bytes).map_err(|error| unreadable(format, error))?);
-    json.deserialize_map(Collect(into)).and_then(|()| json.end()).map_err(|error| unreadable(format, error))
+    scan(format, bytes, collect(into))
 }
 
 /// Removes the member of that name, and returns it.
 pub fn take<'a>(object: &mut Object<'a>, name: &str) -> Member<'a> {
-    let index = object.iter().rposition(|member| member.0.0 == name)?;
+    let index = object.iter().rposition(|member| member.0 == name)?;
     Some(object.remove(index).1)
 }
 
-struct Collect<'a, 'o>(&'o mut Object<'a>);
-
-impl<'a> Visitor<'a> for Collect<'a, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<(), A::Error> {
-        // A few members of a row may be about it.
-        const SPARE: usize = 32;
-        while let Some(member) = members.next_entry()? {
-            if self.0.len() == MAX_COLUMNS + SPARE {
-                return Err(A::Error::custom(format_args!("it has more than {MAX_COLUMNS} columns")));
-            }
-            self.0.push(member);
+/// Adds each member that is scanned to a row.
+#[inline]
+pub fn collect<'a>(row: &mut Object<'a>) -> impl FnMut(&mut Scanner<'a>, Cow<'a, str>) -> Result<(), Stop> {
+    // A few members of a row may be about it.
+    const SPARE: usize = 32;
+    |scanner, name| {
+        if row.len() == MAX_COLUMNS + SPARE {
+            return Err(Stop::Unfit(format!("it has more than {MAX_COLUMNS} columns").into()));
         }
-        Ok(())
+        scanner.value().map(|raw| row.push((name, raw)))
     }
 }

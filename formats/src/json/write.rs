@@ -4,9 +4,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tidewire_sdk::{ChangeView, Column, Fault, Form, Row, Schema, Type, Value, json};
 
+use super::scan::first_special;
+
 #[inline]
 pub fn string(text: &str, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, text).expect("a Vec takes any bytes");
+    match first_special(text.as_bytes()) {
+        None => quoted(out, |out| out.extend_from_slice(text.as_bytes())),
+        Some(_) => serde_json::to_writer(out, text).expect("a Vec takes any bytes"),
+    }
 }
 
 /// Empty text is null.

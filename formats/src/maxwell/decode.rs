@@ -1,7 +1,6 @@
 //! Maxwell's messages to changes.
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tidewire_sdk::{
     Batch, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Json, Message, Messages, Op, Origin, Reject, Result,
     async_trait,
@@ -9,6 +8,7 @@ use tidewire_sdk::{
 
 use crate::changes::{Place, decode_values, millis};
 use crate::json::read::{Member, names, number, text, unknown_kind};
+use crate::json::scan::Raw;
 use crate::rows::{Declared, Envelope, Images, RowReader};
 
 #[derive(Deserialize)]
@@ -82,7 +82,7 @@ impl Reader {
         let listed = row.primary_key_columns;
         let of_key = if listed.is_some() { Vec::new() } else { key_names(message.key.unwrap_or_default()) };
         let envelope = Envelope {
-            declarations: [listed.map_or("", RawValue::get), &of_key.join("\0")],
+            declarations: [listed.map_or("", Raw::get), &of_key.join("\0")],
             has_only_old_values: op == Op::Update && row.old.is_some(),
             ..Envelope::new(op, place, conventions)
         };

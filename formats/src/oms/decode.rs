@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tidewire_sdk::{
     Batch, Conventions, Ddl, Decoder, Event, Fault, Messages, Op, Origin, Reject, Result, Timestamp, async_trait,
 };
@@ -11,6 +10,7 @@ use tidewire_sdk::{
 use super::TYPES_MEMBER;
 use crate::changes::{Place, decode_values};
 use crate::json::read::{Member, number, read_object, take, text, unknown_kind};
+use crate::json::scan::Raw;
 use crate::rows::{Declared, Envelope, Images, RowReader};
 use crate::sql_type;
 use crate::typing::Typing;
@@ -93,7 +93,7 @@ impl Reader {
         let mut conventions = self.conventions;
         // A GTID is ours, and our nulls are true.
         conventions.null_lobs_are_unchanged &= !origin.gtid.contains(':');
-        let declarations = [types, key].map(|raw| raw.map_or("", RawValue::get));
+        let declarations = [types, key].map(|raw| raw.map_or("", Raw::get));
         let envelope = Envelope { declarations, ..Envelope::new(op, place, conventions) };
         self.rows.push(&envelope, images, || declare(types, key, conventions), out)
     }
@@ -109,8 +109,8 @@ fn declare(types: Member<'_>, key: Member<'_>, conventions: Conventions) -> Resu
     read_object(TYPES_MEMBER, types.filter(|raw| raw.get() != "null"), &mut members)?;
     let mut typings = HashMap::new();
     for (name, raw) in members {
-        let ty = Light::deserialize(raw).ok().and_then(|light| sql_type::parse(&light.schema_type?, true));
-        typings.extend(ty.map(|ty| (name.0.to_string(), Typing::of_sql_type(&name.0, ty, conventions))));
+        let ty = raw.parse::<Light>().ok().and_then(|light| sql_type::parse(&light.schema_type?, true));
+        typings.extend(ty.map(|ty| (name.to_string(), Typing::of_sql_type(&name, ty, conventions))));
     }
     let key = text("record_primary_key", key)?.split_terminator('\u{1}').map(str::to_owned).collect();
     Ok(Declared { typings, key })

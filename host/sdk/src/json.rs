@@ -62,7 +62,13 @@ pub fn write(value: Value<'_>, ty: &Type, separator: u8, out: &mut Vec<u8>) -> R
 /// A loose value, for a column of [no type](Type::Unknown). A string with escapes is put in `unescaped`.
 #[inline]
 pub fn read<'a>(raw: &'a RawValue, unescaped: &'a mut String) -> Result<Value<'a>, Fault> {
-    let (json, unreadable) = (raw.get(), |cause: String| Fault::new(cause, "Correct the message"));
+    read_checked(raw.get(), unescaped)
+}
+
+/// The same, of text that the caller knows to be one well-formed value.
+#[inline]
+pub fn read_checked<'a>(json: &'a str, unescaped: &'a mut String) -> Result<Value<'a>, Fault> {
+    let unreadable = |cause: String| Fault::new(cause, "Correct the message");
     Ok(match json.as_bytes().first() {
         None | Some(b'n') => Value::Null,
         Some(b't') => Value::Bool(true),
@@ -75,7 +81,7 @@ pub fn read<'a>(raw: &'a RawValue, unescaped: &'a mut String) -> Result<Value<'a
             *unescaped = serde_json::from_str(json).map_err(|error| unreadable(error.to_string()))?;
             Value::Text(unescaped)
         }
-        Some(b'"') => Value::Text(&json[1..json.len() - 1]),
+        Some(b'"') => Value::Text(json.get(1..json.len() - 1).unwrap_or_default()),
         Some(_) => Value::Number(json),
     })
 }
