@@ -155,11 +155,9 @@ fn the_example_connectors_outlive_a_broker_that_is_killed() -> Result<()> {
 
     kafka.kill();
     scene.source.run("CALL fill(1, 1)")?;
-    assert_mentions(&retries_of(&worker, "orders-source", 1)?, &[&format!("Kafka at {}", kafka.address())]);
-    // It tries again too, or it stalls if it was caught in a call that has no timeout.
-    wait_until("the sink to blame Kafka", || {
-        Ok(worker.rest.task("orders-sink")?["trace"].to_string().contains("Kafka"))
-    })?;
+    for connector in ["orders-source", "orders-sink"] {
+        assert_mentions(&retries_of(&worker, connector, 1)?, &[&format!("Kafka at {}", kafka.address())]);
+    }
     assert_eq!(worker.rest.send("GET", "/health", b"")?.1["status"], "unhealthy");
 
     kafka.revive()?;

@@ -36,6 +36,8 @@ impl GroupOffsets {
     pub fn new(brokers: &Brokers, connector: &Connector) -> Result<Self> {
         let name = connector.clients.group.clone().unwrap_or_else(|| format!("connect-{}", connector.name));
         let mut config = brokers.consumer_config("sink", &name, connector.task(0).memory_budget);
+        // A commit has no limit but this, which is a minute by default, for each of its three tries.
+        config.set("socket.timeout.ms", (PATIENCE / 2).as_millis().to_string());
         config.extend(connector.clients.consumer.iter().cloned());
         Ok(Self { consumer: brokers.client(&config)?, name })
     }

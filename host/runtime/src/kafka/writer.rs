@@ -145,8 +145,15 @@ impl Writer {
     /// Shuts out every earlier producer with this transactional id, and settles its transaction.
     pub fn fence(&self) -> Result<()> {
         let Some(id) = &self.transactional_id else { return Ok(()) };
-        // librdkafka allows itself twice the time that it is given.
-        self.producer.init_transactions(PATIENCE / 2).map_err(|error| {
+        // librdkafka waits half a second after each step that it cannot take yet, but goes on at once when asked again.
+        let is_pending = |outcome: &Result<(), KafkaError>| matches!(outcome, Err(KafkaError::Transaction(error)) if error.is_retriable());
+        let mut outcomes = [5, 10, 20, 40, 80, 160]
+            .map(Duration::from_millis)
+            .into_iter()
+            .map(|limit| self.producer.init_transactions(limit));
+        // It allows itself twice the time that it is given.
+        let outcome = outcomes.find(|outcome| !is_pending(outcome));
+        outcome.unwrap_or_else(|| self.producer.init_transactions(PATIENCE / 2)).map_err(|error| {
             match self.explain(format_args!("starting transactions under the id {id}"), &error) {
                 Error::Retry(fault) => Error::retry(
                     fault.cause,
