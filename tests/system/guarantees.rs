@@ -85,7 +85,7 @@ fn h3_a_commit_that_arrives_late_cannot_end_the_next_transaction() -> Result<()>
     let code = proxy.release()?;
     let _worker = scene.worker()?;
     assert_counts_to(ROWS, &column(&scene.kafka.wait_for_records(&topic, ROWS)?, "id"));
-    assert!(FENCED.contains(&code), "the broker answered {code}");
+    assert!(code.is_some_and(|code| FENCED.contains(&code)), "the broker answered {code:?}");
     Ok(())
 }
 
@@ -180,11 +180,11 @@ fn h6_an_outage_that_outlasts_max_retries_heals_itself() -> Result<()> {
     scene.source.run("INSERT INTO t VALUES (1)")?;
     scene.converge(&worker, "SELECT * FROM t")?;
 
-    to_target.set_down(true);
+    to_target.links.set_down(true);
     let written = scene.kafka.end(&topic, Isolation::Committed)?;
     scene.source.run("INSERT INTO t VALUES (2)")?;
     retries_of(&worker, &sink, 1)?;
-    to_source.set_down(true);
+    to_source.links.set_down(true);
     scene.source.run("INSERT INTO t VALUES (3)")?;
     for (connector, proxy) in [(&*sink, &to_target), ("source", &to_source)] {
         let address = format!("cannot reach the database at 127.0.0.1:{}", proxy.database.port);
@@ -193,8 +193,8 @@ fn h6_an_outage_that_outlasts_max_retries_heals_itself() -> Result<()> {
     let stored = scene.kafka.group_offset(&scene.sink_group(), &topic)?;
     assert!(stored <= Some(written), "offset {stored:?} was stored before the database had the row");
 
-    to_source.set_down(false);
-    to_target.set_down(false);
+    to_source.links.set_down(false);
+    to_target.links.set_down(false);
     assert_eq!(scene.converge(&worker, "SELECT * FROM t")?, 3);
     assert_eq!(worker.rest.wait_for_state(&sink, "RUNNING")?.get("trace"), None);
     Ok(())

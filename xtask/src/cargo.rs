@@ -29,10 +29,11 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Builds every binary, and returns their directory. Always the whole workspace, so that features stay the same
-/// and librdkafka is built once a profile.
-pub fn build(profile: &str) -> Result<PathBuf> {
-    run(&mut cargo(&["build", "--workspace", "--locked", "--profile", profile]))?;
+/// Builds `tidewire` and the `others`, and returns their directory. Always as of the whole workspace, so that features stay
+/// the same and librdkafka is built once a profile.
+pub fn build(profile: &str, others: &[&str]) -> Result<PathBuf> {
+    let mut command = cargo(&["build", "--workspace", "--locked", "--profile", profile]);
+    run(command.args(["tidewire"].iter().chain(others).flat_map(|name| ["--bin", name])))?;
     let xtask = env::current_exe()?;
     let target = xtask.ancestors().nth(2).context("xtask is not in a target directory")?;
     Ok(target.join(if profile == "dev" { "debug" } else { profile }))

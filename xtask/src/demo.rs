@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tidewire_testbed::{
-    Endpoints, Servers, Sql, Worker, check_prerequisites, create_orders, example_connectors, wait_for,
+    Database, Endpoints, Servers, Sql, Worker, check_prerequisites, create_orders, example_connectors, wait_for,
 };
 
 use crate::cargo;
@@ -14,7 +14,7 @@ const ROUNDS: u64 = 20;
 pub fn run(stay: bool) -> Result<()> {
     check_prerequisites()?;
     println!("1. Building Tidewire. The first build takes a few minutes.");
-    let binary = cargo::build("dev")?.join("tidewire");
+    let binary = cargo::build("dev", &[])?.join("tidewire");
 
     println!("2. Starting Kafka, MySQL (which stands for OceanBase's Binlog Service) and OceanBase's engine.");
     let servers = Servers::start()?;
@@ -55,6 +55,7 @@ pub fn run(stay: bool) -> Result<()> {
 
     if stay {
         let Endpoints { kafka, mysql, oceanbase, .. } = endpoints;
+        let oceanbase = Database { rpc_port: None, ..oceanbase.clone() };
         println!("\nConsole    {0}/console\nREST API   {0}/connectors?expand=status", worker.rest.url);
         println!("Kafka      {kafka}, topic live.shop.orders\nSource     {mysql}/shop\nOceanBase  {oceanbase}/shop");
         let tidewire = binary.display();

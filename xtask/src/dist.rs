@@ -13,7 +13,7 @@ const COPIED: [&str; 8] =
 const COMPLETIONS: [(&str, &str); 3] = [("bash", "tidewire.bash"), ("zsh", "_tidewire"), ("fish", "tidewire.fish")];
 
 pub fn run(profile: &str) -> Result<()> {
-    let binaries = cargo::build(profile)?;
+    let binaries = cargo::build(profile, &[])?;
     let (name, out) = (format!("tidewire-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION")), binaries.with_file_name("dist"));
     let stage = out.join(&name);
     if stage.exists() {

@@ -37,8 +37,14 @@ enum Chore {
     Up,
     /// Stop the servers of `up`, and erase their data.
     Down,
-    /// Race Tidewire against Debezium. `cargo xtask bench -- --help` lists its options.
+    /// Race Tidewire against its peers. `cargo xtask bench -- --help` lists its options.
     Bench {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+    /// Run a bank under faults, and audit it. `cargo xtask chaos --help` lists its options.
+    #[command(disable_help_flag = true)]
+    Chaos {
         #[arg(allow_hyphen_values = true)]
         options: Vec<String>,
     },
@@ -56,13 +62,21 @@ fn main() -> Result<()> {
         Chore::Down => standing::down(),
         Chore::Keep => standing::keep(),
         Chore::Bench { options } => bench(&options),
+        Chore::Chaos { options } => chaos(&options),
     }
 }
 
 fn bench(options: &[String]) -> Result<()> {
     check_prerequisites()?;
-    let binaries = cargo::build("release")?;
+    let binaries = cargo::build("release", &["tidewire-bench", "tidewire-plugin-served"])?;
     let servers = Servers::start()?;
     let mut race = std::process::Command::new(binaries.join("tidewire-bench"));
     cargo::run(race.args(options).envs(servers.endpoints.variables()))
+}
+
+fn chaos(options: &[String]) -> Result<()> {
+    check_prerequisites()?;
+    cargo::run(
+        std::process::Command::new(cargo::build("release", &["tidewire-chaos"])?.join("tidewire-chaos")).args(options),
+    )
 }

@@ -1,114 +1,114 @@
-//! The two workers, and the same connector in each one's terms: Debezium JSON without schemas, and lz4.
+//! The two workers, and the same source in each one's terms: Debezium JSON without schemas, and lz4.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tidewire_testbed::{Database, Endpoints, Sql, Worker, debezium_source, start_connect_with_debezium, wait_for};
+use tidewire_testbed::{Endpoints, Sql, Worker, debezium_source, start_connect_with_debezium, wait_for};
 
 use crate::Job;
 
-/// From a topic prefix and a database.
-type Configure = dyn Fn(&str, &str, Job) -> Value;
+pub const TIDEWIRE: &str = "Tidewire";
+pub const DEBEZIUM: &str = "Debezium";
 
 pub struct Contender {
     pub name: &'static str,
     pub worker: Worker,
-    mysql: Database,
-    config: Box<Configure>,
+    /// Laid over each source's config.
+    pub options: Value,
+    servers: Endpoints,
 }
 
 impl Contender {
     /// With its defaults, transactions among them.
     pub fn tidewire(servers: &Endpoints, race: &str) -> Result<Self> {
-        Self::of_ours("Tidewire", "debezium-json", "", servers, race)
+        Self::tidewire_with(TIDEWIRE, "", servers, race)
     }
 
-    /// The same, with the same format's code in a process of its own.
-    pub fn with_executable_format(servers: &Endpoints, race: &str) -> Result<Self> {
-        let plugins = format!("plugin.path={}", std::env::current_exe()?.with_file_name("").display());
-        Self::of_ours("Executable", "served-debezium-json", &plugins, servers, race)
-    }
-
-    fn of_ours(
-        name: &'static str,
-        format: &'static str,
-        properties: &str,
-        servers: &Endpoints,
-        race: &str,
-    ) -> Result<Self> {
+    pub fn tidewire_with(name: &'static str, properties: &str, servers: &Endpoints, race: &str) -> Result<Self> {
         let binary = std::env::current_exe()?.with_file_name("tidewire");
-        let worker = Worker::start_tidewire(&binary, &servers.kafka, &format!("{race}-{name}"), properties)?;
-        let mysql = servers.mysql.clone();
-        let config = move |prefix: &str, database: &str, job| {
-            let mut config = mysql.tidewire_source(database);
-            config["topic.prefix"] = json!(prefix);
-            config["value.converter"] = json!(format);
-            config["scan.startup.mode"] = json!(if job == Job::Snapshot { "initial" } else { "latest-offset" });
-            config
-        };
-        Ok(Self { name, worker, mysql: servers.mysql.clone(), config: Box::new(config) })
+        let worker = Worker::start_tidewire(&binary, &servers.kafka, &prefix(name, race), properties)?;
+        Ok(Self { name, worker, options: json!({}), servers: servers.clone() })
     }
 
     /// Tuned for throughput, and with no transactions.
     pub fn debezium(servers: &Endpoints, race: &str) -> Result<Self> {
-        let worker = start_connect_with_debezium(&servers.kafka, &format!("{race}-connect"))?;
-        let endpoints = servers.clone();
-        let config = move |prefix: &str, database: &str, job| {
-            let mut config = debezium_source(&endpoints, prefix, database);
-            for (key, value) in [
-                ("snapshot.mode", if job == Job::Snapshot { "initial" } else { "no_data" }),
-                ("max.batch.size", "8192"),
-                ("max.queue.size", "32768"),
-                ("poll.interval.ms", "5"),
-                // Or a long pause makes it reconnect, and repeat part of a transaction.
-                ("connect.keep.alive", "false"),
-                ("decimal.handling.mode", "string"),
-                ("extended.headers.enabled", "false"),
-                ("producer.override.batch.size", "1000000"),
-                ("producer.override.linger.ms", "5"),
-                ("producer.override.compression.type", "lz4"),
-            ] {
-                config[key] = json!(value);
-            }
-            config
-        };
-        Ok(Self { name: "Debezium", worker, mysql: servers.mysql.clone(), config: Box::new(config) })
+        let worker = start_connect_with_debezium(&servers.kafka, &prefix(DEBEZIUM, race))?;
+        let options = json!({
+            "max.batch.size": 8192,
+            "max.queue.size": 32768,
+            "poll.interval.ms": 5,
+            // Or a long pause makes it reconnect, and repeat part of a transaction.
+            "connect.keep.alive": false,
+            "decimal.handling.mode": "string",
+            "extended.headers.enabled": false,
+            "producer.override.batch.size": 1_000_000,
+            "producer.override.linger.ms": 5,
+            "producer.override.compression.type": "lz4",
+        });
+        Ok(Self { name: DEBEZIUM, worker, options, servers: servers.clone() })
     }
 
-    fn prefix(&self, connector: &str) -> String {
-        format!("{}-{connector}", self.name)
+    /// Tidewire, and unless it is to be alone, Debezium.
+    pub fn both(servers: &Endpoints, race: &str, is_alone: bool) -> Result<Vec<Self>> {
+        [Self::tidewire, Self::debezium][..if is_alone { 1 } else { 2 }]
+            .iter()
+            .map(|start| start(servers, race))
+            .collect()
     }
 
     pub fn topic(&self, connector: &str, database: &str) -> String {
-        format!("{}.{database}.orders", self.prefix(connector))
+        topic_of(self.name, connector, database)
     }
 
+    /// Where there are many tables, all go to that topic, so that the broker's time to create thousands is not counted.
     pub fn create(&self, connector: &str, database: &str, job: Job) -> Result<()> {
-        self.worker.rest.create(connector, &(self.config)(&self.prefix(connector), database, job)).map(drop)
-    }
-
-    /// A snapshot that sends every table to one topic, so that the broker's time to create thousands is not counted.
-    pub fn create_routed(&self, database: &str, topic: &str) -> Result<()> {
-        let mut config = (self.config)(&self.prefix(database), database, Job::Snapshot);
-        if config["connector.class"] == "oceanbase-cdc" {
-            config["topic"] = json!(topic);
+        let (prefix, topic) = (prefix(self.name, connector), self.topic(connector, database));
+        let is_snapshot = matches!(job, Job::Snapshot | Job::ManyTables);
+        let (mut config, start, routing) = if self.name == DEBEZIUM {
+            (
+                debezium_source(&self.servers, &prefix, database),
+                json!({"snapshot.mode": if is_snapshot { "initial" } else { "no_data" }}),
+                json!({
+                    "transforms": "route",
+                    "transforms.route.type": "org.apache.kafka.connect.transforms.RegexRouter",
+                    "transforms.route.regex": format!(r".*\.{database}\..*"),
+                    "transforms.route.replacement": topic,
+                }),
+            )
         } else {
-            config["transforms"] = json!("route");
-            config["transforms.route.type"] = json!("org.apache.kafka.connect.transforms.RegexRouter");
-            config["transforms.route.regex"] = json!(format!(r".*\.{database}\..*"));
-            config["transforms.route.replacement"] = json!(topic);
+            (
+                self.servers.mysql.tidewire_source(database),
+                json!({"topic.prefix": prefix, "scan.startup.mode": if is_snapshot { "initial" } else { "latest-offset" }}),
+                json!({"topic": topic}),
+            )
+        };
+        let routing = matches!(job, Job::ManyTables | Job::ThousandTables).then_some(&routing);
+        for (key, value) in [&start, &self.options].into_iter().chain(routing).filter_map(Value::as_object).flatten() {
+            config[key] = value.clone();
         }
-        self.worker.rest.create(database, &config).map(drop)
+        self.worker.rest.create(connector, &config).map(drop)
     }
 
-    /// Pauses it only once it is following the log.
-    pub fn create_paused_stream(&self, sql: &mut Sql, name: &str) -> Result<()> {
+    /// Returns once it is following the log.
+    pub fn create_stream(&self, sql: &mut Sql, (connector, database): (&str, &str), job: Job) -> Result<()> {
         let dumps = "SELECT IFNULL(MAX(id), 0) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";
         let latest: u64 = sql.value(dumps)?;
-        self.create(name, name, Job::Stream)?;
-        wait_for(&format!("{} to ask {} for its log", self.name, self.mysql), || {
-            ensure!(sql.value::<u64>(dumps)? > latest, "it has not");
+        self.create(connector, database, job)?;
+        wait_for(&format!("{} to follow the log", self.name), || {
+            let task = self.worker.rest.task(connector)?;
+            let is_following = match self.name {
+                DEBEZIUM => sql.value::<u64>(dumps)? > latest,
+                _ => task["progress"]["phase"] == "streaming",
+            };
+            ensure!(is_following, "it is {task}");
             Ok(())
-        })?;
-        self.worker.rest.pause(name)
+        })
     }
+}
+
+pub fn topic_of(contender: &str, connector: &str, database: &str) -> String {
+    format!("{}.{database}.orders", prefix(contender, connector))
+}
+
+fn prefix(contender: &str, name: &str) -> String {
+    format!("{}-{name}", contender.replace(|character: char| !character.is_alphanumeric(), ""))
 }

@@ -1,24 +1,28 @@
-//! Races Tidewire against Debezium and Flink. `cargo xtask bench` starts the servers and runs this.
+//! Races Tidewire against its peers and its ceilings. `cargo xtask bench` starts the servers and runs this.
 
+mod capture;
+mod ceiling;
+mod chart;
 mod cluster;
 mod contender;
 mod formats;
+mod latency;
+mod launch;
 mod measure;
 mod records;
 mod report;
 mod rpc;
 mod scale;
 mod sink;
+mod track;
+mod workload;
 
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use tidewire_testbed::{Endpoints, Sql, create_orders};
-
-use crate::contender::Contender;
-use crate::measure::{Run, measure};
-use crate::records::Expected;
+use tidewire_testbed::Endpoints;
 
 /// As in the program.
 #[global_allocator]
@@ -27,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench --")]
 struct Options {
-    /// Thousands of rows in each run.
+    /// Thousands of rows in each run. Jobs with costlier rows take a share of them.
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(50..=100_000))]
     thousands: u32,
     /// The runs that count, after one that warms up. The median is reported.
@@ -39,30 +43,41 @@ struct Options {
     /// Leave Debezium and Flink out, to profile Tidewire.
     #[arg(long)]
     alone: bool,
-}
-
-impl Options {
-    fn includes(&self, job: Job) -> bool {
-        self.job.is_empty() || self.job.contains(&job)
-    }
+    /// Draw the rates of the stream, the snapshot and the sink in this SVG file.
+    #[arg(long)]
+    chart: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Job {
-    Snapshot,
+    /// From the binlog to Kafka: inserts, in transactions of 1,000.
     Stream,
-    /// A table map and a rows event for each row, as OceanBase writes its log.
-    SingleRowStream,
-    /// Tidewire's memory, in a snapshot of 10 million rows and a transaction of 5 million.
-    Large,
+    Snapshot,
+    /// From Kafka into OceanBase's engine.
+    Sink,
+    /// From a commit to a consumer, at 1,000 commits a second.
+    Latency,
+    /// The time from launch to the first row, and the memory of an idle worker.
+    Launch,
+    Updates,
+    /// A transaction for each row.
+    SmallTransactions,
+    /// A table of 100 columns.
+    Wide,
+    /// A stream over 1,000 tables.
+    ThousandTables,
+    /// A stream in the dialect of OceanBase's Binlog Service.
+    Relay,
+    /// A stream written as Avro.
+    Avro,
+    /// Time and memory at ten times the rows, and in one huge transaction.
+    Tenfold,
     /// The time to start on 2,000 tables.
     ManyTables,
     /// The rate at which each format encodes and decodes.
     Formats,
     /// A stream whose format is an executable, against the same one compiled in.
     Executable,
-    /// From Kafka into OceanBase's engine, against Flink's sink.
-    Sink,
     /// Direct load against the SQL sink, and the OBKV sinks.
     Rpc,
     /// What 200 idle connectors cost.
@@ -71,135 +86,33 @@ pub enum Job {
     Failover,
 }
 
-const COPY_ROW_BY_ROW: &str = "
-CREATE PROCEDURE copy_row_by_row(last_id INT)
-BEGIN
-  DECLARE i INT DEFAULT 1;
-  WHILE i <= last_id DO
-    IF i % 1000 = 1 THEN START TRANSACTION; END IF;
-    INSERT INTO orders SELECT * FROM {from}.orders WHERE id = i;
-    IF i % 1000 = 0 THEN COMMIT; END IF;
-    SET i = i + 1;
-  END WHILE;
-END";
-
 fn main() -> Result<()> {
-    let options = Options::parse();
-    let servers = Endpoints::find()?;
-    let name = format!("bench{}", SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
-    let mut missed = Vec::new();
-    if options.includes(Job::Formats) && !formats::rates(&servers, &format!("{name}_formats"))? {
-        missed.push(Job::Formats);
+    let (options, servers) = (Options::parse(), Endpoints::find()?);
+    let (mut missed, mut races) = (Vec::new(), Vec::new());
+    for &job in if options.job.is_empty() { Job::value_variants() } else { &options.job } {
+        let name = &format!("bench{}_{}", SystemTime::UNIX_EPOCH.elapsed()?.as_secs(), job as u8);
+        let mut judge = |race: report::Race| {
+            let is_met = race.print();
+            races.push(race);
+            is_met
+        };
+        let is_met = match job {
+            Job::Sink => judge(sink::race(&servers, name, &options)?),
+            Job::Latency => latency::race(&servers, name, &options)?,
+            Job::Launch => launch::race(&servers, name, &options)?,
+            Job::Tenfold => scale::tenfold(&servers, name, &options)?,
+            Job::ManyTables => scale::many_tables(&servers, name, &options)?,
+            Job::Formats => formats::rates(&servers, name)?,
+            Job::Rpc => rpc::race(&servers, name, &options)?,
+            Job::Idle => cluster::idle_connectors(&servers, name, options.alone).map(|()| true)?,
+            Job::Failover => cluster::failover(&servers, name, options.runs)?,
+            _ => judge(capture::race(&servers, name, job, &options)?),
+        };
+        missed.extend((!is_met).then_some(job));
     }
-    if options.includes(Job::Executable) && !executable_keeps_up(&servers, &format!("{name}_exe"), &options)? {
-        missed.push(Job::Executable);
-    }
-    if options.includes(Job::Sink) && !sink::race(&servers, &format!("{name}_sink"), &options)? {
-        missed.push(Job::Sink);
-    }
-    if options.includes(Job::Rpc) && !rpc::race(&servers, &format!("{name}_rpc"), &options)? {
-        missed.push(Job::Rpc);
-    }
-    if options.includes(Job::Idle) {
-        cluster::idle_connectors(&servers, &format!("{name}_idle"), options.alone)?;
-    }
-    if options.includes(Job::Failover) && !cluster::failover(&servers, &format!("{name}_failover"), options.runs)? {
-        missed.push(Job::Failover);
-    }
-    if [Job::Snapshot, Job::Stream, Job::SingleRowStream, Job::Large, Job::ManyTables]
-        .into_iter()
-        .any(|job| options.includes(job))
-    {
-        missed.extend(race_workers(&servers, &name, &options)?);
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::draw(&races))?;
     }
     ensure!(missed.is_empty(), "{missed:?} missed the targets");
     Ok(())
-}
-
-fn executable_keeps_up(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
-    let contenders = [Contender::tidewire(servers, name)?, Contender::with_executable_format(servers, name)?];
-    let results = race(servers, &contenders, &[Job::Stream], name, options)?;
-    Ok(results.iter().all(|(_, runs)| report::print_share(&contenders, runs)))
-}
-
-/// Returns the jobs that missed their targets.
-fn race_workers(servers: &Endpoints, name: &str, options: &Options) -> Result<Vec<Job>> {
-    let mut contenders = vec![Contender::tidewire(servers, name)?];
-    if !options.alone {
-        contenders.push(Contender::debezium(servers, name)?);
-    }
-    let is_chosen = |job: &Job| options.includes(*job);
-    let races: Vec<_> = [Job::Snapshot, Job::Stream, Job::SingleRowStream].into_iter().filter(is_chosen).collect();
-    let mut missed = if races.is_empty() {
-        Vec::new()
-    } else {
-        report::print(&contenders, &race(servers, &contenders, &races, name, options)?)
-    };
-    if is_chosen(&Job::ManyTables) && !scale::many_tables(servers, &contenders, &format!("{name}_many"))? {
-        missed.push(Job::ManyTables);
-    }
-    if is_chosen(&Job::Large) && !scale::large(servers, &contenders[0], &format!("{name}_large"))? {
-        missed.push(Job::Large);
-    }
-    for contender in &contenders {
-        println!("{} was healthy {:.2?} after its launch.", contender.name, contender.worker.start_up);
-    }
-    println!("Every run's records matched the database.");
-    Ok(missed)
-}
-
-/// Returns each job's runs, for each contender.
-fn race(
-    servers: &Endpoints,
-    contenders: &[Contender],
-    jobs: &[Job],
-    race: &str,
-    options: &Options,
-) -> Result<Vec<(Job, Vec<Vec<Run>>)>> {
-    let mut sql = servers.mysql.connect()?;
-    eprintln!("Writing {},000 rows", options.thousands);
-    create_orders(&mut sql, race)?;
-    sql.run(&format!("CALL fill(0, {})", options.thousands))?;
-    let expected = Expected::read(&mut sql)?;
-
-    let mut results = Vec::new();
-    for &job in jobs {
-        let mut runs: Vec<Vec<Run>> = contenders.iter().map(|_| Vec::new()).collect();
-        for round in 0..=options.runs {
-            let name = format!("{race}_{}{round}", job as u8);
-            let database = if job == Job::Snapshot { race } else { &name };
-            if job != Job::Snapshot {
-                write_log(&mut sql, contenders, job, &name, race, options.thousands)?;
-            }
-            for (contender, runs) in contenders.iter().zip(&mut runs) {
-                let run = measure(servers, contender, job, &name, database, &expected)?;
-                eprintln!("{job:?}, {}, {}: {run}", if round == 0 { "warming up" } else { "counted" }, contender.name);
-                runs.extend((round > 0).then_some(run));
-            }
-            sql.run(&format!("DROP DATABASE IF EXISTS {name}"))?;
-        }
-        results.push((job, runs));
-    }
-    sql.run(&format!("DROP DATABASE {race}"))?;
-    Ok(results)
-}
-
-/// Leaves each contender with a paused connector, and the same rows waiting for it in the log.
-fn write_log(
-    sql: &mut Sql,
-    contenders: &[Contender],
-    job: Job,
-    name: &str,
-    original: &str,
-    thousands: u32,
-) -> Result<()> {
-    create_orders(sql, name)?;
-    sql.run(&COPY_ROW_BY_ROW.replace("{from}", original))?;
-    for contender in contenders {
-        contender.create_paused_stream(sql, name)?;
-    }
-    match job {
-        Job::SingleRowStream => sql.run(&format!("CALL copy_row_by_row({})", thousands * 1000)),
-        _ => sql.run(&format!("CALL fill(0, {thousands})")),
-    }
 }

@@ -1,111 +1,168 @@
 //! One timed run. While it lasts, only the topic's end offsets are watched, so that no consumer takes CPU.
 
-use std::fmt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use tidewire_testbed::Endpoints;
+use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use tidewire_testbed::{Endpoints, Process, cpu_seconds_of, machine_cpu_seconds, wait_for};
 
-use crate::Job;
-use crate::contender::Contender;
-use crate::records::Expected;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(120);
 const SAMPLE_EVERY: Duration = Duration::from_millis(20);
 /// The end offset counts commit markers, so it passes the row count early. It is final once it stands this long.
-const SETTLED_AFTER: Duration = Duration::from_millis(1500);
+const SETTLED_AFTER: Duration = Duration::from_millis(1000);
 
 #[derive(Clone, Copy)]
 pub struct Run {
     pub rows_per_second: f64,
-    pub cpu_seconds_per_million: f64,
+    /// In seconds for a million rows.
+    pub cpu: f64,
+    /// Likewise, of all else on the machine.
+    pub servers_cpu: f64,
+    /// The share of the machine's cores that was in use.
+    pub busy: f64,
     pub peak_rss_megabytes: f64,
 }
 
-impl fmt::Display for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows_per_second, cpu_seconds_per_million, peak_rss_megabytes } = self;
-        write!(
-            f,
-            "{rows_per_second:.0} rows/s, {cpu_seconds_per_million:.2} CPU s per million, {peak_rss_megabytes:.0} MB"
-        )
-    }
-}
-
-struct Sample {
+/// The clocks of an entrant and of the machine.
+#[derive(Clone, Copy)]
+pub struct Reading {
     at: Instant,
-    committed_end: i64,
-    cpu_seconds: f64,
+    own: f64,
+    machine: f64,
 }
 
-pub fn create_topic(
-    servers: &Endpoints,
-    topic: &str,
-    partitions: i32,
-) -> Result<(ClientConfig, AdminClient<DefaultClientContext>)> {
-    let config = ClientConfig::new().set("bootstrap.servers", &servers.kafka).clone();
-    let admin: AdminClient<_> = config.create()?;
-    let new_topic = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
-    futures_executor::block_on(admin.create_topics([&new_topic], &AdminOptions::new()))?;
-    Ok((config, admin))
+impl Reading {
+    /// With no process, the entrant is the benchmark itself.
+    pub fn of(process: Option<&Process>) -> Result<Self> {
+        let own = cpu_seconds_of(process.map_or(std::process::id(), Process::id))?;
+        Ok(Self { at: Instant::now(), own, machine: machine_cpu_seconds()? })
+    }
+
+    pub fn begin(process: Option<&Process>) -> Result<Self> {
+        process.map_or(Ok(()), Process::reset_peak_rss).and_then(|()| Self::of(process))
+    }
 }
 
-/// The clock runs from the first record's arrival to the last one's commit. CPU counts from the request.
-pub fn measure(
-    servers: &Endpoints,
-    contender: &Contender,
-    job: Job,
-    connector: &str,
-    database: &str,
-    expected: &Expected,
-) -> Result<Run> {
-    let (process, rest) = (&contender.worker.process, &contender.worker.rest);
-    let topic = contender.topic(connector, database);
-    let (config, admin) = create_topic(servers, &topic, 1)?;
-    let committed: BaseConsumer = config.clone().set("isolation.level", "read_committed").create()?;
-    let uncommitted: BaseConsumer = config.clone().set("isolation.level", "read_uncommitted").create()?;
-    let end = |client: &BaseConsumer| client.fetch_watermarks(&topic, 0, TIMEOUT).map(|(_, end)| end);
-    tidewire_testbed::wait_for("the topic", || Ok((end(&committed)?, end(&uncommitted)?)))?;
+impl Run {
+    /// The clock runs from the first row to the last. The entrant's CPU counts from the request.
+    pub fn new(rows: i64, [request, first, last]: [Reading; 3], peak_rss_megabytes: f64) -> Result<Self> {
+        let (millions, seconds) = (rows as f64 / 1e6, (last.at - first.at).as_secs_f64());
+        Ok(Self {
+            rows_per_second: rows as f64 / seconds,
+            cpu: (last.own - request.own) / millions,
+            servers_cpu: ((last.machine - first.machine) - (last.own - first.own)) / millions,
+            busy: (last.machine - first.machine) / seconds / std::thread::available_parallelism()?.get() as f64,
+            peak_rss_megabytes,
+        })
+    }
+}
 
-    process.reset_peak_rss()?;
-    let (requested, cpu_before) = (Instant::now(), process.cpu_seconds()?);
-    match job {
-        Job::Snapshot => contender.create(connector, database, job)?,
-        _ => rest.resume(connector)?,
+pub fn peak_rss_megabytes(process: Option<&Process>) -> Result<f64> {
+    process.map_or(Ok(f64::NAN), |process| Ok(process.peak_rss_bytes()? as f64 / 1e6))
+}
+
+pub struct Timing {
+    rows: i64,
+    request: Reading,
+    /// With the committed end of each.
+    samples: Vec<(i64, Reading)>,
+    peak_rss_megabytes: f64,
+}
+
+impl Timing {
+    /// The run that ends with the commit of that record.
+    pub fn until(&self, last_offset: i64) -> Result<Run> {
+        let (_, last) =
+            self.samples.iter().find(|(end, _)| *end > last_offset).context("records came after the end")?;
+        Run::new(self.rows, [self.request, self.samples[0].1, *last], self.peak_rss_megabytes)
     }
-    while end(&uncommitted)? == 0 {
-        ensure!(requested.elapsed() < 4 * TIMEOUT, "no record came: {}", rest.task(connector)?);
-        sleep(SAMPLE_EVERY / 4);
+}
+
+/// It is deleted when dropped.
+pub struct Topic {
+    pub name: String,
+    pub config: ClientConfig,
+    pub registry: String,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+impl Topic {
+    pub fn create(servers: &Endpoints, name: &str, partitions: i32) -> Result<Self> {
+        let config = ClientConfig::new().set("bootstrap.servers", &servers.kafka).clone();
+        let admin: AdminClient<_> = config.create()?;
+        let new_topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        futures_executor::block_on(admin.create_topics([&new_topic], &AdminOptions::new()))?;
+        Ok(Self { name: name.to_owned(), config, registry: servers.registry.clone(), admin })
     }
-    let first = Instant::now();
-    let mut samples = vec![Sample { at: first, committed_end: 0, cpu_seconds: cpu_before }];
-    while let Some(last) =
-        samples.last().filter(|last| last.committed_end < expected.rows() || last.at.elapsed() < SETTLED_AFTER)
-    {
-        ensure!(last.at.elapsed() < 4 * TIMEOUT, "the records stopped coming: {}", rest.task(connector)?);
-        sleep(SAMPLE_EVERY);
-        let committed_end = end(&committed)?;
-        if committed_end > last.committed_end {
-            samples.push(Sample { at: Instant::now(), committed_end, cpu_seconds: process.cpu_seconds()? });
+
+    /// Watches it from `start` until that many rows are committed.
+    pub fn time(&self, process: Option<&Process>, rows: i64, start: impl FnOnce() -> Result<()>) -> Result<Timing> {
+        let client = |isolation| self.config.clone().set("isolation.level", isolation).create::<BaseConsumer>();
+        let (committed, uncommitted) = (client("read_committed")?, client("read_uncommitted")?);
+        let end = |client: &BaseConsumer| client.fetch_watermarks(&self.name, 0, PATIENCE).map(|(_, end)| end);
+        wait_for("the topic", || Ok((end(&committed)?, end(&uncommitted)?)))?;
+
+        let request = Reading::begin(process)?;
+        start()?;
+        while end(&uncommitted)? == 0 {
+            ensure!(request.at.elapsed() < PATIENCE, "no record came");
+            sleep(SAMPLE_EVERY / 4);
+        }
+        let mut samples = vec![(0, Reading::of(process)?)];
+        while let Some(&(latest, Reading { at, .. })) =
+            samples.last().filter(|(end, reading)| *end < rows || reading.at.elapsed() < SETTLED_AFTER)
+        {
+            ensure!(at.elapsed() < PATIENCE, "the records stopped coming");
+            sleep(SAMPLE_EVERY);
+            let now = end(&committed)?;
+            if now > latest {
+                samples.push((now, Reading::of(process)?));
+            }
+        }
+        Ok(Timing { rows, request, samples, peak_rss_megabytes: peak_rss_megabytes(process)? })
+    }
+
+    /// Of one partition's committed records, from the first.
+    pub fn reader(&self, number: i32) -> Result<Reader> {
+        let mut config = self.config.clone();
+        config.set("group.id", "bench").set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "10");
+        let consumer: BaseConsumer =
+            config.set("enable.auto.commit", "false").set("socket.nagle.disable", "true").create()?;
+        let mut partition = TopicPartitionList::new();
+        partition.add_partition_offset(&self.name, number, Offset::Offset(0))?;
+        consumer.assign(&partition)?;
+        Ok(Reader(consumer))
+    }
+}
+
+impl Drop for Topic {
+    fn drop(&mut self) {
+        let _ = futures_executor::block_on(self.admin.delete_topics(&[&self.name], &AdminOptions::new()));
+    }
+}
+
+pub struct Reader(BaseConsumer);
+
+impl Reader {
+    /// `None` at the partition's end.
+    pub fn next_at_hand(&self) -> Result<Option<BorrowedMessage<'_>>> {
+        match self.0.poll(5 * PATIENCE).context("no record came")? {
+            Err(KafkaError::PartitionEOF(_)) => Ok(None),
+            message => Ok(Some(message?)),
         }
     }
-    let peak_rss = process.peak_rss_bytes()?;
-    rest.delete(connector)?;
 
-    let last_offset =
-        expected.check(&config, &topic, job).with_context(|| format!("{}'s records are wrong", contender.name))?;
-    futures_executor::block_on(admin.delete_topics(&[&topic], &AdminOptions::new()))?;
-    let done =
-        samples.iter().find(|sample| sample.committed_end > last_offset).context("records came after the end")?;
-    let rows = expected.rows() as f64;
-    Ok(Run {
-        rows_per_second: rows / (done.at - first).as_secs_f64(),
-        cpu_seconds_per_million: (done.cpu_seconds - cpu_before) / rows * 1e6,
-        peak_rss_megabytes: peak_rss as f64 / 1e6,
-    })
+    pub fn wait_for_next(&self) -> Result<BorrowedMessage<'_>> {
+        loop {
+            if let Some(message) = self.next_at_hand()? {
+                return Ok(message);
+            }
+        }
+    }
 }

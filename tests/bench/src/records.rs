@@ -1,89 +1,123 @@
 //! Checking a topic against the database: every row once, with its key and all its values.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use apache_avro::reader::datum::GenericDatumReader;
+use rdkafka::Message;
+use serde::Deserialize;
 use serde_json::Value;
-use tidewire_testbed::Sql;
+use serde_json::value::RawValue;
+use tidewire_testbed::{Rest, Sql};
 
 use crate::Job;
+use crate::ceiling::Finished;
+use crate::measure::Topic;
 
-/// The checksum of each row as the database computes it, in the order of the ids, which count from 1.
 #[derive(PartialEq)]
-pub struct Expected(Vec<u32>);
+pub struct Expected {
+    columns: Vec<String>,
+    /// Of each row as the database computes it, in the order of the ids, which count from 1.
+    checksums: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    after: HashMap<&'a str, &'a RawValue>,
+    op: &'a str,
+}
 
 impl Expected {
     pub fn read(sql: &mut Sql) -> Result<Self> {
-        let millis = |column| format!("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {column}) DIV 1000");
-        let rows = sql.rows(&format!(
-            "SELECT CRC32(CONCAT_WS('|', id, order_no, user_id, sku, qty, amount, status, IFNULL(note, 'null'), {}, {})) \
-             FROM orders ORDER BY id",
-            millis("created_at"),
-            millis("updated_at")
-        ))?;
-        Ok(Self(rows.into_iter().flatten().flatten().map(|crc| crc.parse()).collect::<Result<_, _>>()?))
+        Self::of(sql, "orders")
     }
 
-    pub fn truncate(&mut self, rows: usize) {
-        self.0.truncate(rows);
+    pub fn of(sql: &mut Sql, table: &str) -> Result<Self> {
+        let columns =
+            Vec::from_iter(sql.rows(&format!("DESCRIBE {table}"))?.into_iter().filter_map(|mut row| row.remove(0)));
+        let text = |column: &String| match &**column {
+            "created_at" | "updated_at" => format!("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {column}) DIV 1000"),
+            _ => format!("IFNULL({column}, 'null')"),
+        };
+        let texts = Vec::from_iter(columns.iter().map(text)).join(",");
+        let rows = sql.rows(&format!("SELECT CRC32(CONCAT_WS('|', {texts})) FROM {table} ORDER BY id"))?;
+        Ok(Self {
+            columns,
+            checksums: rows.into_iter().flatten().flatten().map(|crc| crc.parse()).collect::<Result<_, _>>()?,
+        })
     }
 
     pub fn rows(&self) -> i64 {
-        self.0.len() as i64
+        self.checksums.len() as i64
     }
 
     /// Returns the offset of the last record.
-    pub fn check(&self, config: &ClientConfig, topic: &str, job: Job) -> Result<i64> {
-        let consumer = read_from_start(config, topic, 0)?;
-        let mut unseen: Vec<_> = self.0.iter().copied().map(Some).collect();
-        let mut last_offset = 0;
-        loop {
-            let message = match consumer.poll(Duration::from_secs(60)).context("the topic cannot be read")? {
-                Err(KafkaError::PartitionEOF(_)) => break,
-                message => message?,
-            };
-            let value: Value = serde_json::from_slice(message.payload().context("a tombstone")?)?;
-            let id = value["after"]["id"].as_u64().context("no id")?;
-            let expected = unseen.get_mut((id as usize).wrapping_sub(1)).and_then(Option::take);
-            ensure!(expected == Some(checksum(&value["after"])?), "repeated, or not as in the database: {value}");
-            ensure!(message.key() == Some(format!(r#"{{"id":{id}}}"#).as_bytes()), "wrong key for {value}");
-            ensure!(value["op"] == if job == Job::Snapshot { "r" } else { "c" }, "wrong op: {value}");
+    pub fn check(&self, topic: &Topic, job: Job, mut keep: Option<&mut Vec<Finished>>) -> Result<i64> {
+        let (reader, mut avro) =
+            (topic.reader(0)?, Avro { registry: Rest::at(&topic.registry), schemas: HashMap::new() });
+        let (mut unseen, mut last_offset) = (Vec::from_iter(self.checksums.iter().copied().map(Some)), 0);
+        let op = match job {
+            Job::Snapshot => "r",
+            Job::Updates => "u",
+            _ => "c",
+        };
+        while let Some(message) = reader.next_at_hand()? {
+            let parts = [message.key().context("no key")?, message.payload().context("a tombstone")?];
+            let [key, value] = parts.map(|part| if job == Job::Avro { avro.json_of(part) } else { Ok(part.to_vec()) });
+            let (key, value) = (key?, value?);
+            let (envelope, shown) =
+                (serde_json::from_slice::<Envelope<'_>>(&value)?, || String::from_utf8_lossy(&value));
+            let id: usize = envelope.after.get("id").context("no id")?.get().parse()?;
+            let expected = unseen.get_mut(id.wrapping_sub(1)).and_then(Option::take);
+            ensure!(expected == Some(self.checksum(&envelope)?), "repeated, or not as in the database: {}", shown());
+            let is_own = |mark: &[u8]| key.starts_with(mark) && matches!(key.get(mark.len()), Some(b',' | b'}'));
+            ensure!(is_own(format!(r#"{{"id":{id}"#).as_bytes()) && envelope.op == op, "wrong key or op: {}", shown());
             last_offset = message.offset();
+            if let Some(kept) = &mut keep {
+                kept.push([key, value]);
+            }
         }
         let missing = unseen.iter().flatten().count();
         ensure!(missing == 0, "{missing} rows are missing");
         Ok(last_offset)
     }
-}
 
-/// Those of the rows that it has yet to read, in their order.
-pub fn ids_of(consumer: &BaseConsumer) -> Result<Vec<u64>> {
-    let mut ids = Vec::new();
-    loop {
-        let message = match consumer.poll(Duration::from_secs(60)).context("the topic cannot be read")? {
-            Err(KafkaError::PartitionEOF(_)) => return Ok(ids),
-            message => message?,
-        };
-        ids.extend(serde_json::from_slice::<Value>(message.key().context("no key")?)?["id"].as_u64());
+    /// Flink writes a decimal as a number, and a DATETIME as text.
+    fn checksum(&self, envelope: &Envelope<'_>) -> Result<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        for (index, column) in self.columns.iter().enumerate() {
+            let json = envelope.after.get(&**column).with_context(|| format!("no {column}"))?.get();
+            let text = json.trim_matches('"');
+            hasher.update(if index == 0 { b"" } else { b"|" });
+            match &**column {
+                "amount" if text == json => hasher.update(format!("{:.2}", text.parse::<f64>()?).as_bytes()),
+                "created_at" | "updated_at" if text != json => {
+                    let time: jiff::civil::DateTime = text.trim_end_matches('Z').parse()?;
+                    hasher.update(jiff::tz::Offset::UTC.to_timestamp(time)?.as_millisecond().to_string().as_bytes());
+                }
+                _ => hasher.update(text.as_bytes()),
+            }
+        }
+        Ok(hasher.finalize())
     }
 }
 
-pub fn read_from_start(config: &ClientConfig, topic: &str, number: i32) -> Result<BaseConsumer> {
-    let mut config = config.clone();
-    config.set("group.id", "bench").set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "10");
-    let consumer: BaseConsumer = config.set("enable.auto.commit", "false").create()?;
-    let mut partition = TopicPartitionList::new();
-    partition.add_partition_offset(topic, number, Offset::Beginning)?;
-    consumer.assign(&partition)?;
-    Ok(consumer)
+/// Reads Confluent's framing with the library's own decoder.
+struct Avro {
+    registry: Rest,
+    schemas: HashMap<u32, GenericDatumReader<'static>>,
 }
 
-fn checksum(row: &Value) -> Result<u32> {
-    let text = |column: &str| row[column].as_str().map_or_else(|| row[column].to_string(), str::to_owned);
-    let columns = ["id", "order_no", "user_id", "sku", "qty", "amount", "status", "note", "created_at"].map(text);
-    let updated_at = text("updated_at").parse::<jiff::Timestamp>()?.as_millisecond();
-    Ok(crc32fast::hash(format!("{}|{updated_at}", columns.join("|")).as_bytes()))
+impl Avro {
+    fn json_of(&mut self, framed: &[u8]) -> Result<Vec<u8>> {
+        let ([_, id @ ..], mut datum) = framed.split_first_chunk::<5>().context("no frame")?;
+        let id = u32::from_be_bytes(*id);
+        if !self.schemas.contains_key(&id) {
+            let answer = self.registry.get(&format!("/schemas/ids/{id}"))?;
+            let schema = apache_avro::Schema::parse_str(answer["schema"].as_str().context("no schema")?)?;
+            self.schemas.insert(id, GenericDatumReader::builder(Box::leak(Box::new(schema))).build()?);
+        }
+        Ok(serde_json::to_vec(&Value::try_from(self.schemas[&id].read_value(&mut datum)?)?)?)
+    }
 }

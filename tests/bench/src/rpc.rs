@@ -9,7 +9,7 @@ use tidewire_testbed::{Endpoints, Worker, create_family, engine_cpu_seconds, wai
 
 use crate::Options;
 use crate::contender::Contender;
-use crate::sink::Track;
+use crate::track::Track;
 
 /// Direct load's rate in times the SQL sink's, and the most of the engine's CPU that a sink may use.
 const TARGETS: [f64; 2] = [1.3, 0.5];
@@ -44,7 +44,6 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
             runs.extend((round > 0).then_some(figures));
         }
     }
-    track.engine.run(&format!("DROP DATABASE {name}"))?;
 
     let median = |runs: &Vec<Figures>, figure: usize| {
         let mut all: Vec<_> = runs.iter().map(|run| run[figure]).collect();
@@ -68,7 +67,7 @@ fn load(track: &mut Track<'_>, worker: &Worker, connector: &str, index: usize) -
     if index > 0 {
         config = track.servers.oceanbase.rpc_options(track.name)?;
         config["connector.class"] = json!("oceanbase-directload");
-        config["topics"] = json!(track.topic);
+        config["topics"] = json!(track.topic.name);
         config["parallel"] = json!(2);
         config["value.converter.decimal.handling.mode"] = json!("string");
         match index {

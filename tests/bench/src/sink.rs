@@ -1,196 +1,118 @@
-//! From one topic into OceanBase's engine: Tidewire at least once and exactly once, and Flink's OceanBase sink.
+//! From Kafka into OceanBase's engine: Tidewire at least once and exactly once, Flink's sink, and Debezium's.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
-use tidewire_testbed::{Endpoints, Flink, Process, Sql, Worker, create_orders, wait_for};
+use tidewire_testbed::{Endpoints, Flink, Worker, start_connect_with_jdbc_sink};
 
-use crate::contender::Contender;
-use crate::measure::{Run, create_topic};
-use crate::records::{Expected, ids_of, read_from_start};
-use crate::report::medians;
-use crate::{Job, Options};
+use crate::contender::{Contender, TIDEWIRE};
+use crate::measure::Run;
+use crate::report::{Race, Role};
+use crate::track::Track;
+use crate::{Job, Options, ceiling};
 
-/// Against Flink: how many times its rows per second, and what share of its CPU. Then exactly-once's share of the rate.
-const TARGETS: [f64; 3] = [1.8, 1.0 / 3.0, 0.85];
-const SAMPLE_EVERY: Duration = Duration::from_millis(50);
-const NAMES: [&str; 3] = ["Tidewire", "Tidewire, exactly once", "Flink"];
+/// Debezium's sink is slow, and needs a topic with schemas, so that has this share of the rows.
+const DEBEZIUMS_SHARE: u32 = 5;
 
-pub struct Track<'a> {
-    pub servers: &'a Endpoints,
-    pub name: &'a str,
-    pub topic: String,
-    pub engine: Sql,
-    create_table: String,
-    pub expected: Expected,
-    /// The ids of each partition's first row, and of its last.
-    ends: [Vec<u64>; 2],
-}
-
-pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
-    let tidewire = Contender::tidewire(servers, name)?;
+pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<Race> {
+    let (mut tidewire, with_schemas) = (Contender::tidewire(servers, name)?, format!("{name}_schemas"));
     let mut track = Track::new(servers, name, &tidewire, options.thousands)?;
-    let mut flink =
-        (!options.alone).then(|| Flink::start_with_oceanbase_sink(options.runs as usize + 2)).transpose()?;
-    let mut runs: [Vec<Run>; 3] = Default::default();
-    for round in 0..=options.runs {
-        for (index, runs) in runs.iter_mut().enumerate() {
-            let run = match (index, &mut flink) {
-                (0 | 1, _) => track.run_tidewire(&tidewire.worker, &format!("{name}-{round}-{index}"), index == 1)?,
-                (_, Some(flink)) => track.run_flink(flink).with_context(|| flink.last_words())?,
-                _ => continue,
-            };
-            eprintln!("Sink, {}, {}: {run}", if round == 0 { "warming up" } else { "counted" }, NAMES[index]);
-            runs.extend((round > 0).then_some(run));
-        }
+    let upserts = ceiling::finished_upserts(&mut track.source)?;
+    let mut peers = None;
+    if !options.alone {
+        tidewire.options = json!({"value.converter.schemas.enable": true});
+        peers = Some((
+            Flink::start_with_oceanbase_sink(options.runs as usize + 2)?,
+            start_connect_with_jdbc_sink(&servers.kafka, &with_schemas)?,
+            Track::new(servers, &with_schemas, &tidewire, options.thousands / DEBEZIUMS_SHARE)?,
+        ));
     }
-    track.engine.run(&format!("DROP DATABASE {name}"))?;
+    // A new process, with none of the memory that filling the topics took.
+    drop(tidewire);
+    let tidewire = Contender::tidewire(servers, name)?;
 
-    println!("\n| Sink | Rows/s | CPU s per million rows | Peak RSS, MB |\n|---|--:|--:|--:|");
-    let medians: Vec<_> = runs.iter().filter(|runs| !runs.is_empty()).map(|runs| medians(runs)).collect();
-    for (name, [rate, cpu, rss]) in NAMES.iter().zip(&medians) {
-        println!("| {name} | {rate:.0} | {cpu:.2} | {rss:.0} |");
+    let mut race = Race::new(Job::Sink);
+    for round in 0..=options.runs {
+        for (entrant, role) in [(TIDEWIRE, Role::Ours), ("Tidewire, exactly once", Role::Variant)] {
+            let (connector, config) = (format!("{name}-{round}-{}", role as u8), track.sql_sink(role == Role::Variant));
+            race.note(entrant, role, round, run_worker(&mut track, &tidewire.worker, &connector, &config)?);
+        }
+        if let Some((flink, connect, own_track)) = &mut peers {
+            race.note(
+                "Flink's sink",
+                Role::Peer,
+                round,
+                run_flink(&mut track, flink).with_context(|| flink.last_words())?,
+            );
+            let config = jdbc_sink(own_track);
+            race.note(
+                "Debezium's sink",
+                Role::Peer,
+                round,
+                run_worker(own_track, connect, &format!("{name}-{round}"), &config)?,
+            );
+        }
+        race.note("Finished upserts", Role::Ceiling, round, run_upserts(&mut track, &upserts)?);
     }
-    let share = medians[1][0] / medians[0][0];
-    println!("\nExactly-once keeps {:.0}% of the rate.", share * 100.0);
-    let beats_flink = medians.get(2).is_none_or(|flink| {
-        let (rate, cpu) = (medians[0][0] / flink[0], medians[0][1] / flink[1]);
-        println!("Tidewire has {rate:.2} times Flink's rate, on {:.0}% of its CPU.", cpu * 100.0);
-        rate >= TARGETS[0] && cpu <= TARGETS[1]
-    });
-    Ok(beats_flink && share >= TARGETS[2])
+    Ok(race)
 }
 
-impl<'a> Track<'a> {
-    /// Fills a topic of two partitions from a snapshot.
-    pub fn new(servers: &'a Endpoints, name: &'a str, tidewire: &Contender, thousands: u32) -> Result<Self> {
-        let mut source = servers.mysql.connect()?;
-        eprintln!("Writing {thousands},000 rows");
-        create_orders(&mut source, name)?;
-        source.run(&format!("CALL fill(0, {thousands})"))?;
-        let (expected, topic) = (Expected::read(&mut source)?, tidewire.topic(name, name));
-        let create_table = source.rows("SHOW CREATE TABLE orders")?.remove(0).remove(1).context("no definition")?;
-        let (config, _) = create_topic(servers, &topic, 2)?;
-        tidewire.create(name, name, Job::Snapshot)?;
-        wait_for("the snapshot", || {
-            ensure!(tidewire.worker.rest.task(name)?["progress"]["phase"] == "streaming", "it is under way");
+fn run_worker(track: &mut Track<'_>, worker: &Worker, connector: &str, config: &Value) -> Result<Run> {
+    let run = track.time(Some(&worker.process), || worker.rest.create(connector, config).map(drop));
+    let run = run.with_context(|| format!("{:?}", worker.rest.task(connector)));
+    worker.rest.delete(connector).and(run)
+}
+
+fn run_upserts(track: &mut Track<'_>, upserts: &[Vec<String>; 2]) -> Result<Run> {
+    let (engine, database) = (&track.servers.oceanbase, track.name);
+    std::thread::scope(|scope| {
+        let mut writers = Vec::new();
+        let run = track.time(None, || {
+            writers.extend(upserts.iter().map(|half| scope.spawn(|| ceiling::upsert(engine, database, half))));
             Ok(())
-        })?;
-        tidewire.worker.rest.pause(name)?;
-        tidewire.worker.rest.delete(name)?;
-        source.run(&format!("DROP DATABASE {name}"))?;
+        });
+        writers.into_iter().try_for_each(|writer| writer.join().map_err(|_| anyhow!("a writer panicked"))?).and(run)
+    })
+}
 
-        let mut ends: [Vec<u64>; 2] = Default::default();
-        for partition in 0..2 {
-            let ids = ids_of(&read_from_start(&config, &topic, partition)?)?;
-            ends[0].extend(ids.first());
-            ends[1].extend(ids.last());
-        }
-        let mut engine = servers.oceanbase.connect()?;
-        engine.run(&format!(
-            "ALTER SYSTEM SET memory_limit = '6G'; CREATE DATABASE {name}; USE {name}; SET ob_query_timeout = 600000000"
-        ))?;
-        let create_table = create_table.split(" ENGINE=").next().unwrap_or_default().to_owned();
-        Ok(Self { servers, name, topic, engine, create_table, expected, ends })
-    }
+const DRIVER_OPTIONS: &str = "rewriteBatchedStatements=true&characterEncoding=UTF-8&connectionTimeZone=%2B00:00&forceConnectionTimeZoneToSession=true";
 
-    pub fn sql_sink(&self, is_exact: bool) -> Value {
-        let engine = &self.servers.oceanbase;
-        json!({
-            "connector.class": "oceanbase",
-            "topics": self.topic,
-            "tasks.max": 2,
-            "url": engine.jdbc_url(self.name),
-            "username": engine.user,
-            "password": engine.password,
-            "buffer-flush.buffer-size": 2000,
-            "memstore-check.enabled": false,
-            "value.converter.decimal.handling.mode": "string",
-            "delivery.guarantee": if is_exact { "exactly-once" } else { "at-least-once" },
-        })
-    }
+fn jdbc_sink(track: &Track<'_>) -> Value {
+    let engine = &track.servers.oceanbase;
+    json!({
+        "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
+        "topics": track.topic.name,
+        "tasks.max": 2,
+        "connection.url": format!("{}?{DRIVER_OPTIONS}", engine.jdbc_url(track.name)),
+        "connection.username": engine.user,
+        "connection.password": engine.password,
+        "collection.name.format": "orders",
+        "insert.mode": "upsert",
+        "primary.key.mode": "record_key",
+        "batch.size": 2000,
+        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "consumer.override.max.poll.records": 2000,
+        "consumer.override.isolation.level": "read_committed",
+    })
+}
 
-    fn run_tidewire(&mut self, worker: &Worker, connector: &str, is_exact: bool) -> Result<Run> {
-        let config = self.sql_sink(is_exact);
-        self.clear()?;
-        worker.process.reset_peak_rss()?;
-        let cpu_before = worker.process.cpu_seconds()?;
-        worker.rest.create(connector, &config)?;
-        let run =
-            self.measure(&worker.process, cpu_before).with_context(|| format!("{:?}", worker.rest.task(connector)));
-        worker.rest.delete(connector).and(run)
-    }
-
-    fn run_flink(&mut self, flink: &mut Flink) -> Result<Run> {
-        let (Self { topic, name, .. }, engine) = (&*self, &self.servers.oceanbase);
-        let plain = "id BIGINT, order_no STRING, user_id BIGINT, sku INT, qty SMALLINT, amount DECIMAL(12,2), status STRING, note STRING";
-        let job = format!(
-            "CREATE TABLE changes ({plain}, created_at BIGINT, updated_at TIMESTAMP_LTZ(3), PRIMARY KEY (id) NOT ENFORCED)
-             WITH ('connector' = 'kafka', 'topic' = '{topic}', 'properties.bootstrap.servers' = '{}', 'properties.group.id' = '{name}',
-                   'properties.isolation.level' = 'read_committed', 'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset',
-                   'format' = 'debezium-json', 'debezium-json.timestamp-format.standard' = 'ISO-8601');
-             CREATE TABLE orders ({plain}, created_at TIMESTAMP(3), updated_at TIMESTAMP(3), PRIMARY KEY (id) NOT ENFORCED)
-             WITH ('connector' = 'oceanbase', 'schema-name' = '{name}', 'table-name' = 'orders', 'username' = '{}', 'password' = '{}',
-                   'url' = '{}?rewriteBatchedStatements=true&characterEncoding=UTF-8&connectionTimeZone=%2B00:00&forceConnectionTimeZoneToSession=true',
-                   'buffer-flush.buffer-size' = '2000', 'memstore-check.enabled' = 'false');
-             INSERT INTO orders SELECT id, order_no, user_id, sku, qty, amount, status, note,
-                    CAST(TO_TIMESTAMP_LTZ(created_at, 3) AS TIMESTAMP(3)), CAST(updated_at AS TIMESTAMP(3)) FROM changes",
-            self.servers.kafka,
-            engine.user,
-            engine.password,
-            engine.jdbc_url(name),
-        );
-        self.clear()?;
-        flink.process.reset_peak_rss()?;
-        let cpu_before = flink.process.cpu_seconds()?;
-        flink.submit(&job)?;
-        self.measure(&flink.process, cpu_before)
-    }
-
-    /// So that no run pays for flushing the rows of the one before.
-    pub fn clear(&mut self) -> Result<()> {
-        self.engine.run(&format!("DROP TABLE IF EXISTS orders; {}; ALTER SYSTEM MINOR FREEZE", self.create_table))?;
-        wait_for("the memstore to be flushed", || {
-            let used: f64 = self.engine.value("SELECT MEMSTORE_USED / MEMSTORE_LIMIT FROM oceanbase.GV$OB_MEMSTORE")?;
-            ensure!(used < 0.1, "{used} of it is used");
-            Ok(())
-        })
-    }
-
-    pub fn check(&mut self) -> Result<()> {
-        wait_for("the engine to have the source's rows", || {
-            ensure!(Expected::read(&mut self.engine)? == self.expected, "they differ");
-            Ok(())
-        })
-    }
-
-    /// Whether the last row of each partition is in the table.
-    pub fn has_last_rows(&mut self) -> Result<bool> {
-        let ids = self.ends[1].iter().map(u64::to_string).collect::<Vec<_>>().join(",");
-        Ok(self.engine.value::<usize>(&format!("SELECT COUNT(*) FROM orders WHERE id IN ({ids})"))?
-            == self.ends[1].len())
-    }
-
-    /// The clock runs from the first commit to the last. CPU counts from the request.
-    fn measure(&mut self, process: &Process, cpu_before: f64) -> Result<Run> {
-        let mut wait = |ids: &[u64], least: usize| {
-            let (ids, began) = (ids.iter().map(u64::to_string).collect::<Vec<_>>().join(","), Instant::now());
-            while self.engine.value::<usize>(&format!("SELECT COUNT(*) FROM orders WHERE id IN ({ids})"))? < least {
-                ensure!(began.elapsed() < Duration::from_secs(300), "the rows did not come");
-                sleep(SAMPLE_EVERY);
-            }
-            Ok(Instant::now())
-        };
-        let (first, last) = (wait(&self.ends[0], 1)?, wait(&self.ends[1], 2)?);
-        let (cpu, rows) = (process.cpu_seconds()? - cpu_before, self.expected.rows() as f64);
-        let peak_rss_megabytes = process.peak_rss_bytes()? as f64 / 1e6;
-        self.check()?;
-        Ok(Run {
-            rows_per_second: rows / (last - first).as_secs_f64(),
-            cpu_seconds_per_million: cpu / rows * 1e6,
-            peak_rss_megabytes,
-        })
-    }
+fn run_flink(track: &mut Track<'_>, flink: &Flink) -> Result<Run> {
+    let (topic, name, engine) = (&track.topic.name, track.name, &track.servers.oceanbase);
+    let plain = "id BIGINT, order_no STRING, user_id BIGINT, sku INT, qty SMALLINT, amount DECIMAL(12,2), status STRING, note STRING";
+    let job = format!(
+        "CREATE TABLE changes ({plain}, created_at BIGINT, updated_at TIMESTAMP_LTZ(3), PRIMARY KEY (id) NOT ENFORCED)
+         WITH ('connector' = 'kafka', 'topic' = '{topic}', 'properties.bootstrap.servers' = '{}', 'properties.group.id' = '{name}',
+               'properties.isolation.level' = 'read_committed', 'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset',
+               'format' = 'debezium-json', 'debezium-json.timestamp-format.standard' = 'ISO-8601');
+         CREATE TABLE orders ({plain}, created_at TIMESTAMP(3), updated_at TIMESTAMP(3), PRIMARY KEY (id) NOT ENFORCED)
+         WITH ('connector' = 'oceanbase', 'schema-name' = '{name}', 'table-name' = 'orders', 'username' = '{}', 'password' = '{}',
+               'url' = '{}?{DRIVER_OPTIONS}', 'buffer-flush.buffer-size' = '2000', 'memstore-check.enabled' = 'false');
+         INSERT INTO orders SELECT id, order_no, user_id, sku, qty, amount, status, note,
+                CAST(TO_TIMESTAMP_LTZ(created_at, 3) AS TIMESTAMP(3)), CAST(updated_at AS TIMESTAMP(3)) FROM changes",
+        track.servers.kafka,
+        engine.user,
+        engine.password,
+        engine.jdbc_url(name),
+    );
+    track.time(Some(&flink.process), || flink.submit(&job))
 }

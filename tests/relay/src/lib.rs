@@ -136,6 +136,11 @@ impl Relay {
         self.after_catching_up(|state| change(&mut state.faults))
     }
 
+    /// Waits until all that has been committed is in its log.
+    pub fn catch_up(&self) -> Result<()> {
+        self.shared.catch_up()
+    }
+
     fn after_catching_up(&self, change: impl FnOnce(&mut State)) -> Result<()> {
         self.shared.catch_up().map(|()| self.shared.change(change))
     }

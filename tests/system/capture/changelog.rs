@@ -1,12 +1,8 @@
 //! Judging a topic against the database. The tables here have only integers and text.
 
-use std::collections::BTreeMap;
-
-use tidewire_testbed::Sql;
+use tidewire_testbed::{Changelog, Row, Sql};
 
 use super::*;
-
-type Row = Vec<Option<String>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
@@ -16,28 +12,17 @@ pub enum Rule {
     Converging,
 }
 
-fn row(image: &Value) -> Option<Row> {
-    Some(image.as_object()?.values().map(text).collect())
-}
-
 /// The rows that the records leave, in order.
 pub fn replay(records: &[Record], rule: Rule) -> Result<Vec<Row>> {
-    // A table with no key has all its rows under none.
-    let mut held: BTreeMap<&Option<String>, Vec<Row>> = BTreeMap::new();
+    let mut log = Changelog::default();
     for Record { key, value, .. } in records.iter().filter(|record| !record.value.is_null()) {
-        let rows = held.entry(key).or_default();
-        if rule == Rule::Converging {
-            rows.clear();
-        } else if let Some(before) = row(&value["before"]) {
-            let place = rows.iter().position(|row| *row == before);
-            rows.swap_remove(place.ok_or_else(|| anyhow::anyhow!("a gap or a wrong before image: {key:?} {value}"))?);
+        let [before, after] = ["before", "after"].map(|image| Changelog::row(&value[image]));
+        match rule {
+            Rule::Exact => log.apply(key.as_deref(), before, after)?,
+            Rule::Converging => log.set(key.as_deref(), after),
         }
-        ensure!(key.is_none() || rows.is_empty(), "a duplicate: {value} comes on top of {rows:?}");
-        rows.extend(row(&value["after"]));
     }
-    let mut rows: Vec<_> = held.into_values().flatten().collect();
-    rows.sort();
-    Ok(rows)
+    Ok(log.into_rows())
 }
 
 /// Waits until the table's topic leaves the rows that `database` has, and returns its records.
@@ -60,22 +45,4 @@ pub fn settle(scene: &Scene, worker: &Worker, table: &str, rule: Rule, database:
         }
     });
     outcome.flatten()
-}
-
-#[test]
-fn the_checker_finds_duplicates_gaps_and_wrong_before_images() {
-    let check = |changes: &[(Option<u8>, Option<u8>)]| {
-        let image = |value: Option<u8>| value.map(|v| json!({"v": v}));
-        let record = |&(old, new): &_| Record {
-            partition: 0,
-            key: Some("k".into()),
-            value: json!({"before": image(old), "after": image(new)}),
-            ..Record::default()
-        };
-        replay(&changes.iter().map(record).collect::<Vec<_>>(), Rule::Exact).ok()
-    };
-    assert_eq!(check(&[(None, Some(1)), (Some(1), Some(2))]), Some(vec![vec![Some("2".into())]]));
-    assert_eq!(check(&[(None, Some(1)), (None, Some(1))]), None);
-    assert_eq!(check(&[(Some(1), None)]), None);
-    assert_eq!(check(&[(None, Some(3)), (Some(1), Some(2))]), None);
 }

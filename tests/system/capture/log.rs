@@ -105,9 +105,9 @@ fn a_log_connection_that_goes_silent_is_replaced() -> Result<()> {
         let worker = scene.capture(options)?;
         wait_until_streaming(&worker, "source")?;
         if route == Route::Direct {
-            proxy.go_silent()
+            proxy.links.go_silent();
         } else {
-            scene.relay().stall()
+            scene.relay().stall();
         }
         scene.source.run("INSERT INTO t VALUES (1)")?;
         assert_mentions(&retries_of(&worker, "source", 1)?, &["missed three heartbeats"]);

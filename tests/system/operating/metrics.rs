@@ -118,9 +118,9 @@ fn a_log_in_json_names_the_connector_and_the_task_and_retries_are_counted() -> R
         &scene.source_config(json!({"hostname": "127.0.0.1", "port": proxy.database.port, "connect.max-retries": 0})),
     )?;
     wait_until_streaming(&worker, "source")?;
-    proxy.set_down(true);
+    proxy.links.set_down(true);
     retries_of(&worker, "source", 2)?;
-    proxy.set_down(false);
+    proxy.links.set_down(false);
     let last_error = worker.rest.wait_for_state("source", "RUNNING")?["metrics"]["last_error"]["message"].to_string();
     assert_mentions(&last_error, &["cannot reach the database"]);
 

@@ -39,10 +39,10 @@ fn load_data_that_is_cut_leaves_nothing_and_is_redone() -> Result<()> {
     )?;
     scene.kafka.produce(&scene.topic("t"), reads)?;
     wait_for_progress(&worker, &name, |progress| progress["rows_pending"] == 5000)?;
-    proxy.set_down(true);
+    proxy.links.set_down(true);
     retries_of(&worker, &name, 1)?;
     assert_eq!(lines(&mut scene.target, COUNTS)?, ["0 0"]);
-    proxy.set_down(false);
+    proxy.links.set_down(false);
     wait_until_complete(&worker, &name)?;
     assert_eq!(lines(&mut scene.target, COUNTS)?, ["5000 5000"]);
     Ok(())

@@ -73,11 +73,11 @@ fn it_batches_caches_hits_alone_keeps_order_and_outlasts_an_outage() -> Result<(
     let changes = scene.changes("t", 3002)?;
     assert_eq!([&changes[3000]["after"]["name"], &changes[3001]["after"]["name"]], ["u1", "late"]);
 
-    proxy.set_down(true);
+    proxy.links.set_down(true);
     scene.source.run("INSERT INTO t VALUES (3003, 960)")?;
     assert_mentions(&retries_of(&worker, "source", 1)?, &["transform t0", "cannot reach the database"]);
     scene.target.run("INSERT INTO users (id, name) VALUES (960, 'meanwhile')")?;
-    proxy.set_down(false);
+    proxy.links.set_down(false);
     let changes = scene.changes("t", 3003)?;
     assert_eq!((changes.len(), &changes[3002]["after"]["name"]), (3003, &json!("meanwhile")));
     Ok(())

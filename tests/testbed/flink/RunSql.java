@@ -12,6 +12,9 @@ public class RunSql {
         }
         settings.setString("table.local-time-zone", "UTC");
         settings.setString("parallelism.default", System.getProperty("parallelism", "1"));
+        if (System.getProperty("checkpoints") != null) {
+            settings.setString("execution.checkpointing.interval", System.getProperty("checkpoints"));
+        }
         for (String file : arguments) {
             while (!Files.exists(Path.of(file))) {
                 Thread.sleep(20);

@@ -1,12 +1,14 @@
-//! The peer: Debezium's MySQL connector on Kafka Connect.
+//! The peer: Debezium's connectors on Kafka Connect.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::process::run;
 use crate::{Endpoints, Worker, free_port, install, kafka, tools};
 
 /// A plugin path that holds Debezium, less the jars that Connect brings itself.
@@ -29,7 +31,20 @@ fn plugin_path() -> Result<PathBuf> {
 
 /// Starts a distributed worker whose converters write JSON without schemas.
 pub fn start_connect_with_debezium(kafka: &str, group: &str) -> Result<Worker> {
-    let mut settings = format!("plugin.discovery=service_load\nplugin.path={}\n", plugin_path()?.display());
+    start_connect(kafka, group, &plugin_path()?)
+}
+
+/// The same, with Debezium's JDBC sink.
+pub fn start_connect_with_jdbc_sink(kafka: &str, group: &str) -> Result<Worker> {
+    let plugins = install::once("debezium-jdbc-3.6.0", |path| {
+        tools::maven_file("io.debezium:debezium-connector-jdbc:3.6.0.Final:tar.gz:plugin", path)?;
+        run(Command::new("sh").args(["-c", "tar -xzf *.tar.gz && rm *.tar.gz"]).current_dir(path)).map(drop)
+    })?;
+    start_connect(kafka, group, &plugins)
+}
+
+fn start_connect(kafka: &str, group: &str, plugins: &Path) -> Result<Worker> {
+    let mut settings = format!("plugin.discovery=service_load\nplugin.path={}\n", plugins.display());
     for side in ["key", "value"] {
         settings += &format!("{side}.converter=org.apache.kafka.connect.json.JsonConverter\n");
         settings += &format!("{side}.converter.schemas.enable=false\n");

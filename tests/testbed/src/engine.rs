@@ -3,41 +3,67 @@
 use std::env::consts::{ARCH, OS};
 use std::fs;
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 use crate::process::{cpu_seconds_of, run};
-use crate::{Database, DatabaseServer, Process, free_port, install, tools};
+use crate::{Database, Process, free_port, install, tools};
 
 const WHEEL: &str = "pylibseekdb==1.3.0 --hash=sha256:4b127c21ac1178ab903735041b6afe25295731d7bcee9813e5e1576c9d384937";
 
-pub(crate) fn start_engine() -> Result<DatabaseServer> {
-    ensure!(
-        (OS, ARCH) == ("linux", "x86_64"),
-        "the pinned OceanBase engine runs only on x86_64 Linux. Set TIDEWIRE_TEST_OCEANBASE to a server's URL"
-    );
-    let wheel = install::once("seekdb-1.3.0", |into| tools::pip_install(WHEEL, into))?;
-    let directory = install::scratch()?;
-    let launcher = Path::new(env!("CARGO_MANIFEST_DIR")).join("engine");
-    for name in ["loopback", "bridge"] {
-        let library = directory.path().join(name).with_extension("so");
-        let source = launcher.join(name).with_extension("c");
-        run(Command::new("cc").args(["-shared", "-fPIC", "-O2", "-o"]).arg(library).arg(source))?;
+/// It is stopped and erased when dropped.
+pub struct Engine {
+    pub database: Database,
+    process: Process,
+    directory: TempDir,
+}
+
+impl Engine {
+    pub fn start() -> Result<Self> {
+        ensure!(
+            (OS, ARCH) == ("linux", "x86_64"),
+            "the pinned OceanBase engine runs only on x86_64 Linux. Set TIDEWIRE_TEST_OCEANBASE to a server's URL"
+        );
+        let directory = install::scratch()?;
+        for name in ["loopback", "bridge"] {
+            let library = directory.path().join(name).with_extension("so");
+            let source = launcher().join(name).with_extension("c");
+            run(Command::new("cc").args(["-shared", "-fPIC", "-O2", "-o"]).arg(library).arg(source))?;
+        }
+        let database = Database { rpc_port: Some(free_port()?), ..Database::local_root(free_port()?) };
+        Ok(Self { process: launch(&directory, &database)?, database, directory })
     }
 
-    let (port, rpc_port) = (free_port()?, free_port()?);
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Starts it again after [`Self::kill`], with the same data and ports.
+    pub fn revive(&mut self) -> Result<()> {
+        self.process = launch(&self.directory, &self.database)?;
+        Ok(())
+    }
+}
+
+fn launcher() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("engine")
+}
+
+fn launch(directory: &TempDir, database: &Database) -> Result<Process> {
+    let (wheel, rpc_port) =
+        (install::once("seekdb-1.3.0", |into| tools::pip_install(WHEEL, into))?, database.rpc_port()?);
     let mut command = tools::python()?;
-    command.arg(launcher.join("host.py")).arg(wheel).arg(directory.path().join("engine"));
-    command.args([port.to_string(), rpc_port.to_string()]);
+    command.arg(launcher().join("host.py")).arg(wheel).arg(directory.path().join("engine"));
+    command.args([database.port.to_string(), rpc_port.to_string()]);
     // Relative, because LD_PRELOAD splits a path at spaces and would then leave the port open to the network.
-    command.env("LD_PRELOAD", "./loopback.so").current_dir(&directory);
+    command.env("LD_PRELOAD", "./loopback.so").current_dir(directory);
     let mut process = Process::start("OceanBase", &mut command, &directory.path().join("engine.log"))?;
-    let database = Database { rpc_port: Some(rpc_port), ..Database::local_root(port) };
     process.wait_until_ready(|| Ok(TcpStream::connect(("127.0.0.1", rpc_port)).map(drop)?))?;
     process.wait_until_ready(|| database.connect()?.run("ALTER SYSTEM SET memory_limit = '4G'"))?;
-    Ok(DatabaseServer { database, _process: process, _directory: directory })
+    Ok(process)
 }
 
 /// Of the testbed's own engine, which is known by the ports that end its command line.

@@ -1,5 +1,6 @@
-//! Flink SQL, in one JVM: a consumer with its readers for Kafka and its writer for JDBC, and a rival with its OceanBase sink.
+//! Flink SQL, in one JVM: a consumer with its readers for Kafka and its writer for JDBC, and a rival.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::PathBuf;
 
@@ -24,7 +25,7 @@ const ARTIFACTS: [&str; 9] = [
 pub struct Flink {
     pub process: Process,
     directory: TempDir,
-    submitted: usize,
+    submitted: Cell<usize>,
 }
 
 impl Flink {
@@ -35,23 +36,40 @@ impl Flink {
         Self::start(&[libraries], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2"], jobs)
     }
 
+    /// Likewise, with Flink CDC, whose snapshot ends only at a checkpoint.
+    pub fn start_with_cdc(jobs: usize) -> Result<Self> {
+        let own = ARTIFACTS[..7].iter().map(|artifact| artifact.replace("1.20.3", "2.2.1"));
+        let connectors = ["flink-connector-kafka:5.0.0-2.2", "flink-connector-mysql-cdc:3.6.0-2.2"];
+        let artifacts = Vec::from_iter(own.chain(connectors.map(|name| format!("org.apache.flink:{name}"))));
+        let artifacts = Vec::from_iter(artifacts.iter().map(String::as_str).chain([ARTIFACTS[8]]));
+        let libraries = tools::maven_package("flink-2.2.1-cdc-3.6.0", &artifacts)?;
+        Self::start(&[libraries], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dcheckpoints=3s"], jobs)
+    }
+
     fn start(libraries: &[PathBuf], flags: &[&str], jobs: usize) -> Result<Self> {
         let directory = install::scratch()?;
         fs::write(directory.path().join("RunSql.java"), include_str!("../flink/RunSql.java"))?;
         let mut command = tools::java(&libraries[0])?;
-        command.arg("-cp").arg(std::env::join_paths(libraries.iter().map(|directory| directory.join("*")))?);
+        let mut jars = Vec::new();
+        for directory in libraries {
+            let mut own = fs::read_dir(directory)?.map(|jar| Ok(jar?.path())).collect::<Result<Vec<_>>>()?;
+            // Flink CDC replaces some of Debezium's classes.
+            own.sort_by_key(|jar| jar.file_name().is_some_and(|name| name.to_string_lossy().starts_with("debezium")));
+            jars.extend(own.into_iter().filter(|jar| jar.extension().is_some_and(|extension| extension == "jar")));
+        }
+        command.arg("-cp").arg(std::env::join_paths(jars)?);
         command.args(flags).args(["--add-opens=java.base/java.util=ALL-UNNAMED", "RunSql.java"]);
         command.args((0..jobs).map(|job| format!("{job}.sql"))).current_dir(&directory);
         let process = Process::start("Flink", &mut command, &directory.path().join("flink.log"))?;
-        Ok(Self { process, directory, submitted: 0 })
+        Ok(Self { process, directory, submitted: Cell::new(0) })
     }
 
     /// Statements that end at semicolons. They run once those before them have.
-    pub fn submit(&mut self, statements: &str) -> Result<()> {
+    pub fn submit(&self, statements: &str) -> Result<()> {
         let draft = self.directory.path().join("draft");
         fs::write(&draft, statements)?;
-        fs::rename(draft, self.directory.path().join(format!("{}.sql", self.submitted)))?;
-        self.submitted += 1;
+        fs::rename(draft, self.directory.path().join(format!("{}.sql", self.submitted.get())))?;
+        self.submitted.update(|count| count + 1);
         Ok(())
     }
 

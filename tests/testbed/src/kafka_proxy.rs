@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+
+use crate::Links;
 
 const END_TXN: [u8; 2] = 26_i16.to_be_bytes();
 
@@ -19,6 +21,7 @@ struct Trap {
 /// It listens until the process ends.
 pub struct KafkaProxy {
     pub address: String,
+    pub links: Arc<Links>,
     broker: SocketAddrV4,
     trap: Arc<Trap>,
 }
@@ -44,11 +47,14 @@ impl KafkaProxy {
     pub fn start(broker: &str) -> Result<Self> {
         let (listener, broker) = (TcpListener::bind("127.0.0.1:0")?, broker.parse::<SocketAddrV4>()?);
         let (own, trap) = (listener.local_addr()?, Arc::<Trap>::default());
-        let proxy = Self { address: own.to_string(), broker, trap: trap.clone() };
+        let links = Arc::<Links>::default();
+        let proxy = Self { address: own.to_string(), links: links.clone(), broker, trap: trap.clone() };
         let spelled = |port: u16| [broker.ip().to_string().as_bytes(), &i32::from(port).to_be_bytes()].concat();
         let addresses = [spelled(broker.port()), spelled(own.port())];
         let accept = move |client: TcpStream| -> io::Result<()> {
             let (server, trap, [theirs, ours]) = (TcpStream::connect(broker)?, trap.clone(), addresses.clone());
+            let link = links.admit(&client)?;
+            let back = link.clone();
             let ends = (client.try_clone()?, server.try_clone()?);
             thread::spawn(move || {
                 forward(ends.0, ends.1, |request| {
@@ -56,7 +62,7 @@ impl KafkaProxy {
                     if is_caught {
                         *trap.caught.lock().expect("no holder panics") = Some(request.to_vec());
                     }
-                    !is_caught
+                    !is_caught && link.carries()
                 })
             });
             // Or clients would go to the address that the broker gives.
@@ -65,7 +71,7 @@ impl KafkaProxy {
                     while let Some(start) = answer.windows(theirs.len()).position(|bytes| bytes == theirs) {
                         answer[start..start + ours.len()].copy_from_slice(&ours);
                     }
-                    true
+                    back.carries()
                 })
             });
             Ok(())
@@ -79,12 +85,13 @@ impl KafkaProxy {
         self.trap.is_set.store(true, Ordering::SeqCst);
     }
 
-    /// Gives the broker that request now, and returns the error code of its answer.
-    pub fn release(&self) -> Result<i16> {
-        let request = self.trap.caught.lock().expect("no holder panics").take().context("no commit was held")?;
+    /// Gives the broker that request now, and returns the error code of its answer, unless none was held.
+    pub fn release(&self) -> Result<Option<i16>> {
+        self.trap.is_set.store(false, Ordering::SeqCst);
+        let Some(request) = self.trap.caught.lock().expect("no holder panics").take() else { return Ok(None) };
         let mut broker = TcpStream::connect(self.broker)?;
         broker.write_all(&request)?;
         // After the length, the correlation id and the throttle time.
-        Ok(i16::from_be_bytes(read_frame(&mut broker)?[12..14].try_into()?))
+        Ok(Some(i16::from_be_bytes(read_frame(&mut broker)?[12..14].try_into()?)))
     }
 }

@@ -2,6 +2,7 @@
 
 mod browser;
 mod certificates;
+mod changelog;
 mod connect;
 mod engine;
 mod examples;
@@ -9,6 +10,7 @@ mod flink;
 mod install;
 mod kafka;
 mod kafka_proxy;
+mod links;
 mod mysql;
 mod obkv;
 mod process;
@@ -23,16 +25,18 @@ mod worker;
 
 pub use browser::Browser;
 pub use certificates::Certificates;
-pub use connect::{debezium_source, start_connect_with_debezium};
-pub use engine::engine_cpu_seconds;
+pub use changelog::{Changelog, Row};
+pub use connect::{debezium_source, start_connect_with_debezium, start_connect_with_jdbc_sink};
+pub use engine::{Engine, engine_cpu_seconds};
 pub use examples::{create_family, create_orders, example_connector, example_connectors};
 pub use flink::{Flink, run_flink_sql};
 pub use kafka::Kafka;
 pub use kafka_proxy::KafkaProxy;
+pub use links::Links;
 pub use mysql::start_mysql;
 pub use nix::sys::signal::Signal;
 pub use obkv::judge_obkv;
-pub use process::{Process, free_port};
+pub use process::{Process, cpu_seconds_of, free_port, machine_cpu_seconds};
 pub use proxy::{Cut, Proxy};
 pub use registry::Registry;
 pub use rest::Rest;

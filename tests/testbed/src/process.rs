@@ -94,10 +94,22 @@ impl Drop for Process {
     }
 }
 
-pub(crate) fn cpu_seconds_of(id: u32) -> Result<f64> {
+pub fn cpu_seconds_of(id: u32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
     let (_, after_name) = stat.rsplit_once(") ").context("no command name in /proc/PID/stat")?;
     let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    seconds(ticks)
+}
+
+/// Of all processes and the kernel.
+pub fn machine_cpu_seconds() -> Result<f64> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let ticks = stat.split_whitespace().skip(1).take(7).map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    let [user, nice, system, _idle, _waiting, hard, soft] = ticks[..] else { anyhow::bail!("/proc/stat is short") };
+    seconds(user + nice + system + hard + soft)
+}
+
+fn seconds(ticks: f64) -> Result<f64> {
     Ok(ticks / sysconf(SysconfVar::CLK_TCK)?.context("no clock rate")? as f64)
 }
 

@@ -6,8 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::engine::start_engine;
-use crate::{Database, Kafka, Process, Registry, install, start_mysql};
+use crate::{Database, Engine, Kafka, Process, Registry, install, start_mysql};
 
 const KAFKA: &str = "TIDEWIRE_TEST_KAFKA";
 const MYSQL: &str = "TIDEWIRE_TEST_MYSQL";
@@ -76,7 +75,8 @@ pub struct Servers {
     pub endpoints: Endpoints,
     _kafka: Option<Kafka>,
     _registry: Option<Registry>,
-    _databases: [Option<DatabaseServer>; 2],
+    _mysql: Option<DatabaseServer>,
+    _engine: Option<Engine>,
 }
 
 impl Servers {
@@ -90,16 +90,21 @@ impl Servers {
             Some(url) => (url, None),
             None => Registry::start().map(|registry| (registry.url.clone(), Some(registry)))?,
         };
-        let database = |name: &str, start: fn() -> Result<DatabaseServer>| match external(name) {
-            Some(url) => url.parse().map(|database| (database, None)).with_context(|| format!("cannot read {name}")),
-            None => start().map(|server| (server.database.clone(), Some(server))),
+        let named = |name: &str| external(name).map(|url| url.parse().with_context(|| format!("cannot read {name}")));
+        let (mysql, mysql_server) = match named(MYSQL) {
+            Some(database) => (database?, None),
+            None => start_mysql().map(|server| (server.database.clone(), Some(server)))?,
         };
-        let ((mysql, first), (oceanbase, second)) = (database(MYSQL, start_mysql)?, database(OCEANBASE, start_engine)?);
+        let (oceanbase, engine) = match named(OCEANBASE) {
+            Some(database) => (database?, None),
+            None => Engine::start().map(|engine| (engine.database.clone(), Some(engine)))?,
+        };
         Ok(Self {
             endpoints: Endpoints { kafka: address, mysql, oceanbase, registry: url },
             _registry: registry,
             _kafka: kafka,
-            _databases: [first, second],
+            _mysql: mysql_server,
+            _engine: engine,
         })
     }
 }

@@ -1,0 +1,48 @@
+//! From launching a worker of a new cluster to its first committed row, and the memory that it then idles in.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tidewire_testbed::Endpoints;
+
+use crate::contender::{Contender, DEBEZIUM, TIDEWIRE, topic_of};
+use crate::measure::Topic;
+use crate::report::{judge, median};
+use crate::{Job, Options, workload};
+
+const IDLE_AFTER: Duration = Duration::from_secs(5);
+
+pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
+    let mut sql = servers.mysql.connect()?;
+    workload::prepare(&mut sql, name, Job::Snapshot, 0)?;
+    workload::fill_unlogged(&mut sql, 1)?;
+    let names = &[TIDEWIRE, DEBEZIUM][..if options.alone { 1 } else { 2 }];
+    let mut runs = vec![Vec::new(); names.len()];
+    for round in 0..=options.runs {
+        for ((entrant, start), runs) in names.iter().zip([Contender::tidewire, Contender::debezium]).zip(&mut runs) {
+            let run = format!("{name}_{round}");
+            let topic = Topic::create(servers, &topic_of(entrant, &run, name), 1)?;
+            let (reader, launched) = (topic.reader(0)?, Instant::now());
+            let contender = start(servers, &run)?;
+            contender.create(&run, name, Job::Snapshot)?;
+            let first_row = reader.wait_for_next().map(|_| launched.elapsed())?;
+            std::thread::sleep(IDLE_AFTER);
+            let idle_rss = contender.worker.process.figure("VmRSS")? as f64 * 1024.0 / 1e6;
+            let figures = [contender.worker.start_up.as_secs_f64(), first_row.as_secs_f64(), idle_rss];
+            eprintln!("Launch, {entrant}, round {round}: {figures:.2?}");
+            runs.extend((round > 0).then_some(figures));
+        }
+    }
+    sql.run(&format!("DROP DATABASE {name}"))?;
+
+    println!("\n| Launch | To a healthy API, s | To the first row, s | Idle RSS, MB |\n|---|--:|--:|--:|");
+    let medians =
+        Vec::from_iter(runs.iter().map(|runs| [0, 1, 2].map(|figure| median(runs.iter().map(|run| run[figure])))));
+    for (entrant, [healthy, first_row, rss]) in names.iter().zip(&medians) {
+        println!("| {entrant} | {healthy:.2} | {first_row:.2} | {rss:.0} |");
+    }
+    println!();
+    let [ours, theirs] = medians[..] else { return Ok(true) };
+    Ok(judge("Times sooner to the first row", theirs[1] / ours[1], Some(10.0))
+        & judge("Times less memory when idle", theirs[2] / ours[2], Some(10.0)))
+}

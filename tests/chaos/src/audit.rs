@@ -1,0 +1,121 @@
+//! Judging the topics and the target by the source.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::Value;
+use tidewire_testbed::{Changelog, Row, Sql};
+
+use crate::bank::{Bank, default_of};
+use crate::pipeline::Pipeline;
+use crate::rig::Rig;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Of committed records, and past the proxy.
+pub fn consumer(rig: &Rig) -> Result<BaseConsumer> {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", rig.kafka.address()).set("group.id", "audit").set("enable.auto.commit", "false");
+    config.set("isolation.level", "read_committed").set("enable.partition.eof", "true");
+    Ok(config.set("fetch.queue.backoff.ms", "10").create()?)
+}
+
+/// For each of a bank's tables, where its partitions end.
+pub fn ends(consumer: &BaseConsumer, bank: &str) -> Result<BTreeMap<String, Vec<i64>>> {
+    let mut ends = BTreeMap::new();
+    for topic in consumer.fetch_metadata(None, TIMEOUT)?.topics() {
+        if let Some(table) = topic.name().strip_prefix(&format!("{bank}.{bank}.")) {
+            let end = |number| Ok(consumer.fetch_watermarks(topic.name(), number, TIMEOUT)?.1);
+            ends.insert(table.to_owned(), (0..topic.partitions().len() as i32).map(end).collect::<Result<_>>()?);
+        }
+    }
+    Ok(ends)
+}
+
+/// Returns what it has checked.
+pub fn audit(rig: &Rig, bank: &Bank, pipeline: &mut Pipeline) -> Result<String> {
+    let (mut source, mut target) = (rig.source.database.connect()?, rig.target.database.connect()?);
+    [&mut source, &mut target].into_iter().try_for_each(|sql| sql.run(&format!("USE {}", bank.name)))?;
+    let last_rows = bank.close_books()?;
+    pipeline.wait_for(rig, "the last rows", |tasks| {
+        ensure!(
+            tasks[0]["progress"]["phase"] == "streaming" && !target.rows(last_rows)?.is_empty(),
+            "they have not come"
+        );
+        Ok(())
+    })?;
+
+    let (mut records, mut rows) = (0, 0);
+    for table in source.rows("SHOW TABLES")?.into_iter().flatten().flatten() {
+        records += check_topic(rig, &bank.name, &table, &mut source)
+            .with_context(|| format!("the topic of {table} is no valid changelog of it"))?;
+        let query = format!("SELECT * FROM {table}");
+        // The last rows say nothing of other partitions and tables.
+        pipeline.wait_for(rig, &format!("the target's {table}"), |tasks| {
+            ensure!(tasks[1..].iter().all(|task| task["metrics"]["lag_records"] == 0), "the sink is behind");
+            let count = |sql: &mut Sql| sql.value::<u64>(&format!("SELECT COUNT(*) FROM {table}"));
+            if count(&mut target)? > count(&mut source)? {
+                Ok(())
+            } else {
+                source.same_rows(&mut target, &query).map(drop)
+            }
+        })?;
+        rows += source
+            .same_rows(&mut target, &query)
+            .with_context(|| format!("the target's {table} is not the source's"))?;
+    }
+    let [transactions, alterations] = [&bank.transactions, &bank.alterations].map(|count| count.load(Ordering::SeqCst));
+    Ok(format!(
+        "after {transactions} transactions and {alterations} DDL, {records} records are a valid changelog, and all {rows} rows of the target are the source's."
+    ))
+}
+
+/// Returns how many changes it has.
+fn check_topic(rig: &Rig, bank: &str, table: &str, source: &mut Sql) -> Result<usize> {
+    let columns =
+        Vec::from_iter(source.rows(&format!("DESCRIBE {table}"))?.into_iter().filter_map(|mut row| row.remove(0)));
+    let image = |image: &Value| -> Option<Row> {
+        let mut row = Changelog::row(image)?;
+        row.extend(columns.iter().skip(row.len()).map(|added| default_of(added).map(str::to_owned)));
+        Some(row)
+    };
+    let (consumer, mut partitions) = (consumer(rig)?, TopicPartitionList::new());
+    for number in 0..ends(&consumer, bank)?.get(table).context("it is missing")?.len() {
+        partitions.add_partition_offset(&format!("{bank}.{bank}.{table}"), number as i32, Offset::Beginning)?;
+    }
+    consumer.assign(&partitions)?;
+
+    let (mut log, mut changes, mut unfinished) = (Changelog::default(), 0, partitions.count());
+    while unfinished > 0 {
+        let message = match consumer.poll(TIMEOUT).context("it cannot be read")? {
+            Err(KafkaError::PartitionEOF(_)) => {
+                unfinished -= 1;
+                continue;
+            }
+            message => message?,
+        };
+        let Some(value) = message.payload().map(payload).transpose()? else { continue };
+        let key = message.key().map(payload).transpose()?.map(|key| key.to_string());
+        log.apply(key.as_deref(), image(&value["before"]), image(&value["after"]))
+            .with_context(|| format!("at offset {} of partition {}: {value}", message.offset(), message.partition()))?;
+        changes += 1;
+    }
+    let (found, mut wanted) = (log.into_rows(), source.rows(&format!("SELECT * FROM {table}"))?);
+    wanted.sort();
+    let first = found.iter().zip(&wanted).find(|(found, wanted)| found != wanted);
+    ensure!(found == wanted, "it leaves {} rows of {}, and first differs at {first:?}", found.len(), wanted.len());
+    Ok(changes)
+}
+
+fn payload(wrapped: &[u8]) -> Result<Value> {
+    #[derive(serde::Deserialize)]
+    struct Wrapped {
+        payload: Value,
+    }
+    Ok(serde_json::from_slice::<Wrapped>(wrapped)?.payload)
+}

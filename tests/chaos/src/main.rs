@@ -1,0 +1,95 @@
+//! Runs a bank through a cluster under seeded faults, and audits what arrives. `cargo xtask chaos` runs this.
+//!
+//! A run is made of rounds. Each has a new bank and new connectors, so that many faults fall in a snapshot. The seed fixes
+//! the transfers and the order of the faults, but not the moments at which they meet.
+
+mod audit;
+mod bank;
+mod faults;
+mod outage;
+mod pipeline;
+mod rig;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use fastrand::Rng;
+
+use crate::bank::Bank;
+use crate::faults::{Fault, Tally};
+use crate::outage::Victim;
+use crate::pipeline::Pipeline;
+use crate::rig::Rig;
+
+const LONGEST_ROUND: Duration = Duration::from_secs(300);
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask chaos")]
+struct Options {
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// For how long faults are dealt. Starting and auditing take about a minute more.
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    minutes: u32,
+    /// Only these faults.
+    #[arg(long, value_delimiter = ',')]
+    fault: Vec<Fault>,
+    /// In place of faults, keep this down for all that time, and watch the workers' memory.
+    #[arg(long, conflicts_with = "fault")]
+    outage: Option<Victim>,
+    /// Give up a guarantee, to see the audit fail.
+    #[arg(long)]
+    sabotage: Option<Sabotage>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Sabotage {
+    /// The source writes with no Kafka transactions.
+    Source,
+    /// The sink keeps its offsets apart from its rows.
+    Sink,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut rig = Rig::start(options.sabotage)?;
+    let mut tally = Tally::default();
+    let outcome = run(&mut rig, &options, &mut tally);
+    tally.print();
+    outcome.with_context(|| {
+        format!("seed {} failed. The workers' logs are in {}", options.seed, rig.keep_logs().display())
+    })
+}
+
+fn run(rig: &mut Rig, options: &Options, tally: &mut Tally) -> Result<()> {
+    let time = Duration::from_secs(60) * options.minutes;
+    let rounds = if options.outage.is_some() { 1 } else { time.div_duration_f64(LONGEST_ROUND).ceil() as u32 };
+    let (mut random, span) = (Rng::with_seed(options.seed), time / rounds);
+    let kinds = if options.fault.is_empty() { Fault::value_variants() } else { &options.fault };
+    for round in 1..=rounds {
+        let bank = Bank::found(rig, &format!("bank{round}"))?;
+        let snapshot_time = if options.outage.is_some() { Duration::from_secs(1) } else { span / 10 };
+        let mut pipeline = Pipeline::start(rig, &bank.name, snapshot_time, options.sabotage)?;
+        let (trade, mut random) = (random.fork(), random.fork());
+        bank.while_open(trade, |bank| {
+            pipeline.wait_until_moving(rig)?;
+            if let Some(victim) = options.outage {
+                return outage::sit_out(rig, bank, &mut pipeline, victim, span);
+            }
+            let end = Instant::now() + span;
+            while Instant::now() < end {
+                if random.u8(..5) == 0 {
+                    bank.alter(!pipeline.is_in_snapshot, &mut random)?;
+                }
+                faults::deal(kinds, rig, &mut pipeline, &mut random, tally)?;
+                pipeline.wait_until_moving(rig)?;
+            }
+            ensure!(tally.total() > 0, "no fault struck");
+            Ok(())
+        })?;
+        println!("Round {round} of {rounds}: {}", audit::audit(rig, &bank, &mut pipeline)?);
+        pipeline.remove(rig)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! One long outage, during which the bank writes far more than the workers may hold.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::bank::{ACCOUNTS, Bank};
+use crate::pipeline::Pipeline;
+use crate::rig::Rig;
+
+/// The default `memory.budget`.
+const BUDGET_MEGABYTES: f64 = (32 << 20) as f64 / 1e6;
+/// With its schema, each of those updates makes a message of over 2 KB.
+const INTEREST_PAYMENTS: u32 = 10;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Victim {
+    Kafka,
+    Target,
+}
+
+pub fn sit_out(rig: &mut Rig, bank: &Bank, pipeline: &mut Pipeline, victim: Victim, lasting: Duration) -> Result<()> {
+    pipeline.wait_for(rig, "the snapshot", |tasks| {
+        ensure!(tasks[0]["progress"]["phase"] == "streaming", "it is under way");
+        Ok(())
+    })?;
+    let megabytes = |rig: &Rig, figure| -> Result<Vec<f64>> {
+        rig.workers.iter().map(|worker| Ok(worker.process.figure(figure)? as f64 * 1024.0 / 1e6)).collect()
+    };
+    rig.workers.iter().try_for_each(|worker| worker.process.reset_peak_rss())?;
+    let (before, began) = (megabytes(rig, "VmRSS")?, Instant::now());
+    match victim {
+        Victim::Kafka => rig.kafka.kill(),
+        Victim::Target => rig.target.kill(),
+    }
+    for payment in 1..=INTEREST_PAYMENTS {
+        bank.pay_interest(ACCOUNTS)?;
+        std::thread::sleep((lasting * payment / INTEREST_PAYMENTS).saturating_sub(began.elapsed()));
+    }
+    let (peaks, owners) = (megabytes(rig, "VmHWM")?, pipeline.owners.clone());
+    match victim {
+        Victim::Kafka => rig.kafka.revive()?,
+        Victim::Target => rig.target.revive()?,
+    }
+    let back = Instant::now();
+    pipeline.wait_until_moving(rig)?;
+    println!(
+        "{victim:?} was down for {:.0?}, and rows moved again {:.1?} after it was back.",
+        back - began,
+        back.elapsed()
+    );
+    for (index, (before, peak)) in before.into_iter().zip(peaks).enumerate() {
+        let tasks = owners.iter().filter(|owner| **owner == index).count();
+        println!("A worker with {tasks} of the tasks went from {before:.0} MB to at most {peak:.0} MB meanwhile.");
+        ensure!(peak - before <= tasks.max(1) as f64 * BUDGET_MEGABYTES, "that is more than their budget");
+    }
+    Ok(())
+}
