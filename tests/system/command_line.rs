@@ -20,6 +20,17 @@ fn the_options_page_is_what_the_program_prints() -> Result<()> {
 }
 
 #[test]
+fn a_key_that_a_file_has_twice_is_named() -> Result<()> {
+    let flat = r#"{"name": "c", "connector.class": "first", "tasks.max": 1, "connector.class": "last"}"#;
+    for json in [flat.to_owned(), format!(r#"{{"name": "c", "config": {flat}}}"#)] {
+        let output = failure(&["check", "c.json", "--no-kafka"], &[("c.json", json.as_bytes())])?;
+        assert_mentions(&output, &["c.json has the key 'connector.class' more than once", "there is no 'last'"]);
+        assert_eq!(output.matches("more than once").count(), 1, "{output}");
+    }
+    Ok(())
+}
+
+#[test]
 fn an_unreachable_broker_is_named() -> Result<()> {
     let broker = format!("127.0.0.1:{}", free_port()?);
     let output = failure(&["run", "--bootstrap-servers", &broker, "--listen", "127.0.0.1:0"], &[])?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use tidewire_runtime::{
     Connector, Site, Submission, decode_text, from_environment, parse_json, parse_properties, read_small_file,
+    repeated_keys,
 };
 use tidewire_sdk::Settings;
 
@@ -17,7 +18,7 @@ fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
 /// its file if it has no `name`.
 fn parse_submission(path: &Path, bytes: &[u8]) -> Result<Submission> {
     let json = match is_json(path, bytes) {
-        true => parse_json(bytes),
+        true => parse_json(bytes).inspect(|_| warn_of_repeats(path, bytes)),
         false => parse_properties(bytes).map(|settings| settings.into_iter().collect()),
     };
     let (json, stem) = (json.map_err(anyhow::Error::msg)?, path.file_stem().unwrap_or_default().to_string_lossy());
@@ -26,6 +27,12 @@ fn parse_submission(path: &Path, bytes: &[u8]) -> Result<Submission> {
         None => Submission::named(json["name"].as_str().unwrap_or(&stem), &json),
     };
     submission.map_err(anyhow::Error::msg)
+}
+
+fn warn_of_repeats(path: &Path, json: &[u8]) {
+    for key in repeated_keys(&decode_text(json).unwrap_or_default()) {
+        tracing::warn!("{} has the key '{key:.200}' more than once, and only the last counts", path.display());
+    }
 }
 
 fn is_json(path: &Path, bytes: &[u8]) -> bool {

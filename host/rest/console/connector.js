@@ -30,7 +30,7 @@ const MOST_OFFSETS = 200;
 export function connector(shell, name) {
   /** @type {Status} */
   let status;
-  /** @type {{time: number, records_per_second: number, lag: number | null}[]} */
+  /** @type {{time: number, records_per_second: number, lag_records: number | null, lag_seconds: number | null}[]} */
   let history = [];
   /** @type {import("./dom.js").Child} */
   let offsets = "Reading…";
@@ -82,7 +82,7 @@ export function connector(shell, name) {
       );
       const lags = chart(
         "Lag",
-        history.map((at) => [at.time, at.lag]),
+        history.map((at) => [at.time, at.lag_records ?? at.lag_seconds]),
         type === "sink" ? count : duration,
         type === "sink" ? 10 : 1,
       );

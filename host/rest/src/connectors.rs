@@ -170,7 +170,12 @@ pub async fn status(State(worker): State<Shared>, Path(name): Path<String>) -> A
 }
 
 pub async fn history(State(worker): State<Shared>, Path(name): Path<String>) -> Answer<Json<Vec<Moment>>> {
-    let moment = |Sample { time, records_per_second, lag }| Moment { time: time.0 / 1000, records_per_second, lag };
+    let moment = |Sample { time, records_per_second, lag_records, lag_seconds }| Moment {
+        time: time.0 / 1000,
+        records_per_second,
+        lag_records,
+        lag_seconds,
+    };
     find(&worker, &name).map(|_| Json(worker.history(&name).into_iter().map(moment).collect()))
 }
 

@@ -23,14 +23,17 @@ pub fn document() -> Value {
             shape.into_iter().for_each(|shape| response["content"] = content(shape));
         }
         let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
-        let in_path =
-            in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
-        let in_query = route.parameters.iter().map(|(name, meaning)| json!({"name": name, "in": "query", "description": meaning, "schema": {"type": "string"}}));
-        let mut operation = json!({"summary": route.summary, "parameters": Value::from_iter(in_path.chain(in_query)), "responses": responses});
-        route
-            .body
-            .into_iter()
-            .for_each(|shape| operation["requestBody"] = json!({"required": true, "content": content(shape)}));
+        let text = json!({"type": "string"});
+        let in_path = in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": text}));
+        let in_query = route
+            .parameters
+            .iter()
+            .map(|(name, meaning)| json!({"name": name, "in": "query", "description": meaning, "schema": text}));
+        let parameters = Value::from_iter(in_path.chain(in_query));
+        let mut operation = json!({"summary": route.summary, "parameters": parameters, "responses": responses});
+        if let Some(shape) = route.body {
+            operation["requestBody"] = json!({"required": true, "content": content(shape)});
+        }
         paths[route.path][route.method.as_str().to_lowercase()] = operation;
     }
     json!({

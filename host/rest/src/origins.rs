@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
-use tidewire_runtime::{ADVERTISED_HOST, Properties};
+use tidewire_runtime::{ADVERTISED_HOST, Properties, machine_name};
 use tidewire_sdk::{Definition, Finding, Opt};
 
 const ORIGINS: Opt<Vec<String>> = Opt::new(
@@ -32,8 +32,7 @@ fn authority(origin: &str) -> &str {
 impl Origins {
     pub fn read(properties: &Properties) -> Result<Self, Finding> {
         let config = properties.config();
-        let machine = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let own_names = ["localhost".to_owned(), machine].into_iter().chain(config.checked(&ADVERTISED_HOST)?);
+        let own_names = ["localhost".to_owned(), machine_name()].into_iter().chain(config.checked(&ADVERTISED_HOST)?);
         let allowed = config.checked(&ORIGINS)?.into_iter().flatten();
         Ok(Self {
             allowed: allowed.map(|origin| origin.trim_end_matches('/').to_lowercase()).collect(),

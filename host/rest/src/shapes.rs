@@ -123,8 +123,10 @@ pub struct Moment {
     /// In milliseconds since 1970.
     pub time: i64,
     pub records_per_second: f32,
-    /// A sink's in records, and a source's in seconds.
-    pub lag: Option<f32>,
+    /// Of a sink.
+    pub lag_records: Option<u64>,
+    /// Of a source that reads a log.
+    pub lag_seconds: Option<f64>,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -8,7 +8,8 @@ use tidewire_sdk::{
 };
 
 use crate::Plugins;
-use crate::connector::{prefixed, unknown};
+use crate::connector::unknown;
+use crate::prefixes::prefixed;
 
 /// A format with its options.
 #[derive(Clone)]
@@ -16,10 +17,13 @@ pub struct Chosen {
     pub format: Arc<dyn Format>,
     config: Config,
     name: String,
+    /// The setting that names it.
+    key: String,
+    /// What the user puts before each of its options.
+    prefix: String,
 }
 
 impl Chosen {
-    /// `key` is the setting that names it, and `prefix` what the user put before each option.
     pub fn read(
         plugins: &Plugins,
         key: &str,
@@ -33,18 +37,18 @@ impl Chosen {
             findings = format.check(&config);
         }
         if findings.is_empty() {
-            Ok(Self { format, config, name: name.to_owned() })
+            Ok(Self { format, config, name: name.to_owned(), key: key.to_owned(), prefix: prefix.to_owned() })
         } else {
             Err(prefixed(prefix, key, findings).collect())
         }
     }
 
     pub async fn probe(&self) -> Vec<Finding> {
-        self.format.probe(&self.config).await
+        prefixed(&self.prefix, &self.key, self.format.probe(&self.config).await).collect()
     }
 
     pub async fn obstacles(&self) -> Vec<Finding> {
-        self.format.obstacles(&self.config).await
+        prefixed(&self.prefix, &self.key, self.format.obstacles(&self.config).await).collect()
     }
 
     pub fn encoder(&self, task: &TaskInfo, part: Part) -> Result<Box<dyn Encoder>> {
@@ -69,6 +73,10 @@ pub struct Formats {
 }
 
 impl Formats {
+    pub fn each(&self) -> impl Iterator<Item = &Chosen> {
+        std::iter::once(&self.value).chain(&self.key)
+    }
+
     pub fn encoder(&self, task: &TaskInfo) -> Result<Box<dyn Encoder>> {
         let whole = self.key.is_none().then(|| self.value.encoder(task, Part::Both)).transpose()?;
         let (apart, messages, keys, key_schemas) = Default::default();

@@ -1,6 +1,7 @@
 //! The last minutes of each connector's rate and lag, as this worker has seen them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Add;
 use std::time::Duration;
 
 use tidewire_sdk::Timestamp;
@@ -14,8 +15,8 @@ const SAMPLES_KEPT: usize = 300;
 pub struct Sample {
     pub time: Timestamp,
     pub records_per_second: f32,
-    /// A sink's in records, and a source's in seconds.
-    pub lag: Option<f32>,
+    pub lag_records: Option<u64>,
+    pub lag_seconds: Option<f64>,
 }
 
 #[derive(Default)]
@@ -27,8 +28,6 @@ impl History {
         let mut earlier = std::mem::take(&mut self.0);
         for (name, tasks) in connectors {
             let figures = || tasks.iter().filter_map(|task| task.metrics.as_ref());
-            let lags =
-                figures().filter_map(|figures| figures.lag_records.map(|lag| lag as f64).or(figures.lag_seconds));
             let mut samples = earlier.remove(&name).unwrap_or_default();
             if samples.len() == SAMPLES_KEPT {
                 samples.pop_front();
@@ -36,7 +35,8 @@ impl History {
             samples.push_back(Sample {
                 time: Timestamp::now(),
                 records_per_second: figures().fold(0.0, |sum, figures| sum + figures.records_per_second as f32),
-                lag: lags.reduce(|a, b| a + b).map(|lag| lag as f32),
+                lag_records: figures().filter_map(|figures| figures.lag_records).reduce(Add::add),
+                lag_seconds: figures().filter_map(|figures| figures.lag_seconds).reduce(Add::add),
             });
             self.0.insert(name, samples);
         }

@@ -9,7 +9,7 @@ use openssl::x509::X509;
 use regex::{Captures, Regex};
 use tidewire_sdk::{Finding, Settings};
 
-use crate::submission::read_small_file;
+use crate::text::read_small_file;
 
 const TRUSTSTORE: &str = "ssl.truststore.location";
 const TRUSTED: &str = "ssl.truststore.certificates";

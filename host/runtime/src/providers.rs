@@ -10,8 +10,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use tidewire_sdk::{Config, Error, Fault, Finding, Opt, Pattern, Settings, Spec};
 
-use crate::connector::{prefixed, take_prefixed};
-use crate::submission::{decode_text, parse_properties, read_small_file};
+use crate::prefixes::{prefixed, take_prefixed};
+use crate::text::{decode_text, parse_properties, read_small_file};
 
 pub const PROVIDERS: Opt<Vec<String>> =
     Opt::new("config.providers", "Names for use in `${name:path:key}`, with commas between.");

@@ -24,7 +24,7 @@ pub struct Site {
 
 impl Site {
     /// Whether the whole of a value stands for something that a provider has, and so is no secret.
-    pub fn is_reference(&self, value: &str) -> bool {
+    pub fn has_provider_of(&self, value: &str) -> bool {
         self.providers.has_provider_of(value)
     }
 }

@@ -1,15 +1,8 @@
 //! A connector's config as a user hands it in, by REST or in a file.
 
-use std::borrow::Cow;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
 use tidewire_sdk::{Json, Settings};
 
 use crate::Target;
-
-pub const MOST_FILE_BYTES: u64 = 512 * 1024;
 
 pub struct Submission {
     pub name: String,
@@ -50,35 +43,6 @@ impl Submission {
             _ => Ok(Self { name: name.into(), settings, target: Target::Started }),
         }
     }
-}
-
-pub fn read_small_file(path: &Path) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes));
-    match read.map_err(|error| error.to_string())? as u64 {
-        ..=MOST_FILE_BYTES => Ok(bytes),
-        _ => Err(format!("it has more than {MOST_FILE_BYTES} bytes, the most for a config")),
-    }
-}
-
-pub fn parse_properties(bytes: &[u8]) -> Result<Settings, String> {
-    let (text, mut settings) = (decode_text(bytes)?, Settings::new());
-    let mut lines = java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
-    lines.read_into(|key, value| drop(settings.insert(key, value))).map_err(|error| error.to_string())?;
-    Ok(settings)
-}
-
-/// Text as an editor may have saved it: UTF-8, or whatever its byte order mark says.
-pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text),
-        _ => Err("it is not UTF-8. Save it as UTF-8".into()),
-    }
-}
-
-/// The error never quotes the text, which may hold a password.
-pub fn parse_json(bytes: &[u8]) -> Result<Json, String> {
-    serde_json::from_str(&decode_text(bytes)?).map_err(|error| format!("it is not valid JSON: {error}"))
 }
 
 /// A config from JSON, whose values may be strings, numbers or booleans.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use tidewire_sdk::{Error, Opt, Plugins, Result, Secret, Settings, Spec};
 
 use crate::connector::clients::{ALLOWLIST, Clients, POLICY, read_policy};
-use crate::connector::take_prefixed;
 use crate::kafka::Brokers;
 use crate::kafka::settings::{check_mechanism, is_about_security, translate};
 use crate::kafka::topics::Count;
+use crate::prefixes::take_prefixed;
 use crate::properties::Properties;
 use crate::providers::{OF_PROVIDERS, PROVIDERS};
 use crate::site::Site;
@@ -83,6 +83,10 @@ pub const PLUGIN_TIMEOUT: Opt<Duration> =
     Opt::new("plugin.timeout.ms", "How long such an executable may take over one request before it is started again.")
         .default("60s")
         .range(500, u64::MAX);
+
+pub fn machine_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
 
 pub struct InternalTopic {
     pub name: String,
@@ -191,7 +195,7 @@ impl WorkerConfig {
         let mut worker = Self {
             brokers: Brokers { addresses: config.get(&BOOTSTRAP_SERVERS)?.join(","), common },
             site,
-            machine: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            machine: machine_name(),
             advertised: (config.optional(&ADVERTISED_HOST)?, config.optional(&ADVERTISED_PORT)?),
             session_timeout: config.get(&SESSION_TIMEOUT)?,
             heartbeat_interval: config.get(&HEARTBEAT_INTERVAL)?,

@@ -33,6 +33,7 @@ mod schema;
 mod serve;
 mod span;
 pub mod sql_type;
+mod task;
 mod time;
 mod tombstones;
 mod value;
@@ -53,12 +54,13 @@ pub use loose::Scratch;
 pub use messages::{Message, Messages};
 pub use option::{ByteSize, Definition, Kind, Opt, OptionValue, Pattern, Secret};
 pub use plugin::{
-    Command, Decoder, Encoder, Flush, Format, Json, Move, Offsets, Part, Partition, Plugin, Polled, Sink, Source,
-    Stored, TaskInfo, Transform, legal_topic,
+    Command, Decoder, Encoder, Flush, Format, Json, Move, Offsets, Partition, Plugin, Polled, Sink, Source, Stored,
+    Transform,
 };
 pub use registry::{Class, Direction, PluginKind, Plugins};
 pub use schema::{Column, Form, Presentation, Schema, Type, is_same_name};
 pub use serve::serve;
+pub use task::{Part, TaskInfo, legal_topic};
 pub use time::{Date, DateTime, Time, Timestamp};
 pub use tombstones::Tombstones;
 pub use value::{Decimal, Value};

@@ -36,6 +36,13 @@ pub struct Pair {
     pub left_out: Vec<String>,
 }
 
+/// A source's column, and the target's that it is compared with.
+struct Link {
+    from: TableColumn,
+    to: TableColumn,
+    place_in_key: Option<usize>,
+}
+
 impl fmt::Display for Pair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.sources.len() {
@@ -195,7 +202,8 @@ impl Ends {
                 left_out.extend(from.map(|_| column.name.clone()));
                 continue;
             };
-            let is_key = is_listed(&key, &to.name);
+            let place_in_key = key.iter().position(|name| is_same_name(name, &to.name));
+            let is_key = place_in_key.is_some();
             keyed += usize::from(is_key);
             match (from, change.after) {
                 (Some(from), _)
@@ -204,12 +212,7 @@ impl Ends {
                 {
                     left_out.push(to.name.clone())
                 }
-                (Some(from), _) => linked.push((
-                    !is_key,
-                    key.iter().position(|name| is_same_name(name, &to.name)),
-                    from.clone(),
-                    to.clone(),
-                )),
+                (Some(from), _) => linked.push(Link { from: from.clone(), to: to.clone(), place_in_key }),
                 // It tells this table's rows from those of others.
                 (None, Some(row)) if is_key => {
                     let literal = dialect.literal(Conventions::default().read(
@@ -238,9 +241,10 @@ impl Ends {
                 "Check the sink's table-name and columns",
             ));
         }
-        linked.sort_by(|a, b| (a.0, a.1, &a.3.name).cmp(&(b.0, b.1, &b.3.name)));
-        let key_length = if keyed == key.len() { linked.iter().filter(|link| !link.0).count() } else { 0 };
-        (source.columns, target.columns) = linked.into_iter().map(|(_, _, from, to)| (from, to)).unzip();
+        linked.sort_by_cached_key(|link| (link.place_in_key.unwrap_or(usize::MAX), link.to.name.clone()));
+        let key_length =
+            if keyed == key.len() { linked.partition_point(|link| link.place_in_key.is_some()) } else { 0 };
+        (source.columns, target.columns) = linked.into_iter().map(|link| (link.from, link.to)).unzip();
         source.matched = target.columns.iter().map(|column| column.name.clone()).collect();
         (source.key_length, target.key_length) = (key_length, key_length);
         Ok(Pair { sources: vec![source], target, left_out })

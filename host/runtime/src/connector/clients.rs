@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use tidewire_sdk::{Config, Finding, Opt, Settings};
 
-use super::{prefixed, take_prefixed};
 use crate::kafka::Overrides;
 use crate::kafka::settings::translate;
+use crate::prefixes::{prefixed, take_prefixed};
 use crate::site::Site;
 
 pub const POLICY: Opt<String> = Opt::new(

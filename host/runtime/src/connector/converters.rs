@@ -3,8 +3,8 @@
 use tidewire_sdk::{Finding, Settings};
 
 use super::keys::{FORMAT, FORMAT_PREFIX, KEY_FORMAT, KEY_FORMAT_PREFIX, OptionGroup};
-use super::take_prefixed;
 use crate::formats::{Chosen, Formats};
+use crate::prefixes::take_prefixed;
 use crate::site::Site;
 
 /// Java's converters pass over each other's options, so configs often have some that are left over.

@@ -14,6 +14,7 @@ use self::clients::Clients;
 use self::keys::*;
 use self::topic_creation::TopicCreation;
 use crate::formats::Formats;
+use crate::prefixes::prefixed;
 use crate::providers::{Author, Resolved};
 use crate::site::Site;
 use crate::transforms::{self, Step};
@@ -156,10 +157,8 @@ impl Connector {
                 Class::Sink(plugin) => plugin.check(&connector.config).await,
             };
             let mut findings: Vec<_> = prefixed("", CLASS.name(), findings).collect();
-            let Formats { value, key } = &connector.formats;
-            findings.extend(prefixed(FORMAT_PREFIX, FORMAT.name(), value.probe().await));
-            if let Some(key) = key {
-                findings.extend(prefixed(KEY_FORMAT_PREFIX, KEY_FORMAT.name(), key.probe().await));
+            for format in connector.formats.each() {
+                findings.extend(format.probe().await);
             }
             for step in &connector.steps {
                 findings.extend(step.check().await);
@@ -192,18 +191,6 @@ impl Connector {
         task.topic = self.config.get(&TOPIC).ok();
         task
     }
-}
-
-pub(crate) fn take_prefixed(settings: &mut Settings, prefix: &str) -> Settings {
-    let taken = settings.extract_if(.., |key, _| key.starts_with(prefix));
-    taken.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect()
-}
-
-/// A plugin's findings under the keys that the user types. One with no key is about the `choice` of the plugin.
-pub(crate) fn prefixed(prefix: &str, choice: &str, findings: Vec<Finding>) -> impl Iterator<Item = Finding> {
-    findings.into_iter().map(move |Finding { key, message }| {
-        Finding::new(if key.is_empty() { choice.to_owned() } else { format!("{prefix}{key}") }, message)
-    })
 }
 
 pub(crate) fn unknown(key: &str, typed: &str, known: impl Iterator<Item = Spec>) -> Finding {

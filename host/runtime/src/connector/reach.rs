@@ -7,7 +7,7 @@ use tidewire_sdk::{Finding, Settings};
 use super::errors::DEAD_LETTER_TOPIC;
 use super::keys::{OFFSETS_TOPIC, TOPIC};
 use crate::site::Site;
-use crate::submission::MOST_FILE_BYTES;
+use crate::text::MOST_FILE_BYTES;
 
 /// The ends of the keys that name a file.
 const FILES: [&str; 3] = [".location", "ssl.ca", "ssl.keystore"];

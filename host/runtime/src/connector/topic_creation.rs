@@ -2,8 +2,8 @@
 
 use tidewire_sdk::{Config, Finding, Opt, OptionValue, Pattern, Result, Settings, Spec};
 
-use super::take_prefixed;
 use crate::kafka::topics::{Cluster, Count};
+use crate::prefixes::take_prefixed;
 
 const PREFIX: &str = "topic.creation.";
 const PARTITIONS: Opt<Count> =

@@ -4,7 +4,6 @@
 //! for the end of a pipe from this process, and then kills the group, and any that the plugin leads. The kernel
 //! closes that pipe however this process dies, so neither a SIGKILL here nor a plugin that hangs can leave one behind.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
@@ -19,6 +18,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use tokio::net::unix::pipe;
 
+use super::secrets::Secrets;
 use crate::threads::{Signal, lock};
 
 const LINES_KEPT: usize = 30;
@@ -30,34 +30,6 @@ pub struct Child {
     process: Option<std::process::Child>,
     last_lines: Arc<Mutex<VecDeque<String>>>,
     pub fell_silent: Signal,
-}
-
-/// Texts that a plugin was given and may print.
-#[derive(Clone)]
-pub struct Secrets(Vec<String>);
-
-impl Secrets {
-    /// Line by line, as that is how its output is read, and also as programs quote them.
-    pub fn new(secrets: &[String]) -> Self {
-        let lines = secrets.iter().flat_map(|secret| secret.lines()).map(str::trim).filter(|line| !line.is_empty());
-        let spellings = |line: &str| {
-            let escaped = line.replace('\\', "\\\\");
-            [line.to_owned(), escaped.replace('"', "\\\""), escaped.replace('\'', "\\'"), escaped]
-        };
-        let mut all: Vec<_> = lines.flat_map(spellings).collect();
-        // One may begin with another.
-        all.sort_by_key(|spelling| Reverse(spelling.len()));
-        all.dedup();
-        Self(all)
-    }
-
-    pub fn are_in(&self, text: &str) -> bool {
-        self.0.iter().any(|secret| text.contains(secret))
-    }
-
-    pub fn hide(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
-    }
 }
 
 impl Child {

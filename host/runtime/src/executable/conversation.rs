@@ -16,7 +16,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
-use super::child::{Child, Secrets};
+use super::child::Child;
+use super::secrets::Secrets;
 
 /// For a process that has closed its output to end by itself, and for the end of its standard error to arrive.
 const LAST_WORDS: Duration = Duration::from_secs(1);

@@ -6,6 +6,7 @@
 mod child;
 mod conversation;
 mod proxies;
+mod secrets;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tidewire_sdk::protocol::{Answer, Request, Role, VERSION, WireBatch, WireMessages, settings};
+use tidewire_sdk::protocol::{Answer, Request, Role, VERSION, WireBatch, WireMessages, is_flat, settings};
 use tidewire_sdk::{
-    Assignment, Batch, Command, Config, Decoder, Encoder, Error, Fault, Finding, Flush, Format, Intake, Json, Kind,
-    Messages, Offsets, Plugin, PluginKind, Polled, Reject, Result, SchemaPool, Sink, Source, Spec, Stored, TaskInfo,
-    Transform, async_trait,
+    Assignment, Batch, Command, Config, Decoder, Encoder, Error, Fault, Finding, Flush, Format, Intake, Kind, Messages,
+    Offsets, Plugin, PluginKind, Polled, Reject, Result, SchemaPool, Sink, Source, Spec, Stored, TaskInfo, Transform,
+    async_trait,
 };
 
 use super::conversation::Conversation;
@@ -264,9 +264,6 @@ impl Source for Instance {
             needed(answer.batch, "batch")?.read_into(None, schemas, out)?;
             let offsets =
                 if out.is_empty() { answer.offsets.unwrap_or_default() } else { needed(answer.offsets, "offsets")? };
-            let is_flat = |map: &Json| {
-                map.as_object().is_some_and(|map| map.values().all(|value| !value.is_object() && !value.is_array()))
-            };
             if !offsets.iter().all(|(partition, offset)| is_flat(partition) && is_flat(offset)) {
                 return Err("each partition and each offset must be a map with no map or list in it".into());
             }

@@ -3,6 +3,7 @@
 mod sink;
 mod source;
 
+use tidewire_sdk::protocol::is_flat;
 use tidewire_sdk::{Class, Json, Result, Timestamp};
 
 use crate::connector::Connector;
@@ -27,9 +28,6 @@ impl Alteration {
         if let Some(time) = body.get("timestamp") {
             return Timestamp::from_request(time).map(Self::To).map_err(|fault| fault.to_string());
         }
-        let is_flat = |json: &Json| {
-            json.as_object().is_some_and(|all| all.values().all(|one| !one.is_object() && !one.is_array()))
-        };
         // A misspelt `offset` must not pass for a null one.
         let entry = |entry: &Json| {
             let offset = entry.get("offset").filter(|offset| offset.is_null() || is_flat(offset))?;

@@ -7,9 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
-use tidewire_sdk::{
-    Assignment, Batch, Error, Flush, Json, Offsets, Partition, Plugin, Polled, Result, Sink, Timestamp,
-};
+use tidewire_sdk::{Assignment, Batch, Flush, Json, Offsets, Partition, Plugin, Polled, Result, Sink, Timestamp};
 use tokio::time::timeout;
 
 use super::Alteration;
@@ -97,10 +95,12 @@ pub fn alter(
 
     let all: Offsets = moved.into_iter().chain(reset).collect();
     let told = host.runtime.block_on(async { timeout(SINKS_TURN, tell(connector, plugin, &all)).await });
-    let told = told.unwrap_or_else(|_| Err(Error::retry("it did not answer", "Nothing")));
-    Ok(told
-        .err()
-        .map(|error| format!("If the sink keeps its own, it takes them when it starts, as it could not now: {error}")))
+    let why = match told {
+        Ok(Ok(())) => return Ok(None),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "it did not answer".into(),
+    };
+    Ok(Some(format!("If the sink keeps its own, it takes them when it starts, as it could not now: {why}")))
 }
 
 fn goal((partition, offset): &(Json, Json), known: &BTreeSet<Partition>) -> Result<(Partition, Goal), String> {

@@ -6,9 +6,9 @@ mod topics;
 use tidewire_sdk::{Batch, Class, Direction, Finding, Settings};
 use tokio::runtime::Handle;
 
+use crate::connector::Connector;
 use crate::connector::errors::TOLERANCE;
-use crate::connector::keys::{FORMAT, FORMAT_PREFIX, KEY_FORMAT, KEY_FORMAT_PREFIX, OptionGroup};
-use crate::connector::{Connector, prefixed};
+use crate::connector::keys::OptionGroup;
 use crate::kafka::topics::Cluster;
 use crate::worker_config::{BOOTSTRAP_SERVERS, WorkerConfig};
 
@@ -42,15 +42,7 @@ pub fn examine(worker: &WorkerConfig, cluster: Option<&Cluster>, settings: &Sett
         Ok(connector) => connector,
         Err(errors) => return Examination { errors, ..found },
     };
-    let formats = [
-        (Some(&connector.formats.value), FORMAT_PREFIX, FORMAT.name()),
-        (connector.formats.key.as_ref(), KEY_FORMAT_PREFIX, KEY_FORMAT.name()),
-    ];
-    for (format, prefix, choice) in formats {
-        found.obstacles.extend(
-            format.into_iter().flat_map(|format| prefixed(prefix, choice, runtime.block_on(format.obstacles()))),
-        );
-    }
+    found.obstacles.extend(connector.formats.each().flat_map(|format| runtime.block_on(format.obstacles())));
     let (mut sample, mut stumbles) = (Batch::default(), Vec::new());
     if let Some(cluster) = cluster {
         let read = topics::examine(&connector, cluster, worker, &mut found);

@@ -12,7 +12,8 @@ pub use self::chain::Chain;
 use self::predicate::Predicate;
 pub use self::predicate::predicates;
 use crate::connector::keys::OptionGroup;
-use crate::connector::{prefixed, take_prefixed, unknown};
+use crate::connector::unknown;
+use crate::prefixes::{prefixed, take_prefixed};
 
 pub const TRANSFORMS: Opt<Vec<String>> = Opt::new(
     "transforms",

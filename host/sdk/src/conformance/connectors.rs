@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::sample::outcome;
 use super::{Breach, alone, configure, ensure, ensure_same, no_findings, no_rejects, print, run, sample, task};
-use crate::{Assignment, Batch, Config, Flush, Json, Offsets, Partition, Plugin, Polled, Sink, Source, Stored};
+use crate::protocol::is_flat;
+use crate::{Assignment, Batch, Config, Flush, Offsets, Partition, Plugin, Polled, Sink, Source, Stored};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const RESUMPTIONS: usize = 5;
@@ -55,9 +56,6 @@ async fn read(
 }
 
 fn store(polled: Polled, stored: &mut Stored) -> Result<(), Breach> {
-    let is_flat = |json: &Json| {
-        json.as_object().is_some_and(|members| !members.values().any(|value| value.is_object() || value.is_array()))
-    };
     for (partition, offset) in polled.offsets {
         ensure(is_flat(&partition) && is_flat(&offset), || format!("{partition} and {offset} must be flat objects"))?;
         stored.offsets.retain(|(known, _)| *known != partition);

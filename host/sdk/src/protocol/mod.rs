@@ -170,6 +170,11 @@ pub fn settings(config: &Config) -> &Settings {
     &config.0
 }
 
+/// Whether it can be a source's partition or offset.
+pub fn is_flat(json: &Json) -> bool {
+    json.as_object().is_some_and(|members| members.values().all(|value| !value.is_object() && !value.is_array()))
+}
+
 /// Makes `frame` hold a request or a reply, with its number and its length.
 pub fn pack(number: u64, body: &impl Serialize, frame: &mut Vec<u8>) -> Result<(), String> {
     reuse(frame);
