@@ -89,7 +89,7 @@ fn debezium_writes_the_same_messages_and_our_sink_reads_them() -> Result<()> {
 #[test]
 #[ignore = "builds a release twice"]
 fn it_installs_by_path_and_by_git_and_runs_outside_the_checkout() -> Result<()> {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
+    let checkout = in_checkout("").canonicalize()?;
     let (path, url) = (checkout.join("host/cli").display().to_string(), format!("file://{}", checkout.display()));
     for source in [&["--path", &path][..], &["--git", &url, "tidewire"]] {
         let root = tempfile::tempdir()?;

@@ -62,7 +62,7 @@ fn rows_have_the_columns_and_key_of_their_time_across_a_restart(route: Route) ->
             "{statement}"
         );
     }
-    wait_for_progress(&worker, "a notice", |progress| progress["notices"].to_string().contains("truncated")).map(drop)
+    wait_for_progress(&worker, "source", |progress| progress["notices"].to_string().contains("truncated")).map(drop)
 }
 
 fn tables_come_go_and_swap_names(route: Route) -> Result<()> {

@@ -66,7 +66,7 @@ fn the_changelog_is_exact_under_writes_kills_and_a_log_that_trails() -> Result<(
             for _ in 0..5 {
                 moment += random.u64(200..400);
                 let rows = |table: &Value| table["rows"].as_u64().unwrap_or(0);
-                let progress = wait_for_progress(&worker, "the moment to kill", |progress| {
+                let progress = wait_for_progress(&worker, "source", |progress| {
                     progress["snapshots"].as_object().is_some_and(|all| all.values().map(rows).sum::<u64>() >= moment)
                 })?;
                 assert_eq!([&progress["phase"], &progress["handover"]], ["snapshot", "flashback"]);
@@ -252,9 +252,8 @@ fn c4_a_snapshot_outlasts_the_logs_retention_and_a_key_change_is_split_by_chunk(
     let worker = scene.capture(in_chunks(2, 12))?;
     scene.changes("t", 6)?;
     mirror.write("UPDATE t SET id = 200 WHERE id = 1; UPDATE t SET id = 0 WHERE id = 100")?;
-    let progress = wait_for_progress(&worker, "the log to be read", |now| {
-        now["gtids"].as_str().is_some_and(|set| set.ends_with(":1"))
-    })?;
+    let progress =
+        wait_for_progress(&worker, "source", |now| now["gtids"].as_str().is_some_and(|set| set.ends_with(":1")))?;
     assert_eq!(progress["phase"], "snapshot");
     worker.rest.pause("source")?;
     scene.relay().purge()?;

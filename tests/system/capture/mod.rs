@@ -45,16 +45,6 @@ fn in_chunks(rows: usize, per_second: usize) -> Value {
     json!({"scan.incremental.snapshot.chunk.size": rows, "scan.snapshot.max-rows-per-second": per_second})
 }
 
-fn wait_for_progress(worker: &Worker, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
-    let task = wait_for(what, || {
-        let task = worker.rest.task("source")?;
-        ensure!(holds(&task["progress"]) || task["state"] == "FAILED", "it is {task}");
-        Ok(task)
-    })?;
-    ensure!(task["state"] != "FAILED", "it failed: {task}");
-    Ok(task["progress"].clone())
-}
-
 fn wait_until_mended(worker: &Worker) -> Result<()> {
     wait_for("the task to stream again", || {
         let task = worker.rest.task("source")?;

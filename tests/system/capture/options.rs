@@ -109,7 +109,7 @@ fn a_flink_jobs_options_work_or_get_a_note_or_are_refused_with_a_remedy() -> Res
         "debezium.min.row.count.to.stream.result": 0,
     }))?;
     assert_eq!(scene.changes("t", 1)?[0]["op"], "r");
-    let notices = wait_for_progress(&worker, "notes", |now| now["notices"].is_array())?["notices"].to_string();
+    let notices = wait_for_progress(&worker, "source", |now| now["notices"].is_array())?["notices"].to_string();
     assert_mentions(&notices, &["server-time-zone: No effect", "chunk-meta.group.size"]);
     assert!(!notices.contains("hunter2") && !worker.process.log().contains("hunter2"));
 

@@ -20,7 +20,7 @@ fn an_added_table_is_read_across_a_kill_while_the_others_stream(route: Route) ->
     scene.changes("a", 2)?;
 
     let [a, b] = ["a", "b"].map(|table| format!("{}.{table}", scene.name));
-    let progress = wait_for_progress(&worker, "rows of b", |now| now["snapshots"][&b]["rows"].as_u64() > Some(0))?;
+    let progress = wait_for_progress(&worker, "source", |now| now["snapshots"][&b]["rows"].as_u64() > Some(0))?;
     assert_eq!([&progress["phase"], &progress["snapshots"][&b]["state"]], ["snapshot", "reading"]);
     assert_eq!(progress["snapshots"][&a], json!({"state": "done", "rows": 1}));
     worker.process.kill();
@@ -76,5 +76,5 @@ fn the_status_shows_how_far_the_log_trails() -> Result<()> {
         ensure!(worker.rest.task("source")?["progress"]["lag_ms"].as_u64() >= Some(2000));
         Ok(())
     })?;
-    wait_for_progress(&worker, "an idle log to have none", |now| now["lag_ms"] == 0).map(drop)
+    wait_for_progress(&worker, "source", |now| now["lag_ms"] == 0).map(drop)
 }

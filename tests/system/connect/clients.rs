@@ -1,7 +1,5 @@
 //! Other people's programs, used on the API.
 
-use std::path::Path;
-
 use tidewire_testbed::python_with;
 
 use crate::support::*;
@@ -10,7 +8,7 @@ use crate::support::*;
 fn kafka_connect_py_manages_a_connectors_whole_life() -> Result<()> {
     let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")?;
     let worker = scene.worker_with("rest.user.ops.password=p:w\nrest.user.ops.role=admin")?;
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/system/connect/life.py");
+    let script = in_checkout("tests/system/connect/life.py");
     let arguments =
         [worker.rest.url.clone(), "ops:p:w".into(), scene.source_config(json!({})).to_string(), scene.topic("t")];
     output_of(python_with("kafka-connect-py", "1.0.0")?.env("NO_PROXY", "*").arg(script).args(arguments)).map(drop)

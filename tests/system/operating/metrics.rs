@@ -5,7 +5,6 @@ use std::process::Command;
 
 use tidewire_testbed::promtool;
 
-use super::in_checkout;
 use crate::support::*;
 
 /// Waits for the one sample whose name and labels have all of `parts` to be as wanted.

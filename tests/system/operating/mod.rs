@@ -5,9 +5,3 @@ mod console;
 mod examples;
 mod metrics;
 mod tarball;
-
-use std::path::{Path, PathBuf};
-
-fn in_checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
-}

@@ -14,10 +14,6 @@ use tidewire_testbed::python_with_msgpack;
 
 use crate::support::*;
 
-fn checkout() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
-}
-
 /// Another of the workspace's programs.
 fn built(name: &str) -> Result<PathBuf> {
     let path = Path::new(BINARY).with_file_name(name);
@@ -62,7 +58,7 @@ impl Shelf {
             .get_envs()
             .map(|(name, value)| format!("{}='{}' ", name.display(), value.unwrap().display()))
             .collect();
-        let (program, file) = (python.get_program().display(), checkout().join(file));
+        let (program, file) = (python.get_program().display(), in_checkout(file));
         let script = format!("#!/bin/sh\n{variables}exec '{program}' '{}' '{}'\n", file.display(), self.path());
         self.with_script(name, &script)
     }

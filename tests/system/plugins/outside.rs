@@ -7,7 +7,7 @@ use super::*;
 #[test]
 #[ignore = "builds a crate from nothing"]
 fn a_crate_outside_the_checkout_builds_against_the_sdk_by_git_url_and_runs() -> Result<()> {
-    let (home, checkout) = (TempDir::new()?, checkout().canonicalize()?);
+    let (home, checkout) = (TempDir::new()?, in_checkout("").canonicalize()?);
     ensure!(
         Command::new("cp").arg("-R").arg(checkout.join("examples/shareplex/.")).arg(home.path()).status()?.success(),
         "cannot copy it"

@@ -50,17 +50,6 @@ fn ways_to_load() -> [Value; 2] {
     [json!({}), json!({"host": ""})]
 }
 
-/// Waits until the first task's progress passes `test`, and returns it. A task that fails ends the wait.
-fn wait_for_progress(worker: &Worker, connector: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
-    let mut task = wait_for("the sink's progress", || {
-        let task = worker.rest.task(connector)?;
-        ensure!(task["state"] == "FAILED" || test(&task["progress"]), "it is {task}");
-        Ok(task)
-    })?;
-    ensure!(task["state"] != "FAILED", "{task}");
-    Ok(task["progress"].take())
-}
-
 fn wait_until_complete(worker: &Worker, connector: &str) -> Result<Value> {
     wait_for_progress(worker, connector, |progress| progress["phase"] == "complete")
 }

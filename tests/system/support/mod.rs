@@ -1,3 +1,5 @@
+//! What the tests share.
+
 mod kafka;
 mod program;
 mod scene;
@@ -7,7 +9,7 @@ pub use serde_json::{Value, json};
 pub use tidewire_testbed::{Signal, Worker, wait_for};
 
 pub use self::kafka::{Broker, Isolation, Record};
-pub use self::program::{BINARY, Tail, convert, output_of, run_to_end};
+pub use self::program::{BINARY, Tail, convert, in_checkout, output_of, run_to_end};
 pub use self::scene::{Route, Scene};
 
 /// `config` with `more` laid over it.
@@ -44,6 +46,17 @@ pub fn wait_until_streaming(worker: &Worker, connector: &str) -> Result<()> {
         ensure!(task["progress"]["phase"] == "streaming", "it is {task}");
         Ok(())
     })
+}
+
+/// Waits until the first task's progress passes `test`, and returns it. A task that fails ends the wait.
+pub fn wait_for_progress(worker: &Worker, connector: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+    let mut task = wait_for("the task's progress", || {
+        let task = worker.rest.task(connector)?;
+        ensure!(task["state"] == "FAILED" || test(&task["progress"]), "it is {task}");
+        Ok(task)
+    })?;
+    ensure!(task["state"] != "FAILED", "{task}");
+    Ok(task["progress"].take())
 }
 
 /// The least that the broker allows.

@@ -1,5 +1,6 @@
 //! The commands that need no worker.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -8,6 +9,10 @@ use tidewire_testbed::Process;
 use super::*;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tidewire");
+
+pub fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
 
 /// Runs the program among `files`, and returns its exit code and all that it printed.
 pub fn run_to_end(arguments: &[&str], files: &[(&str, &[u8])]) -> Result<(i32, String)> {
