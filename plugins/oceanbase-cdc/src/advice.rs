@@ -1,10 +1,10 @@
 //! What a user should know of a config that would work.
 
-use tidewire_oceanbase_sql::{Flavor, Table, TableColumn};
+use tidewire_oceanbase_sql::{Flavor, Table};
 use tidewire_sdk::{Config, Finding, Type};
 
-use crate::check::{MOST_LISTED, connect};
-use crate::opening::selected;
+use crate::check::{MOST_LISTED, connect, described};
+use crate::options::Options;
 use crate::options::keys::{HOSTNAME, KEY_COLUMNS, MAX_ROWS_PER_SECOND, TABLE_NAME};
 use crate::server::Server;
 use crate::snapshot::estimate_rows;
@@ -17,39 +17,44 @@ const LONG_SNAPSHOT_HOURS: u64 = 1;
 
 pub async fn warnings(config: &Config) -> Option<Vec<Finding>> {
     let mut server = connect(config).await.ok()?;
-    let (options, names) = (server.options.clone(), selected(&mut server, true).await.ok()?);
-    let mut tables = server.session().await.ok()?.describe(&names).await.ok()?;
-    for table in &mut tables {
-        let name = table.name.clone();
-        table
-            .columns
-            .iter_mut()
-            .filter(|column| !options.keeps_column(&name, &column.name))
-            .for_each(|column| column.ty = Type::Unknown);
-    }
+    let (options, tables) = (server.options.clone(), described(&mut server, true).await.ok()?);
     let notes = options.notes.iter().filter_map(|note| note.split_once(": "));
     let mut findings: Vec<_> = notes.map(|(key, note)| Finding::new(key, note)).collect();
     findings.extend(retention(&mut server).await);
     findings.extend(handover(&server));
     findings.extend(throttle(&tables, &mut server).await);
     findings.extend(zone(&tables, &mut server).await);
-
-    let has_message_key =
-        |table: &Table| options.key_columns.0.iter().any(|(tables, _)| tables.matches(&table.name.to_string()));
-    findings.extend(tables.iter().filter(|table| table.key.is_empty() && !has_message_key(table)).take(MOST_LISTED).map(|table| {
-        let message = format!("{} has no key, so its rows share one partition, and a sink repeats them after a crash unless it is exactly-once. Give it a primary key, or set {}", table.name, KEY_COLUMNS.name());
-        Finding::new(TABLE_NAME.name(), message)
-    }));
-    findings.extend(first_column(&tables, |column| matches!(column.ty, Type::Decimal { precision, .. } if precision > MOST_DIGITS)).map(|name| {
-        Finding::new(TABLE_NAME.name(), format!("{name} has more than {MOST_DIGITS} digits. It is sent whole, but Flink and Spark must read it as a string"))
-    }));
+    findings.extend(tables.iter().filter_map(|table| keyless(table, &options)).take(MOST_LISTED));
+    findings.extend(long_decimal(&tables, &options));
     Some(findings)
 }
 
-fn first_column(tables: &[Table], is_meant: impl Fn(&TableColumn) -> bool) -> Option<String> {
+/// The full name of the first captured column of such a type.
+fn first_column(tables: &[Table], options: &Options, is_meant: impl Fn(&Type) -> bool) -> Option<String> {
     tables.iter().find_map(|table| {
-        Some(format!("{}.{}", table.name, table.columns.iter().find(|column| is_meant(column))?.name))
+        let mut kept = table.columns.iter().filter(|column| options.keeps_column(&table.name, &column.name));
+        Some(format!("{}.{}", table.name, kept.find(|column| is_meant(&column.ty))?.name))
     })
+}
+
+fn keyless(table: &Table, options: &Options) -> Option<Finding> {
+    let has_message_key = options.key_columns.0.iter().any(|(tables, _)| tables.matches(&table.name.to_string()));
+    let message = format!(
+        "{} has no key, so its rows share one partition, and a sink repeats them after a crash unless it is \
+         exactly-once. Give it a primary key, or set {}",
+        table.name,
+        KEY_COLUMNS.name()
+    );
+    (table.key.is_empty() && !has_message_key).then(|| Finding::new(TABLE_NAME.name(), message))
+}
+
+fn long_decimal(tables: &[Table], options: &Options) -> Option<Finding> {
+    let is_long = |ty: &Type| matches!(ty, Type::Decimal { precision, .. } if *precision > MOST_DIGITS);
+    let name = first_column(tables, options, is_long)?;
+    let message = format!(
+        "{name} has more than {MOST_DIGITS} digits. It is sent whole, but Flink and Spark must read it as a string"
+    );
+    Some(Finding::new(TABLE_NAME.name(), message))
 }
 
 /// The Binlog Service does not tell its own through the proxy.
@@ -57,7 +62,11 @@ async fn retention(server: &mut Server) -> Option<Finding> {
     (server.options.reads_log() && server.flavor == Flavor::MySql).then_some(())?;
     let seconds: u64 = server.session().await.ok()?.variable("binlog_expire_logs_seconds").await.ok()?.parse().ok()?;
     (1..LEAST_RETENTION_HOURS * 3600).contains(&seconds).then(|| {
-        let message = format!("the server keeps its binlog for {seconds} s, and a task that is down for longer needs a new snapshot. Raise binlog_expire_logs_seconds to {} or more", LEAST_RETENTION_HOURS * 3600);
+        let message = format!(
+            "the server keeps its binlog for {seconds} s, and a task that is down for longer needs a \
+             new snapshot. Raise binlog_expire_logs_seconds to {} or more",
+            LEAST_RETENTION_HOURS * 3600
+        );
         Finding::new(HOSTNAME.name(), message)
     })
 }
@@ -66,7 +75,8 @@ fn handover(server: &Server) -> Option<Finding> {
     let options = &server.options;
     let is_wanted =
         server.flavor == Flavor::OceanBase && options.takes_snapshot && options.reads_log() && options.wants_flashback;
-    let message = "the login cannot use flashback, so a row can step back in time during the snapshot. Run GRANT SELECT ON oceanbase.* for it";
+    let message = "the login cannot use flashback, so a row can step back in time during the snapshot. \
+                   Run GRANT SELECT ON oceanbase.* for it";
     (is_wanted && !server.allows_flashback()).then(|| Finding::new(HOSTNAME.name(), message))
 }
 
@@ -75,17 +85,24 @@ async fn throttle(tables: &[Table], server: &mut Server) -> Option<Finding> {
     let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
     let rows: u64 = estimate_rows(&names, server).await.ok()?.values().sum();
     let hours = rows / rate / 3600;
-    (hours >= LONG_SNAPSHOT_HOURS).then(|| Finding::new(MAX_ROWS_PER_SECOND.name(), format!("at this rate, the snapshot of about {rows} rows takes over {hours} hour(s). Raise it if that is too long")))
+    let message = format!(
+        "at this rate, the snapshot of about {rows} rows takes over {hours} hour(s). Raise it if that is too long"
+    );
+    (hours >= LONG_SNAPSHOT_HOURS).then(|| Finding::new(MAX_ROWS_PER_SECOND.name(), message))
 }
 
 async fn zone(tables: &[Table], server: &mut Server) -> Option<Finding> {
-    let name = first_column(tables, |column| matches!(column.ty, Type::Timestamp { .. }))?;
+    let name = first_column(tables, &server.options, |ty| matches!(ty, Type::Timestamp { .. }))?;
     let query =
         "SELECT TIMESTAMPDIFF(MINUTE, UTC_TIMESTAMP(), CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', @@global.time_zone))";
     let minutes: i32 = server.session().await.ok()?.rows(query).await.ok()?.first()?.first()?.parse().ok()?;
     (minutes != 0).then(|| {
-        let offset = format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60);
-        let message = format!("the server's zone is {offset}, and a TIMESTAMP such as {name} is sent as an instant. A reader that shows UTC will seem off by that much: give it that zone");
+        let offset =
+            format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60);
+        let message = format!(
+            "the server's zone is {offset}, and a TIMESTAMP such as {name} is sent as an instant. \
+             A reader that shows UTC will seem off by that much: give it that zone"
+        );
         Finding::new(TABLE_NAME.name(), message)
     })
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use tidewire_oceanbase_sql::TableName;
+use tidewire_oceanbase_sql::{Table, TableName};
 use tidewire_sdk::{Config, Error, Fault, Finding, Result};
 
 use crate::binlog;
 use crate::captured::Captured;
+use crate::cascades::ensure_no_hidden_changes;
 use crate::opening::{EVERY_TABLE, selected};
 use crate::options::keys::{HOSTNAME, TABLE_NAME};
 use crate::options::{Options, SQL_MODE};
-use crate::roster::{ensure_no_hidden_changes, new_snapshot};
+use crate::roster::new_snapshot;
 use crate::server::Server;
 
 pub const MOST_LISTED: usize = 20;
@@ -19,6 +20,12 @@ pub async fn connect(config: &Config) -> Result<Server, Finding> {
     let options = Arc::new(Options::read(config)?);
     let session = options.login.connect_to_check(SQL_MODE, HOSTNAME.name()).await?;
     Server::new(options, session).await.map_err(|error| Finding::new(HOSTNAME.name(), error))
+}
+
+/// The tables that the config selects now.
+pub async fn described(server: &mut Server, may_be_none: bool) -> Result<Vec<Table>> {
+    let names = selected(server, may_be_none).await?;
+    server.session().await?.describe(&names).await
 }
 
 /// What would stop any connector with this config.
@@ -38,9 +45,9 @@ pub async fn config(config: &Config) -> Vec<Finding> {
 }
 
 async fn tables(server: &mut Server) -> Result<Vec<Error>> {
-    let names = selected(server, false).await?;
+    let tables = described(server, false).await?;
     let mut faults = Vec::from_iter(ensure_no_hidden_changes(server).await.err());
-    for table in server.session().await?.describe(&names).await? {
+    for table in tables {
         faults.extend(Captured::new(table, server).await.err());
     }
     Ok(faults)
@@ -49,8 +56,8 @@ async fn tables(server: &mut Server) -> Result<Vec<Error>> {
 /// Whether a connector has a snapshot to take depends on what it has stored.
 pub async fn obstacles(config: &Config) -> Option<Vec<Finding>> {
     let (mut server, mut faults) = (connect(config).await.ok()?, Vec::new());
-    let names = if server.options.takes_snapshot { selected(&mut server, true).await.ok()? } else { Vec::new() };
-    for table in server.session().await.ok()?.describe(&names).await.ok()? {
+    let tables = if server.options.takes_snapshot { described(&mut server, true).await.ok()? } else { Vec::new() };
+    for table in tables {
         let unread =
             server.session().await.ok()?.rows(&format!("SELECT 1 FROM {} LIMIT 0", table.name.quoted())).await.err();
         faults.extend(match unread {

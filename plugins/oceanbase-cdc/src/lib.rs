@@ -3,6 +3,7 @@
 mod advice;
 mod binlog;
 mod captured;
+mod cascades;
 mod charset;
 mod check;
 mod debezium;

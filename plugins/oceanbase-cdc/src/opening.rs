@@ -6,8 +6,9 @@ use tidewire_oceanbase_sql::{Flavor, TableName};
 use tidewire_sdk::{Error, Result};
 
 use crate::binlog::{self, LogOffset, Skip};
+use crate::cascades::ensure_no_hidden_changes;
 use crate::halt::Halt;
-use crate::roster::{Definition, Entry, Roster, Rows, ensure_no_hidden_changes, has_same_rows, new_snapshot};
+use crate::roster::{Definition, Entry, Roster, Rows, has_same_rows, new_snapshot};
 use crate::server::Server;
 use crate::stored::{Culprit, Memory};
 

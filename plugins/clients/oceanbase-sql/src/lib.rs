@@ -13,10 +13,10 @@ pub mod sql;
 pub mod statement;
 mod table;
 mod tls;
+mod types;
 mod url;
 mod values;
 
-pub use catalog::{charset_of, max_bytes, parse_type};
 pub use cursor::Cursor;
 pub use dialect::Dialect;
 pub use errors::{classify, is_bad_row, is_missing, server_code};
@@ -26,5 +26,6 @@ pub use relation::Relation;
 pub use session::{Flavor, Session, back_off};
 pub use table::{Index, OFFSETS_TABLE, OWN_TABLE_MARK, PRIMARY, Table, TableColumn, TableName, is_same_name};
 pub use tls::{SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD, SSL_MODE, Tls, TlsMode};
+pub use types::{charset_of, max_bytes};
 pub use url::URL;
 pub use values::typed_value;

@@ -6,8 +6,7 @@ use mysql_async::{Conn, DriverError, OptsBuilder};
 use tidewire_sdk::{Error, Finding, Opt, Result, Secret};
 use tokio::time::timeout;
 
-use crate::errors::classify_login;
-use crate::errors::{is_oracle_refusal, oracle_mode};
+use crate::errors::{classify_login, is_oracle_refusal, oracle_mode};
 use crate::session::STATEMENT_TIMEOUT;
 use crate::{Dialect, Flavor, Session, Tls, TlsMode, oracle};
 

@@ -69,16 +69,6 @@ fn column_of(column: &Column) -> TableColumn {
     };
     // Its labels are not told, so it comes as text, though it does not sort so.
     let is_labelled = flags.intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG);
-    TableColumn {
-        name: column.name_str().into_owned(),
-        ty,
-        declared: if is_labelled { "enum".into() } else { String::new() },
-        nullable: true,
-        generated: false,
-        is_virtual: false,
-        charset: None,
-        collation: None,
-        length: None,
-        has_doubtful_labels: false,
-    }
+    let declared = if is_labelled { "enum" } else { "" };
+    TableColumn { name: column.name_str().into_owned(), ..TableColumn::of_type(declared, ty) }
 }

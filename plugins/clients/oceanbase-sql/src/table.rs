@@ -108,6 +108,22 @@ pub struct TableColumn {
 }
 
 impl TableColumn {
+    /// One that allows NULL, and has no name or other attribute yet.
+    pub(crate) fn of_type(declared: &str, ty: Type) -> Self {
+        Self {
+            name: String::new(),
+            ty,
+            declared: declared.to_owned(),
+            nullable: true,
+            generated: false,
+            is_virtual: false,
+            charset: None,
+            collation: None,
+            length: None,
+            has_doubtful_labels: false,
+        }
+    }
+
     /// The most characters that its text has, or bytes that its binary has.
     pub fn characters(&self) -> Option<u64> {
         self.length.map(|bytes| bytes / self.charset.as_deref().map_or(1, max_bytes))

@@ -6,7 +6,7 @@ use tidewire_oceanbase_sql::{PASSWORD, SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWO
 use tidewire_sdk::{Definition, Opt, Secret, Spec};
 
 use crate::options::Patterns;
-use crate::options::foreign::{OWN_HISTORY, STREAMED, idle};
+use crate::options::foreign::{NO_LOCK, NO_ZONE, OWN_HISTORY, STREAMED, idle};
 use crate::options::keys::*;
 
 pub const CLASS: &str = "io.debezium.connector.mysql.MySqlConnector";
@@ -88,11 +88,9 @@ const FIXED: &[Definition] = &[
     only("topic.transaction", &["transaction"]),
 ];
 
-const NO_LOCK: &str = "No effect: a snapshot takes no lock.";
 const NO_SKIPPING: &str = "No effect: an event that cannot be read stops the task.";
 const RETRIED: &str = "No effect: a fault that may pass is tried again without limit.";
 const NO_DRIVER: &str = "No effect: there is no JDBC driver.";
-const NO_ZONE: &str = "No effect: a TIMESTAMP is read as an instant, and a DATETIME as it is written.";
 
 const IDLE: &[Definition] = &[
     Opt::<Secret>::new("schema.history.internal*", OWN_HISTORY).definition,

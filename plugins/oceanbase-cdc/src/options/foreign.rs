@@ -33,11 +33,13 @@ pub const fn idle(name: &'static str, note: &'static str) -> Definition {
 
 const CUT_BY_KEY: &str = "No effect: chunks are cut along the whole key, by asking the server.";
 pub const STREAMED: &str = "No effect: rows are always streamed, within `memory.budget`.";
+pub const NO_LOCK: &str = "No effect: a snapshot takes no lock.";
+pub const NO_ZONE: &str = "No effect: a TIMESTAMP is read as an instant, and a DATETIME as it is written.";
 pub const OWN_HISTORY: &str = "No effect: definitions are kept in the worker's state topic.";
 
 const IDLE: &[Definition] = &[
     idle("connector", "No effect: `connector.class` chooses the plugin."),
-    idle("server-time-zone", "No effect: a TIMESTAMP is read as an instant, and a DATETIME as it is written."),
+    idle("server-time-zone", NO_ZONE),
     idle("scan.incremental.snapshot.enabled", "No effect: a snapshot is always chunked and takes no lock."),
     idle("scan.incremental.snapshot.chunk.key-column", CUT_BY_KEY),
     idle("scan.incremental.snapshot.unbounded-chunk-first.enabled", CUT_BY_KEY),
@@ -52,7 +54,7 @@ const IDLE: &[Definition] = &[
     idle("debezium.snapshot.fetch.size", STREAMED),
     idle("debezium.max.*", STREAMED),
     idle("debezium.poll.interval.ms", STREAMED),
-    idle("debezium.snapshot.locking.mode", "No effect: a snapshot takes no lock."),
+    idle("debezium.snapshot.locking.mode", NO_LOCK),
     idle("debezium.connect.*", "No effect: see `connect.timeout` and `heartbeat.interval`."),
     idle("debezium.heartbeat.interval.ms", "No effect: see `heartbeat.interval` and `heartbeat.interval.ms`."),
     idle("debezium.database.history.*", OWN_HISTORY),

@@ -20,13 +20,13 @@ pub const SQL_MODE: &str = "";
 
 pub struct Options {
     pub login: Login,
-    pub connect_retries: u64,
+    connect_retries: u64,
     pub databases: Pattern,
     pub tables: Pattern,
     excluded_databases: Patterns,
     included_tables: Patterns,
     excluded_tables: Patterns,
-    pub included_columns: Patterns,
+    included_columns: Patterns,
     pub excluded_columns: Patterns,
     pub key_columns: KeyColumns,
     pub metadata: Vec<(Metadata, String)>,
@@ -51,97 +51,83 @@ pub struct Options {
     pub notes: Vec<String>,
 }
 
-/// Reads keys, and lays each fault to its key.
-struct Keys<'a>(&'a Config);
-
-impl Keys<'_> {
-    fn get<T: OptionValue>(&self, key: &Opt<T>) -> Result<T, Finding> {
-        self.0.needed(key)
+fn either<T: OptionValue + Default>(config: &Config, key: &Opt<T>, alias: &Opt<T>) -> Result<T, Finding> {
+    match (config.checked(key)?, config.checked(alias)?) {
+        (Some(_), Some(_)) => Err(Finding::new(alias.name(), format!("it repeats {}. Remove one", key.name()))),
+        (value, aliased) => Ok(value.or(aliased).unwrap_or_default()),
     }
+}
 
-    fn optional<T: OptionValue>(&self, key: &Opt<T>) -> Result<Option<T>, Finding> {
-        self.0.checked(key)
-    }
-
-    fn either<T: OptionValue + Default>(&self, key: &Opt<T>, alias: &Opt<T>) -> Result<T, Finding> {
-        match (self.optional(key)?, self.optional(alias)?) {
-            (Some(_), Some(_)) => Err(Finding::new(alias.name(), format!("it repeats {}. Remove one", key.name()))),
-            (value, aliased) => Ok(value.or(aliased).unwrap_or_default()),
+fn start(config: &Config, mode: &str) -> Result<Option<Start>, Finding> {
+    let skip = Skip {
+        skip_events: config.checked(&SKIP_EVENTS)?.unwrap_or(0),
+        skip_rows: config.checked(&SKIP_ROWS)?.unwrap_or(0),
+        ..Skip::default()
+    };
+    Ok(Some(match (mode, config.checked(&START_GTIDS)?) {
+        ("snapshot", _) => return Ok(None),
+        ("earliest-offset", _) => Start::Earliest,
+        ("timestamp", _) => Start::Time { micros: config.needed(&START_MILLIS)? as i64 * 1000 },
+        ("specific-offset", Some(gtids)) => Start::After { gtids, skip },
+        ("specific-offset", None) => {
+            Start::Position { file: config.needed(&START_FILE)?, position: config.needed(&START_POSITION)?, skip }
         }
-    }
-
-    fn start(&self, mode: &str) -> Result<Option<Start>, Finding> {
-        let skip = Skip {
-            skip_events: self.optional(&SKIP_EVENTS)?.unwrap_or(0),
-            skip_rows: self.optional(&SKIP_ROWS)?.unwrap_or(0),
-            ..Skip::default()
-        };
-        Ok(Some(match (mode, self.optional(&START_GTIDS)?) {
-            ("snapshot", _) => return Ok(None),
-            ("earliest-offset", _) => Start::Earliest,
-            ("timestamp", _) => Start::Time { micros: self.get(&START_MILLIS)? as i64 * 1000 },
-            ("specific-offset", Some(gtids)) => Start::After { gtids, skip },
-            ("specific-offset", None) => {
-                Start::Position { file: self.get(&START_FILE)?, position: self.get(&START_POSITION)?, skip }
-            }
-            _ => Start::Latest,
-        }))
-    }
+        _ => Start::Latest,
+    }))
 }
 
 impl Options {
     pub fn read(config: &Config) -> Result<Self, Finding> {
-        let keys = Keys(config);
         let login = Login {
-            host: keys.get(&HOSTNAME)?,
-            port: keys.get(&PORT)? as u16,
-            user: keys.get(&USERNAME)?,
-            password: keys.optional(&PASSWORD)?.unwrap_or_default(),
-            timeout: keys.get(&CONNECT_TIMEOUT)?,
+            host: config.needed(&HOSTNAME)?,
+            port: config.needed(&PORT)? as u16,
+            user: config.needed(&USERNAME)?,
+            password: config.checked(&PASSWORD)?.unwrap_or_default(),
+            timeout: config.needed(&CONNECT_TIMEOUT)?,
             tls: Tls::read(config, foreign::tls_mode(config).map_err(|error| Finding::new(SSL_MODE.name(), error))?)?,
             oracle: OracleMode::Refused,
         };
         let tenant_of_login = login.user.split_once('@').and_then(|(_, rest)| rest.split('#').next());
-        let tenant = keys.optional(&TENANT_NAME)?.unwrap_or(tenant_of_login.unwrap_or_default().to_owned());
-        let mode = keys.get(&STARTUP_MODE)?;
+        let tenant = config.checked(&TENANT_NAME)?.unwrap_or(tenant_of_login.unwrap_or_default().to_owned());
+        let mode = config.needed(&STARTUP_MODE)?;
         let takes_snapshot = matches!(mode, "initial" | "snapshot");
         Ok(Self {
             login,
-            connect_retries: keys.get(&CONNECT_MAX_RETRIES)?,
-            databases: keys.get(&DATABASE_NAME)?,
-            tables: keys.get(&TABLE_NAME)?,
-            excluded_databases: keys.optional(&EXCLUDED_DATABASES)?.unwrap_or_default(),
-            included_tables: keys.optional(&INCLUDED_TABLES)?.unwrap_or_default(),
-            excluded_tables: keys.optional(&EXCLUDED_TABLES)?.unwrap_or_default(),
-            included_columns: keys.either(&INCLUDED_COLUMNS, &foreign::INCLUDED_COLUMNS)?,
-            excluded_columns: keys.either(&EXCLUDED_COLUMNS, &foreign::EXCLUDED_COLUMNS)?,
-            key_columns: keys.either(&KEY_COLUMNS, &foreign::KEY_COLUMNS)?,
-            metadata: keys.optional(&METADATA_COLUMNS)?.unwrap_or_default().0,
-            is_append_only: keys.get(&APPEND_ONLY)?,
-            binary_as: match keys.get(&BINARY_MODE)? {
+            connect_retries: config.needed(&CONNECT_MAX_RETRIES)?,
+            databases: config.needed(&DATABASE_NAME)?,
+            tables: config.needed(&TABLE_NAME)?,
+            excluded_databases: config.checked(&EXCLUDED_DATABASES)?.unwrap_or_default(),
+            included_tables: config.checked(&INCLUDED_TABLES)?.unwrap_or_default(),
+            excluded_tables: config.checked(&EXCLUDED_TABLES)?.unwrap_or_default(),
+            included_columns: either(config, &INCLUDED_COLUMNS, &foreign::INCLUDED_COLUMNS)?,
+            excluded_columns: either(config, &EXCLUDED_COLUMNS, &foreign::EXCLUDED_COLUMNS)?,
+            key_columns: either(config, &KEY_COLUMNS, &foreign::KEY_COLUMNS)?,
+            metadata: config.checked(&METADATA_COLUMNS)?.unwrap_or_default().0,
+            is_append_only: config.needed(&APPEND_ONLY)?,
+            binary_as: match config.needed(&BINARY_MODE)? {
                 "base64" => Some(BinaryText::Base64),
                 "base64-url-safe" => Some(BinaryText::Base64Url),
                 "hex" => Some(BinaryText::Hex),
                 _ => None,
             },
-            sends_ddl: keys.get(&SCHEMA_CHANGES)?,
-            heartbeat_messages: Some(keys.get(&HEARTBEAT_MESSAGES)?).filter(|period| !period.is_zero()),
-            sends_transactions: keys.get(&TRANSACTIONS)?,
+            sends_ddl: config.needed(&SCHEMA_CHANGES)?,
+            heartbeat_messages: Some(config.needed(&HEARTBEAT_MESSAGES)?).filter(|period| !period.is_zero()),
+            sends_transactions: config.needed(&TRANSACTIONS)?,
             tenant,
-            server_id: keys.optional(&SERVER_ID)?.map_or_else(random_server_id, |id| id.0),
-            start: keys.start(mode)?,
+            server_id: config.checked(&SERVER_ID)?.map_or_else(random_server_id, |id| id.0),
+            start: start(config, mode)?,
             takes_snapshot,
-            snapshots_new_tables: takes_snapshot && keys.get(&NEW_TABLES)?,
-            wants_flashback: !keys.get(&SKIP_BACKFILL)?,
-            chunk_size: keys.get(&CHUNK_SIZE)?,
-            parallelism: keys.get(&PARALLELISM)?.min(keys.optional(&POOL_SIZE)?.unwrap_or(u64::MAX)) as usize,
-            max_rows_per_second: keys.optional(&MAX_ROWS_PER_SECOND)?,
+            snapshots_new_tables: takes_snapshot && config.needed(&NEW_TABLES)?,
+            wants_flashback: !config.needed(&SKIP_BACKFILL)?,
+            chunk_size: config.needed(&CHUNK_SIZE)?,
+            parallelism: config.needed(&PARALLELISM)?.min(config.checked(&POOL_SIZE)?.unwrap_or(u64::MAX)) as usize,
+            max_rows_per_second: config.checked(&MAX_ROWS_PER_SECOND)?,
             // Flink's 0 turns heartbeats off, and then a dead connection would look like an idle one.
-            heartbeat: match keys.get(&HEARTBEAT_INTERVAL)? {
+            heartbeat: match config.needed(&HEARTBEAT_INTERVAL)? {
                 Duration::ZERO => Duration::from_secs(30),
                 period => period.max(Duration::from_millis(100)),
             },
-            ignores_cascades: keys.get(&CASCADES)? == "ignore",
+            ignores_cascades: config.needed(&CASCADES)? == "ignore",
             notes: foreign::notes(config),
         })
     }

@@ -7,10 +7,11 @@ use tidewire_oceanbase_sql::statement::{Action, Body, Ddl, apply};
 use tidewire_oceanbase_sql::{Flavor, Table, TableName, is_same_name};
 use tidewire_sdk::Schema;
 
-use super::introduce::{database_charsets, hidden_changes};
-use super::{Definition, Entry, Roster, Rows, ensure_no_hidden_changes, new_snapshot};
+use super::introduce::database_charsets;
+use super::{Definition, Entry, Roster, Rows, new_snapshot};
 use crate::binlog::{GtidSet, Stamp};
 use crate::captured::outline;
+use crate::cascades::{ensure_no_hidden_changes, hidden_changes};
 use crate::halt::Halt;
 use crate::server::Server;
 use crate::snapshot::{Gate, Progress};

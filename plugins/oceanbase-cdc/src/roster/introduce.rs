@@ -7,6 +7,7 @@ use tidewire_sdk::{Error, Result, Type};
 
 use super::{Definition, Entry, Roster};
 use crate::binlog::{self, GtidSet, Mark, Stamp, survey};
+use crate::cascades::ensure_no_hidden_changes;
 use crate::halt::Halt;
 use crate::options::Options;
 use crate::server::Server;
@@ -146,7 +147,7 @@ pub async fn new_snapshot(table: &Table, is_second: bool, server: &mut Server) -
     if has_flashback {
         return Ok(Progress::whole(true));
     }
-    if server.session().await?.rows(&format!("SELECT 1 FROM {} LIMIT 1", table.name.quoted())).await?.is_empty() {
+    if server.session().await?.has_no_rows(&table.name.quoted()).await? {
         return Ok(Progress::default());
     }
     let remedy = if server.allows_flashback() {
@@ -169,22 +170,4 @@ pub fn has_same_rows(a: &Table, b: &Table) -> bool {
         is_same_name(&a.name, &b.name) && is_same_type && (a.ty != Type::Text || a.charset == b.charset)
     };
     a.key == b.key && a.columns.len() == b.columns.len() && a.columns.iter().zip(&b.columns).all(is_same)
-}
-
-pub async fn ensure_no_hidden_changes(server: &mut Server) -> Result<()> {
-    let options = server.options.clone();
-    if !server.refuses_cascades() {
-        return Ok(());
-    }
-    match server.session().await?.cascading_tables().await?.into_iter().find(|(table, _)| options.selects(table)) {
-        Some((table, key)) => Err(hidden_changes(&format!("the foreign key {key}"), &table)),
-        None => Ok(()),
-    }
-}
-
-pub fn hidden_changes(key: &str, table: &TableName) -> Error {
-    Error::stop(
-        format!("{key} can delete or change rows of {table}, and MySQL does not log that"),
-        "Make it RESTRICT, leave the table out of table-name, or set foreign-key-cascades=ignore",
-    )
 }

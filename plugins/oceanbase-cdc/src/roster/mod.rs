@@ -18,7 +18,7 @@ use tidewire_sdk::{Json, Result};
 
 pub use self::follow::Logged;
 pub use self::history::{Earlier, Moved};
-pub use self::introduce::{Rows, ensure_no_hidden_changes, has_same_rows, new_snapshot};
+pub use self::introduce::{Rows, has_same_rows, new_snapshot};
 use crate::binlog::{GtidSet, Mark, Stamp};
 use crate::captured::Captured;
 use crate::halt::Halt;

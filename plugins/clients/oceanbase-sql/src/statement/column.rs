@@ -1,6 +1,7 @@
 //! A column's definition, in all the spellings of its type.
 
-use crate::{Flavor, Index, PRIMARY, TableColumn, charset_of, max_bytes, parse_type};
+use crate::types::{charset_of, max_bytes, parse_type};
+use crate::{Flavor, Index, PRIMARY, TableColumn};
 use tidewire_sdk::{Decimal, Type};
 
 use super::Action;
@@ -83,8 +84,11 @@ const SYNONYMS: &[(&[&str], &str)] = &[
 pub fn parse(replaces: Option<String>, mut words: Words<'_>, actions: &mut Vec<Action>) -> Option<()> {
     let name = words.identifier()?;
     let is_serial = words.take("SERIAL");
-    let mut column =
-        if is_serial { typed("bigint", Type::Int { bytes: 8, unsigned: true }) } else { data_type(&mut words)? };
+    let mut column = if is_serial {
+        TableColumn::of_type("bigint", Type::Int { bytes: 8, unsigned: true })
+    } else {
+        data_type(&mut words)?
+    };
     let (mut is_primary, mut is_unique, mut place) = (false, is_serial, None);
     let mut fill = if is_serial { Fill::Unknown } else { Fill::Implicit };
     (column.name, column.nullable) = (name, !is_serial);
@@ -171,21 +175,6 @@ fn default_of(mut words: Words<'_>) -> Option<Fill> {
     }
 }
 
-fn typed(declared: &str, ty: Type) -> TableColumn {
-    TableColumn {
-        name: String::new(),
-        ty,
-        declared: declared.to_owned(),
-        nullable: true,
-        generated: false,
-        is_virtual: false,
-        charset: None,
-        collation: None,
-        length: None,
-        has_doubtful_labels: false,
-    }
-}
-
 fn data_type(words: &mut Words<'_>) -> Option<TableColumn> {
     let is_national = words.take("NATIONAL") || words.is_at(&["NCHAR", "NVARCHAR"]);
     let declared = if words.take_any(&["NCHAR VARCHAR", "NCHAR VARYING", "NVARCHAR"]) {
@@ -204,14 +193,17 @@ fn data_type(words: &mut Words<'_>) -> Option<TableColumn> {
     let numbers: Vec<u64> = numbers.collect::<Option<_>>().unwrap_or_default();
 
     let mut column = match (&*declared, &numbers[..]) {
-        ("enum", _) => typed("enum", Type::Enum { labels: labels(&parameters)? }),
-        ("set", _) => typed("set", Type::Set { labels: labels(&parameters)? }),
-        ("float", [(25..)]) => typed("double", Type::Double),
-        ("decimal", [] | [0] | [0, 0]) => typed("decimal", Type::Decimal { precision: 10, scale: 0 }),
-        ("bit", []) => typed("bit", Type::Bit { width: 1 }),
+        ("enum", _) => TableColumn::of_type("enum", Type::Enum { labels: labels(&parameters)? }),
+        ("set", _) => TableColumn::of_type("set", Type::Set { labels: labels(&parameters)? }),
+        ("float", [(25..)]) => TableColumn::of_type("double", Type::Double),
+        ("decimal", [] | [0] | [0, 0]) => TableColumn::of_type("decimal", Type::Decimal { precision: 10, scale: 0 }),
+        ("bit", []) => TableColumn::of_type("bit", Type::Bit { width: 1 }),
         _ => {
             let listed: Vec<_> = numbers.iter().map(u64::to_string).collect();
-            typed(&declared, parse_type(&declared, &format!("({})", listed.join(",")), words.context.flavor)?)
+            TableColumn::of_type(
+                &declared,
+                parse_type(&declared, &format!("({})", listed.join(",")), words.context.flavor)?,
+            )
         }
     };
     if matches!(&*declared, "char" | "varchar" | "binary" | "varbinary") {
