@@ -110,7 +110,7 @@ impl Loader {
         let (session, loads, held, has_ended, changes_by_sql, taken, durable) = Default::default();
         let sql = options.streams.then(|| OceanBaseSink.build(&options.of_sql_sink, task)).transpose()?;
         let (sorter, most_held_bytes, loaded_at) =
-            (Sorter::new(&options)?, task.memory_budget as usize / 2, Instant::now());
+            (Sorter::new(&options), task.memory_budget as usize / 2, Instant::now());
         Ok(Self {
             options,
             task: task.clone(),

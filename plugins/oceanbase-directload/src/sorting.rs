@@ -52,16 +52,16 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    pub fn new(options: &Options) -> Result<Self> {
-        Ok(Self {
-            fitter: Fitter::new(tidewire_oceanbase_sink::Options::read(&options.of_sql_sink)?),
+    pub fn new(options: &Options) -> Self {
+        Self {
+            fitter: Fitter::new(options.sql.clone()),
             form: if options.rpc.is_some() { Form::Objects } else { Form::Lines },
             method: options.request.method,
             streams: options.streams,
             rows_per_piece: options.rows_per_send,
             text: Vec::new(),
             scratch: Scratch::default(),
-        })
+        }
     }
 
     /// `held` has the keys of earlier changes that are yet to be written. Targets are as described at `since` or later.

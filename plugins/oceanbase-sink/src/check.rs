@@ -47,9 +47,8 @@ pub async fn config(config: &Config) -> Result<(), Finding> {
 /// For each target, the first reason why a row of `sample` could not be written to it.
 pub async fn sample(config: &Config, sample: &Batch) -> Result<Vec<Finding>, Finding> {
     let (options, mut session) = connect(config).await?;
-    let (mut fitter, mut findings, mut targets) =
-        (Fitter::new(Options::read(config)?), BTreeMap::new(), BTreeMap::new());
-    let (of_server, mut is_there) = (|error| Finding::new(URL.name(), error), BTreeMap::new());
+    let (mut fitter, of_server) = (Fitter::new(options.clone()), |error| Finding::new(URL.name(), error));
+    let (mut findings, mut targets, mut is_there) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for change in sample.changes().filter(|change| change.op != Op::Tombstone) {
         let name = options.target_of(change.schema).unwrap_or_default();
         if !is_there.contains_key(&name) {
@@ -71,8 +70,10 @@ pub async fn sample(config: &Config, sample: &Batch) -> Result<Vec<Finding>, Fin
         }
     }
     let mut findings: Vec<_> = findings.into_values().collect();
-    for target in targets.values().filter(|_| session.dialect == Dialect::MySql).collect::<Vec<_>>() {
-        findings.extend(missing_privilege(&mut session, target).await);
+    if session.dialect == Dialect::MySql {
+        for target in targets.values() {
+            findings.extend(missing_privilege(&mut session, target).await);
+        }
     }
     Ok(findings)
 }

@@ -34,17 +34,17 @@ const EMPTY_STRINGS: Opt<&str> = Opt::choice(
 const AUTO_CREATE: Opt<bool> =
     Opt::new("auto.create", "Whether to create a missing table, from a message's schema or from DDL.").default("false");
 const AUTO_EVOLVE: Opt<bool> = Opt::new("auto.evolve", "Whether to add and widen columns likewise.").default("false");
-pub const DESTRUCTIVE: Opt<bool> = Opt::new(
+const DESTRUCTIVE: Opt<bool> = Opt::new(
     "auto.evolve.destructive",
     "Whether to follow DDL that truncates, drops, renames or narrows. It needs `auto.evolve`, exactly-once and one task.",
 )
 .default("false");
-pub const GUARANTEE: Opt<&str> = Opt::choice(
+const GUARANTEE: Opt<&str> = Opt::choice(
     "delivery.guarantee",
     &["at-least-once", "exactly-once"],
     "Under `exactly-once`, offsets are written in the same transaction as the rows.",
 );
-pub const OFFSETS: Opt<String> =
+const OFFSETS: Opt<String> =
     Opt::new("offsets.table", "The table for those, as `table` or `database.table`. It is created if it is missing.")
         .default(OFFSETS_TABLE);
 const PARALLELISM: Opt<u64> =
@@ -111,6 +111,7 @@ pub enum Mode {
     SoftDelete(String),
 }
 
+#[derive(Clone)]
 pub struct Options {
     pub login: Login,
     /// With placeholders.

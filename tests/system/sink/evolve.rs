@@ -242,6 +242,13 @@ fn a_column_that_is_there_before_its_ddl_must_not_hold_stale_values() -> Result<
 }
 
 #[test]
+fn a_column_cannot_take_the_name_of_a_dropped_one_that_the_target_kept() -> Result<()> {
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, c INT, new_c INT); INSERT INTO t VALUES (1, 5, 6)";
+    let swap = ["ALTER TABLE t DROP c", "ALTER TABLE t RENAME COLUMN new_c TO c"].map(|statement| ddl("t", statement));
+    apply(table, canal(evolving(json!({}))), &swap, &["1 5 6"], Some((1, &["values of an earlier column c"])))
+}
+
+#[test]
 fn rows_from_before_a_rename_reach_the_renamed_column() -> Result<()> {
     let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, z INT)")?;
     let (topic, worker) = (scene.topic("t"), scene.worker()?);

@@ -1,4 +1,4 @@
-//! The statements that only add: a table, a column, or room in one.
+//! Building and running the statements that make a table, add a column, or redefine one.
 
 use std::sync::Arc;
 

@@ -5,31 +5,25 @@
 //! and a target with one recorded origin. It is a batch of its own, whose offset is committed before any later row. So if
 //! it comes again, no row has come between, and running it again changes nothing.
 
-use std::sync::Arc;
+use tidewire_oceanbase_sql::statement::{Action, Body, Context, Ddl, Statement, apply, parse};
+use tidewire_oceanbase_sql::{Dialect, Flavor, Table, TableColumn, TableName, is_same_name};
+use tidewire_sdk::{ChangeView, DdlKind, Event, Fault, Partition, Schema};
 
-use tidewire_oceanbase_sql::statement::{Action, Body, ColumnDefinition, Context, Ddl, Fill, Statement, apply, parse};
-use tidewire_oceanbase_sql::{Dialect, Flavor, PRIMARY, Table, TableColumn, TableName, is_same_name};
-use tidewire_sdk::{ChangeView, Conventions, DdlKind, Event, Fault, Partition, Schema, Scratch, Type, Value, Zone};
-
-use super::alter::retyping;
-use super::remarks::{DROPPED, formerly};
-use super::types::Capacity;
 use super::{Evolution, Outcome, or_reject};
 use crate::target::Target;
 use crate::targets::Found;
 
 /// No table's definition is longer, and parsing takes many times the text's memory.
 const LONGEST_STATEMENT: usize = 1 << 20;
-const BY_HAND: &str = "Do the same to the target, and restart the task";
-const STEP_OVER: &str = "Do the same to the target, and move the offset past it";
-
-const COPY_AGAIN: &str = "Move the offset past it, let the sink catch up, and copy the table again";
+pub const BY_HAND: &str = "Do the same to the target, and restart the task";
+pub const STEP_OVER: &str = "Do the same to the target, and move the offset past it";
+pub const COPY_AGAIN: &str = "Move the offset past it, let the sink catch up, and copy the table again";
 
 /// One table's part in a statement.
-struct Subject<'a> {
+pub struct Subject<'a> {
     /// It has the table's name and its topic.
-    schema: Schema,
-    target: TableName,
+    pub schema: Schema,
+    pub target: TableName,
     change: &'a ChangeView<'a>,
 }
 
@@ -100,7 +94,7 @@ impl Evolution<'_> {
         }
         match step {
             Ddl::Alter { actions: Some(actions), .. } if self.options.evolves => {
-                self.alter(&subject, target, actions).await
+                self.follow_clauses(&subject, target, actions).await
             }
             Ddl::Alter { actions: None, .. } if self.options.evolves => {
                 Ok(Err(Fault::new("it was not understood", STEP_OVER)))
@@ -116,7 +110,10 @@ impl Evolution<'_> {
             Ddl::Empty(_) | Ddl::Refill(_) => Ok(Err(removal("it concerns a partition of the source"))),
             Ddl::Drop(_) | Ddl::DropDatabase(_) => {
                 or_reject!(self.destroy(&subject, &target, &format!("DROP TABLE {}", target.quoted), removal).await?);
-                self.forget(&target.table.name).await
+                if let Some(origins) = &mut self.origins {
+                    origins.forget(self.session, &target.table.name).await?;
+                }
+                Ok(Ok(()))
             }
             _ => Ok(Ok(())),
         }
@@ -130,7 +127,7 @@ impl Evolution<'_> {
     }
 
     /// Whether the rows have the column. The DDL is as the source logged it, and they may have been shaped since.
-    fn is_carried(&self, subject: &Subject<'_>, column: &str) -> bool {
+    pub(super) fn is_carried(&self, subject: &Subject<'_>, column: &str) -> bool {
         let (listed, after) = (&self.options.columns, subject.change.schema);
         (listed.is_empty() || listed.iter().any(|name| is_same_name(name, column)))
             && (after.columns().is_empty() || after.position(column).is_some())
@@ -156,194 +153,6 @@ impl Evolution<'_> {
             origins.record(self.session, &target, &subject.schema).await?;
         }
         Ok(Ok(()))
-    }
-
-    async fn alter(&mut self, subject: &Subject<'_>, mut target: Arc<Target>, actions: &[Action]) -> Outcome {
-        let renames = actions.iter().filter_map(|action| match action {
-            Action::RenameColumn { from, to } => Some((&**from, &**to)),
-            Action::Column { replaces: Some(from), definition } => Some((&**from, definition.name())),
-            _ => None,
-        });
-        let renames: Vec<_> = renames.filter(|(from, to)| !is_same_name(from, to)).collect();
-        let is_defined = |name: &str| {
-            actions.iter().any(
-                |action| matches!(action, Action::Column { definition, .. } if is_same_name(definition.name(), name)),
-            )
-        };
-        let is_dropped = |name: &str| {
-            actions.iter().any(|action| matches!(action, Action::DropColumn(own) if is_same_name(own, name)))
-        };
-        // It could not be told whether such a statement has been followed already.
-        if renames.iter().any(|(from, to)| {
-            is_defined(from) || is_dropped(to) || renames.iter().any(|(_, other)| is_same_name(from, other))
-        }) {
-            return Ok(Err(Fault::new("it passes a name from one column to another", STEP_OVER)));
-        }
-        for action in actions {
-            let Action::DropColumn(name) = action else { continue };
-            let Some(index) = target.table.position(name) else { continue };
-            let statement = format!("ALTER TABLE {} DROP COLUMN {}", target.quoted, target.traits[index].quoted);
-            match self
-                .destroy(subject, &target, &statement, |why| {
-                    Fault::new(format!("it replaces a column, and {why}"), STEP_OVER)
-                })
-                .await?
-            {
-                Ok(()) => target = or_reject!(self.reread(&subject.target).await?),
-                Err(fault) if is_defined(name) => return Ok(Err(fault)),
-                Err(_) => {
-                    tracing::warn!(
-                        "{} keeps its column {name}, which {} has dropped",
-                        target.table.name,
-                        subject.schema
-                    );
-                    target = self.remark(&subject.target, &target, index, DROPPED).await?.unwrap_or(target);
-                }
-            }
-        }
-        for (from, to) in renames {
-            let index = match (target.table.position(from), target.table.position(to)) {
-                (Some(index), None) => index,
-                (None, Some(index)) if self.disorder(subject).is_some() => {
-                    let remarked = self.remark(&subject.target, &target, index, &formerly(from)).await?;
-                    target = or_reject!(remarked.map_err(|fault| Fault::new(
-                        format!("rows with column {from} may still come, and {}", fault.cause),
-                        COPY_AGAIN
-                    )));
-                    continue;
-                }
-                _ => continue,
-            };
-            let statement = format!(
-                "ALTER TABLE {} RENAME COLUMN {} TO {}",
-                target.quoted,
-                target.traits[index].quoted,
-                self.quoted(to)
-            );
-            or_reject!(
-                self.destroy(subject, &target, &statement, |why| Fault::new(
-                    format!("it renames a column, and {why}"),
-                    BY_HAND
-                ))
-                .await?
-            );
-            target = or_reject!(self.reread(&subject.target).await?);
-        }
-        for action in actions {
-            match action {
-                Action::Column { replaces, definition } if self.is_carried(subject, definition.name()) => {
-                    target = or_reject!(self.define(subject, &target, definition, replaces.is_some()).await?);
-                }
-                Action::AddIndex(index) if index.name == PRIMARY && self.options.key.is_empty() => {
-                    let is_in_key =
-                        |name: &String| target.table.key_columns().any(|column| is_same_name(&column.name, name));
-                    if !target.table.key.is_empty() && !index.columns.iter().all(is_in_key) {
-                        return Ok(Err(Fault::new(
-                            format!("it changes the key, so {} would take different rows for one", target.table.name),
-                            BY_HAND,
-                        )));
-                    }
-                }
-                _ => {}
-            }
-        }
-        Ok(Ok(()))
-    }
-
-    async fn define(
-        &mut self,
-        subject: &Subject<'_>,
-        target: &Arc<Target>,
-        definition: &ColumnDefinition,
-        is_old: bool,
-    ) -> Outcome<Arc<Target>> {
-        let own = or_reject!(
-            definition
-                .resolve(Some("utf8mb4"))
-                .ok_or_else(|| Fault::new("a column's type was not understood", STEP_OVER))
-        );
-        let column = own.to_column();
-        let Some(index) = target.table.position(&column.name) else {
-            if is_old {
-                return Ok(Ok(target.clone()));
-            }
-            let default = match self.filling(&own, &definition.fill) {
-                Some(default) => default,
-                None if self
-                    .session
-                    .rows(&format!("SELECT 1 FROM {} {}", target.quoted, target.dialect.limit(1)))
-                    .await?
-                    .is_empty() =>
-                {
-                    None
-                }
-                None => {
-                    return Ok(Err(Fault::new(
-                        format!("only the source knows what its rows now have in column {}", column.name),
-                        "Add the column to the target, restart the task, and ask the source for a snapshot of the table",
-                    )));
-                }
-            };
-            return self.add_column(&subject.target, target, &column, default.as_deref()).await;
-        };
-        if !is_old {
-            or_reject!(self.ensure_filled(target, index, self.filling(&own, &definition.fill).flatten()).await?);
-        }
-        // The source may have rounded its values, or converted them, with no change to say so.
-        let (new, present) = (Capacity::of(&column), Capacity::of_target(&target.table.columns[index]));
-        let bends = !matches!(new.ty, Type::Text | Type::Bytes) || new.ty != present.ty;
-        if is_old && bends && new.covering(&present).is_none_or(|wider| wider.ty != new.ty) {
-            let statement = or_reject!(retyping(target, index, &new));
-            if self.destroy(subject, target, &statement, removal).await?.is_ok() {
-                return self.reread(&subject.target).await;
-            }
-        }
-        self.widen(&subject.target, target, &column).await
-    }
-
-    /// For a column that was there before its DDL.
-    async fn ensure_filled(&mut self, target: &Target, index: usize, default: Option<String>) -> Outcome {
-        let (traits, name) = (&target.traits[index], &target.table.name);
-        if traits.comment.contains(DROPPED) {
-            let cause = format!("{name} still has the values of an earlier column {}", traits.quoted);
-            return Ok(Err(Fault::new(cause, "Drop or rename that column in the target, and restart the task")));
-        }
-        let nulls =
-            format!("SELECT 1 FROM {} WHERE {} IS NULL {}", target.quoted, traits.quoted, target.dialect.limit(1));
-        Ok(match default.filter(|_| traits.default.is_none() && target.table.columns[index].nullable) {
-            Some(default) if !self.session.rows(&nulls).await?.is_empty() => Err(Fault::new(
-                format!(
-                    "{name} has column {} already, with NULL where older rows may now have {default:.80}",
-                    traits.quoted
-                ),
-                "Set those rows, give the column that default, and restart the task",
-            )),
-            _ => Ok(()),
-        })
-    }
-
-    /// The literal that older rows get in a new column. `None` if it is not known.
-    fn filling(&self, column: &TableColumn, fill: &Fill) -> Option<Option<String>> {
-        let value = match (fill, &column.ty) {
-            (Fill::Implicit, _) if column.nullable => return Some(None),
-            (Fill::Implicit, Type::Text | Type::Set { .. }) => Value::Text(""),
-            (Fill::Implicit, Type::Bytes) if column.declared == "varbinary" => Value::Bytes(&[]),
-            (Fill::Implicit, Type::Enum { labels }) => Value::Text(labels.first()?),
-            (
-                Fill::Implicit,
-                Type::Int { .. } | Type::Decimal { .. } | Type::Float | Type::Double | Type::Bit { .. },
-            ) => Value::Int(0),
-            // The first goes by the zone of the source's session, and the second by its charset.
-            (Fill::Text(_), Type::Timestamp { .. } | Type::Bytes | Type::Bit { .. }) => return None,
-            (Fill::Text(text), _) => Value::Text(text),
-            (Fill::Number(digits), _) => Value::Number(digits),
-            _ => return None,
-        };
-        // MySQL allows no literal as the default of a large object.
-        (!column.ty.is_large(&column.declared)).then_some(())?;
-        let mut conventions = Conventions::default();
-        conventions.zone = Some(Zone::utc());
-        self.session.dialect.literal(conventions.read(value, &column.ty, &mut Scratch::default()).ok()?).ok().map(Some)
     }
 
     async fn rename(&mut self, pairs: &[(TableName, TableName)], change: &ChangeView<'_>) -> Outcome {
@@ -378,7 +187,7 @@ impl Evolution<'_> {
     }
 
     /// Why the statement's place among its table's rows is not known.
-    fn disorder(&self, subject: &Subject<'_>) -> Option<String> {
+    pub(super) fn disorder(&self, subject: &Subject<'_>) -> Option<String> {
         let topic = subject.schema.presentation().topic.clone().unwrap_or_default();
         let why = if self.assignment.schema_topics.contains(&topic) {
             "it is not in the topic of the table's rows".into()
@@ -390,7 +199,7 @@ impl Evolution<'_> {
     }
 
     /// Runs a statement that loses something, or says by `refusal` why it may not.
-    async fn destroy(
+    pub(super) async fn destroy(
         &mut self,
         subject: &Subject<'_>,
         target: &Target,
@@ -416,16 +225,9 @@ impl Evolution<'_> {
         };
         Ok(Err(refusal(&why)))
     }
-
-    async fn forget(&mut self, target: &TableName) -> Outcome {
-        if let Some(origins) = &mut self.origins {
-            origins.forget(self.session, target).await?;
-        }
-        Ok(Ok(()))
-    }
 }
 
-fn removal(why: &str) -> Fault {
+pub fn removal(why: &str) -> Fault {
     Fault::new(
         format!("it removes rows, and {why}"),
         format!(

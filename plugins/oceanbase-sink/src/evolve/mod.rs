@@ -4,6 +4,7 @@
 //! is judged by the next, so one that comes again, or that another task has just run, does no harm.
 
 mod alter;
+mod clauses;
 mod ddl;
 mod origins;
 mod remarks;

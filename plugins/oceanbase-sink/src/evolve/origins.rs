@@ -38,8 +38,7 @@ impl Origins {
         }
         let (dialect, known) = (session.dialect, self.of(session, &pair.0).await?);
         if !known.contains(&pair.1) {
-            let any_row = format!("SELECT 1 FROM {} {}", target.quoted, dialect.limit(1));
-            let has_others = known.is_empty() && !session.rows(&any_row).await?.is_empty();
+            let has_others = known.is_empty() && !session.has_no_rows(&target.quoted).await?;
             let row = |origin: &str| format!("({VERSION},{},{})", dialect.string(&pair.0), dialect.string(origin));
             let rows = [Some(row(&pair.1)), has_others.then(|| row(UNKNOWN))].into_iter().flatten().collect::<Vec<_>>();
             let table = dialect.table(&self.name);
