@@ -9,11 +9,12 @@ use tidewire_sdk::{
     Schema, Scratch, Tombstones, Type, Value, async_trait,
 };
 
-use super::cursor::{Cursor, Node, Why};
+use super::cursor::Cursor;
 use super::encode::is_unavailable;
 use super::registry::{Registry, SchemaId};
 use super::schema::Names;
 use super::shape::{Kind, Shape};
+use super::tree::{Node, Why};
 use crate::changes::{Place, decode_each, foreign_key, millis};
 use crate::debezium::{events, flat_operation, operation};
 use crate::flat::Meaning;
@@ -155,6 +156,11 @@ impl Reader {
         for column in (0..shape.typings.len()).filter(|_| op == Op::Update && shape.kind == Kind::Envelope) {
             if is_unavailable(out.row(row).get(column)) {
                 out.set_value(row, column, Value::Absent);
+                // Or a transform would take the old image's stand-in for the value that has not changed.
+                let is_stand_in = |value: Value<'_>| value == Value::Null || is_unavailable(value);
+                if let Some(old) = before.filter(|&old| is_stand_in(out.row(old).get(column))) {
+                    out.set_value(old, column, Value::Absent);
+                }
             }
         }
 

@@ -7,8 +7,9 @@ mod encode;
 mod registry;
 mod schema;
 mod shape;
+mod tree;
 
-use tidewire_sdk::{Config, Decoder, Encoder, Finding, Format, Opt, Result, Spec, TaskInfo};
+use tidewire_sdk::{Config, Decoder, Encoder, Finding, Format, Opt, Result, Spec, TaskInfo, async_trait};
 
 use self::registry::Registry;
 use self::schema::Names;
@@ -25,7 +26,7 @@ const NAMES: Opt<&str> = Opt::choice(
 
 pub struct Avro;
 
-#[tidewire_sdk::async_trait]
+#[async_trait]
 impl Format for Avro {
     fn spec(&self) -> Spec {
         let spec =

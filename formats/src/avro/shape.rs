@@ -3,8 +3,8 @@
 use serde_json::json;
 use tidewire_sdk::{Column, Conventions, Fault, Json, Type};
 
-use super::cursor::{Builder, Node, Tree};
 use super::schema::{COLUMN_NAME, Names, fields};
+use super::tree::{Builder, Node, Tree};
 use crate::debezium::schema::DECIMAL;
 use crate::debezium::types::typing;
 use crate::flat::{Meaning, is_telling, meaning};

@@ -91,6 +91,7 @@ impl Format for DebeziumJson {
     }
 }
 
+/// Under the name of Java's converter, schemas are on by default, as they are there.
 fn as_chosen(config: &Config, task: &TaskInfo) -> Config {
     let is_unsaid = config.as_typed(&SCHEMAS_ENABLE).is_none_or(|typed| typed.trim().is_empty());
     let is_javas = task.chosen_as.to_lowercase().ends_with("jsonconverter");

@@ -218,3 +218,30 @@ fn another_producers_records_are_read_by_their_logical_types() -> Result<()> {
     assert_eq!(scene.source.same_rows(&mut scene.target, "SELECT * FROM t")?, 1);
     Ok(())
 }
+
+#[test]
+fn a_transform_does_not_take_an_unknown_value_for_null() -> Result<()> {
+    const UNAVAILABLE: &[u8] = b"__debezium_unavailable_value";
+    let mut scene =
+        Scene::new("CREATE TABLE t (id INT PRIMARY KEY, body TEXT, n INT); INSERT INTO t VALUES (1, 'KEPT', 0)")?;
+    let row = json!({"type": "record", "name": "Row", "fields": [
+        {"name": "id", "type": "int"}, {"name": "body", "type": ["null", "string"]}, {"name": "n", "type": "int"},
+    ]});
+    let schema = json!({"type": "record", "name": "Envelope", "fields": [
+        {"name": "before", "type": ["null", row]}, {"name": "after", "type": ["null", "Row"]}, {"name": "op", "type": "string"},
+    ]});
+    let path = format!("/subjects/{}/versions", scene.name);
+    let id = Rest::at(&scene.servers.registry).call("POST", &path, &json!({"schema": schema.to_string()}))?;
+    let id = u32::try_from(id["id"].as_u64().unwrap())?.to_be_bytes();
+    // From (1, NULL, 0) to (1, UNAVAILABLE, 1). Avro doubles each number, length and union's branch.
+    let parts: [&[u8]; 6] =
+        [&[0], &id, &[2, 2, 0, 0], &[2, 2, 2, 2 * UNAVAILABLE.len() as u8], UNAVAILABLE, &[2, 2, b'u']];
+    let topic = scene.topic("t");
+    scene.kafka.create_topic(&topic, 1)?;
+    scene.kafka.produce_bytes(&topic, [(Vec::new(), parts.concat())])?;
+
+    let upper = json!({"transforms": "a", "transforms.a.type": "Sql", "transforms.a.select": "*, UPPER(body) AS body"});
+    let worker = scene.worker()?;
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(with(scene.avro(), upper)))?;
+    crate::sink::wait_for_rows(&mut scene.target, "SELECT * FROM t", &["1 KEPT 1"])
+}
