@@ -99,8 +99,3 @@ impl Edits {
         cells
     }
 }
-
-/// For an update that moves a row to another key, when it lacks a value.
-pub fn partial_move(column: &str) -> Fault {
-    Fault::new(format!("it changes the row's key, and has no value for {column}"), "Have the producer send whole rows")
-}

@@ -7,7 +7,8 @@ use tidewire_sdk::{
 };
 
 use crate::bytes::Speller;
-use crate::edits::{Edit, Edits, Known, Name, Span, partial_move};
+use crate::edits::{Edit, Edits, Known, Name, Span};
+use crate::untold::{ensure_told, is_doubtful};
 
 /// Beyond this many, names are data, and a delete takes the whole family.
 const MOST_KNOWN: usize = 4096;
@@ -115,12 +116,12 @@ impl Flat {
         let [old, new] = [change.before.filter(has_key), change.after]
             .map(|row| row.map(|row| rules.row_key(schema, row, speller, edits)).transpose());
         let (old, new) = (old?, new?);
-        if let Some((key, row)) =
-            old.as_ref().zip(change.before).filter(|(old, _)| new.as_ref().is_none_or(|new| edits.differ(old, new)))
-        {
-            let absent =
-                change.after.and_then(|row| plan.cells.iter().find(|&&(index, _)| row.get(index) == Value::Absent));
-            absent.map_or(Ok(()), |&(index, _)| Err(partial_move(&schema.columns()[index].name)))?;
+        let old = old.filter(|old| new.as_ref().is_none_or(|new| edits.differ(old, new)));
+        let cells = || plan.cells.iter().map(|&(index, _)| index);
+        if old.is_some() || change.counterpart.is_some() {
+            ensure_told(change, "the row's key", cells())?;
+        }
+        if let Some((key, row)) = old.as_ref().zip(change.before) {
             let qualifiers = match rules.is_dynamic {
                 _ if rules.ignores_delete => Vec::new(),
                 true if !plan.cells.is_empty() => vec![rules.dynamic(schema, plan, row, true, known)?[0]],
@@ -131,12 +132,17 @@ impl Flat {
         }
         let Some((key, row)) = new.zip(change.after) else { return Ok(()) };
         if rules.is_dynamic {
-            let [qualifier, value] =
-                rules.dynamic(schema, plan, row, false, known)?.map(|text| Some(edits.text(text.unwrap_or_default())));
+            let texts = rules.dynamic(schema, plan, row, false, known)?;
+            if cells().any(|index| is_doubtful(change, index)) {
+                let is_same_cell =
+                    change.before.is_some_and(|old| cells().all(|index| old.get(index) == row.get(index)));
+                return if is_same_cell { Ok(()) } else { ensure_told(change, "its qualifier", cells()) };
+            }
+            let [qualifier, value] = texts.map(|text| Some(edits.text(text.unwrap_or_default())));
             edits.all.push(Edit { input, row: key, family: rules.family.clone(), qualifier, version: None, value });
             return Ok(());
         }
-        rules.put(input, schema, plan, (key, row), speller, edits)
+        rules.put(input, change, plan, (key, row), speller, edits)
     }
 }
 
@@ -189,12 +195,13 @@ impl Rules {
     fn put(
         &self,
         input: usize,
-        schema: &Schema,
+        change: &ChangeView<'_>,
         plan: &Plan,
         (key, row): (Span, Row<'_>),
         speller: &mut Speller,
         edits: &mut Edits,
     ) -> Result<(), Fault> {
+        let schema = &**change.schema;
         let version = |index: Option<usize>, speller: &mut Speller| {
             let index = index.filter(|&index| !matches!(row.get(index), Value::Null | Value::Absent));
             index
@@ -220,7 +227,7 @@ impl Rules {
             let column = &schema.columns()[index];
             let value = match row.get(index) {
                 Value::Absent => continue,
-                Value::Null if self.ignores_null => continue,
+                Value::Null if self.ignores_null || is_doubtful(change, index) => continue,
                 Value::Null => 0..0,
                 value => edits.span(|out| speller.write(value, column, schema.conventions_of(index), out))?,
             };

@@ -9,6 +9,7 @@ mod flat;
 mod nested;
 mod options;
 mod sink;
+mod untold;
 
 use tidewire_obkv_client::{Client, Failure};
 use tidewire_sdk::{Config, Error, Finding, Plugin, Result, Sink, Spec, TaskInfo, async_trait};

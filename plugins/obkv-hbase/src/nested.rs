@@ -10,7 +10,8 @@ use tidewire_sdk::{
 };
 
 use crate::bytes::Speller;
-use crate::edits::{Edit, Edits, Known, Name, Span, partial_move};
+use crate::edits::{Edit, Edits, Known, Name, Span};
+use crate::untold::ensure_told;
 
 pub const FAMILIES: Opt<Families> = Opt::new(
     "families",
@@ -80,11 +81,11 @@ impl Nested {
         let before = change.before.filter(|row| change.after.is_none() || row.get(key) != Value::Absent);
         let (old, new) = (before.map(&mut row_key).transpose()?, change.after.map(row_key).transpose()?);
         let others = || schema.columns().iter().enumerate().filter(|&(index, _)| index != key);
-        if let Some((old, row)) =
-            old.zip(before).filter(|(old, _)| new.as_ref().is_none_or(|new| edits.differ(old, new)))
-        {
-            let absent = change.after.and_then(|row| others().find(|&(index, _)| row.get(index) == Value::Absent));
-            absent.map_or(Ok(()), |(_, column)| Err(partial_move(&column.name)))?;
+        let old = old.filter(|old| new.as_ref().is_none_or(|new| edits.differ(old, new)));
+        if old.is_some() || change.counterpart.is_some() {
+            ensure_told(change, "the row's key", others().map(|(index, _)| index))?;
+        }
+        if let Some((old, row)) = old.zip(before) {
             let told = others()
                 .filter(|&(index, _)| matches!(row.get(index), Value::Json(_)))
                 .map(|(_, column)| Name::from(&*column.name));

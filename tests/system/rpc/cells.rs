@@ -1,5 +1,7 @@
 //! The cells that the two HBase sinks make of messages.
 
+use tidewire_testbed::Rest;
+
 use super::*;
 
 const THREE_VERSIONS: &str = r#"KV_ATTRIBUTES = '{"Hbase": {"MaxVersions": 3}}'"#;
@@ -204,4 +206,75 @@ fn a_missing_family_stops_the_task_until_it_is_there() -> Result<()> {
     scene.target.run(&create_family("t$f", ""))?;
     restart(&worker, &name)?;
     wait_for_rows(&mut scene.target, "SELECT K, Q, V FROM `t$f`", &["1 a x"])
+}
+
+/// The sink must stop at a message that moves the row 1, and leave its cell. `produce` sends it, and gives the options.
+fn expect_no_move(produce: impl Fn(&Scene) -> Result<Value>, words: &str) -> Result<()> {
+    for (class, own) in [(FLAT, json!({})), (NESTED, json!({"families": "f"}))] {
+        let mut scene =
+            target(&format!("{}; INSERT INTO `t$f` VALUES ('1', 'f', -1, 'kept')", create_family("t$f", "")), 1)?;
+        let options = produce(&scene)?;
+        let worker = start(&scene, class, with(options, own))?;
+        assert_mentions(&failure_of(&worker, &scene.sink_name())?, &["changes the row's key", words]);
+        assert_eq!(cells(&mut scene, "f")?, ["1 f kept"], "{class}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_key_change_that_lacks_a_value_stops_the_task() -> Result<()> {
+    const UNAVAILABLE: &[u8] = b"__debezium_unavailable_value";
+    let k = json!({"name": "k", "type": "string"});
+    let key = json!({"type": "record", "name": "Key", "fields": [k]});
+    let row = json!({"type": "record", "name": "Row", "fields": [k, {"name": "f", "type": ["null", "string"]}]});
+    let envelope = json!({"type": "record", "name": "Envelope", "fields": [
+        {"name": "before", "type": ["null", row]}, {"name": "after", "type": ["null", "Row"]}, {"name": "op", "type": "string"},
+    ]});
+    let produce = |scene: &Scene| {
+        let frame = |side: &str, schema: &Value, datum: &[u8]| -> Result<Vec<u8>> {
+            let path = format!("/subjects/{}-{side}/versions", scene.name);
+            let id = Rest::at(&scene.servers.registry).call("POST", &path, &json!({"schema": schema.to_string()}))?;
+            Ok([&[0], &u32::try_from(id["id"].as_u64().unwrap())?.to_be_bytes()[..], datum].concat())
+        };
+        // From ('1', NULL) to ('2', UNAVAILABLE). Avro doubles each length and union's branch.
+        let parts: [&[u8]; 4] =
+            [&[2, 2, b'1', 0], &[2, 2, b'2', 2, 2 * UNAVAILABLE.len() as u8], UNAVAILABLE, &[2, b'u']];
+        let message = (frame("key", &key, &[2, b'2'])?, frame("value", &envelope, &parts.concat())?);
+        scene.kafka.produce_bytes(&scene.topic("t"), [message]).map(|()| scene.avro())
+    };
+    expect_no_move(produce, "has no value for f")
+}
+
+/// `key` is empty if the message names none.
+fn oms_update(key: &str, before: Value, after: Value) -> Message {
+    let metadata = json!({"table_name": "t", "record_primary_key": key});
+    let record = json!({"recordType": "UPDATE", "prevStruct": before, "postStruct": after, "allMetaData": metadata});
+    (String::new(), record.to_string())
+}
+
+#[test]
+fn a_null_of_omss_that_may_hide_a_value_stops_a_key_change() -> Result<()> {
+    // The reader splits the change only if the message names its key.
+    for key in ["k", ""] {
+        let produce = |scene: &Scene| {
+            let moved = oms_update(key, json!({"k": "1", "f": null}), json!({"k": "2", "f": null}));
+            let options = json!({"value.converter": "oms-json", "primary-key": "k"});
+            scene.kafka.produce(&scene.topic("t"), [moved]).map(|()| options)
+        };
+        expect_no_move(produce, "may not have the value of column f")?;
+    }
+    let moved = [oms_update("k", json!({"k": "1", "a": "x", "b": null}), json!({"k": "2", "a": "x", "b": null}))];
+    for remedy in [json!({"value.converter.columns": "b VARCHAR(9)"}), json!({"value.converter.null.lobs": "null"})] {
+        expect_flat(with(json!({"value.converter": "oms-json"}), remedy), &moved, &["2 a x"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_null_of_omss_that_may_hide_a_value_empties_no_cell() -> Result<()> {
+    let row = |b: Option<&str>| json!({"k": "1", "a": "x", "b": b});
+    let messages = [oms_update("k", row(None), row(Some("kept"))), oms_update("k", row(None), row(None))];
+    let options = |more| with(json!({"value.converter": "oms-json"}), more);
+    expect_flat(options(json!({"ignoreNullWhenUpdate": false})), &messages, &["1 a x", "1 b kept"])?;
+    expect_flat(options(json!({"dynamicColumnSink": true, "columns": "k, a, b"})), &messages, &["1 x kept"])
 }
