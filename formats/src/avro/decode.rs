@@ -1,7 +1,7 @@
 //! Avro's messages to changes.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tidewire_sdk::{
@@ -9,6 +9,7 @@ use tidewire_sdk::{
     Schema, Scratch, Tombstones, Type, Value, async_trait,
 };
 
+use super::UNKNOWN_HEADER;
 use super::cursor::Cursor;
 use super::encode::is_unavailable;
 use super::registry::{Registry, SchemaId};
@@ -154,20 +155,36 @@ impl Reader {
         let row = if name == "before" { before } else { after }
             .ok_or_else(|| bad_member(name, "it lacks the row that the change is about"))?;
         for column in (0..shape.typings.len()).filter(|_| op == Op::Update && shape.kind == Kind::Envelope) {
-            if is_unavailable(out.row(row).get(column)) {
+            let is_unknown = is_unavailable(out.row(row).get(column));
+            if is_unknown {
                 out.set_value(row, column, Value::Absent);
-                // Or a transform would take the old image's stand-in for the value that has not changed.
-                let is_stand_in = |value: Value<'_>| value == Value::Null || is_unavailable(value);
-                if let Some(old) = before.filter(|&old| is_stand_in(out.row(old).get(column))) {
-                    out.set_value(old, column, Value::Absent);
-                }
             }
+            // Or a transform would take the old image's stand-in for the value that has not changed.
+            let is_stand_in = |value: Value<'_>| is_unknown && value == Value::Null || is_unavailable(value);
+            if let Some(old) = before.filter(|&old| is_stand_in(out.row(old).get(column))) {
+                out.set_value(old, column, Value::Absent);
+            }
+        }
+        if let Some((old, names)) = before.zip(message.header(UNKNOWN_HEADER)) {
+            forget(names, shape, old, out)?;
         }
 
         place.push(op, &known.table(&place, framed(message, false).map(|(id, _)| id), &self.known), before, after, out);
         self.tombstones.note(message, &out.change(out.len() - 1));
         Ok(())
     }
+}
+
+/// Leaves out of the old image the nulls that stand for values that its writer did not know.
+fn forget(names: &[u8], shape: &Shape, old: RowRef, out: &mut Batch) -> Result<(), Fault> {
+    let names: HashSet<String> = serde_json::from_slice(names)
+        .map_err(|_| unreadable("avro", format_args!("its header {UNKNOWN_HEADER} is no JSON array of names")))?;
+    for (column, typing) in shape.typings.iter().enumerate() {
+        if names.contains(&typing.column.name) && out.row(old).get(column) == Value::Null {
+            out.set_value(old, column, Value::Absent);
+        }
+    }
+    Ok(())
 }
 
 fn find(all: &HashMap<SchemaId, Result<Known, Fault>>, id: Option<SchemaId>) -> Result<&Known, Fault> {

@@ -10,6 +10,7 @@ use tidewire_sdk::{
     SchemaCache, TaskInfo, Timestamp, Type, Value, async_trait,
 };
 
+use super::UNKNOWN_HEADER;
 use super::registry::{Registry, Side};
 use super::schema::{Names, RECORD, fields, layout, published};
 use crate::debezium::envelope::{self, Neighbourhood, SOURCE_HEAD, neighbourhood};
@@ -232,6 +233,13 @@ impl Writer for Records {
     }
 
     fn headers(&mut self, change: &ChangeView<'_>, out: &mut Messages) -> Result<(), Fault> {
+        let is_flat = self.flat.is_some() || is_flattened(change.schema);
+        let written = change.before.filter(|_| !is_flat || change.after.is_none());
+        if let Some(old) = written.filter(|old| old.values().any(|value| value == Value::Absent)) {
+            let unknown = change.schema.columns().iter().zip(old.values()).filter(|(_, value)| *value == Value::Absent);
+            let names: Json = unknown.map(|(column, _)| &*column.name).collect();
+            out.add_header(UNKNOWN_HEADER, names.to_string().as_bytes());
+        }
         change.counterpart.map_or(Ok(()), |other| key_change_header(&self.modes, change, other, out))
     }
 

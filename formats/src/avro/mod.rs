@@ -24,6 +24,9 @@ const NAMES: Opt<&str> = Opt::choice(
      give a reader of Debezium's topics `avro_unicode` if it had that.",
 );
 
+/// The columns whose null in the old image stands for a value that is not known, as a JSON array.
+const UNKNOWN_HEADER: &str = "__tidewire.unknown";
+
 pub struct Avro;
 
 #[async_trait]

@@ -143,6 +143,23 @@ fn a_sink_keeps_the_lob_that_a_change_left_out_in_every_format() -> Result<()> {
 }
 
 #[test]
+fn a_filter_on_an_old_value_that_avro_has_as_null_drops_no_delete() -> Result<()> {
+    let mut scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY, s TEXT)")?.by(Route::Relayed)?;
+    scene.relay().set(|faults| faults.loses_lobs = true)?;
+    scene.source.run(&format!("INSERT INTO t SELECT n, REPEAT('s', 60000) FROM {}", numbers(3)))?;
+    let worker = scene.capture(scene.avro())?;
+    let filter = json!({"transforms": "a", "transforms.a.type": "Sql", "transforms.a.where": "s IS NOT NULL"});
+    worker.rest.create(&scene.sink_name(), &scene.sink_config(with(scene.avro(), filter)))?;
+    let query = "SELECT id, MD5(s) FROM t WHERE s IS NOT NULL";
+    assert_eq!(scene.converge(&worker, query)?, 3);
+    scene.source.run("DELETE FROM t WHERE id = 1; UPDATE t SET s = NULL WHERE id = 2")?;
+    assert_eq!(scene.converge(&worker, query)?, 1);
+    let delete = scene.kafka.wait_for_records(&scene.topic("t"), 4)?.remove(3);
+    assert_eq!(delete.headers["__tidewire.unknown"], r#"["s"]"#);
+    Ok(())
+}
+
+#[test]
 fn a_keyless_row_whose_lob_was_left_out_stops_the_task() -> Result<()> {
     let (scene, mut mirror) = losing_lobs("CREATE TABLE t (b BLOB, s TEXT)")?;
     let mut tail = scene.tail(json!({}))?;
