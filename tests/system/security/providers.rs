@@ -63,3 +63,27 @@ fn references_reach_only_what_is_allowed_and_are_never_shown_resolved() -> Resul
     assert!(!all.contains(SECRET) && !all.contains("kept-out"));
     scene.source.run(&format!("DROP USER {user}"))
 }
+
+#[test]
+fn a_failure_to_read_or_move_offsets_shows_the_reference() -> Result<()> {
+    let scene = Scene::new("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    let secret = format!("{}-hunter2", scene.name);
+    let properties = "config.providers=env
+         config.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider
+         config.providers.env.param.allowlist.pattern=OWN_TOPIC";
+    let worker = scene.worker_by(Command::new(BINARY).arg("run").env("OWN_TOPIC", &secret), properties)?;
+    let config = scene.source_config(json!({"offsets.storage.topic": "${env:OWN_TOPIC}"}));
+    worker.rest.call(
+        "POST",
+        "/connectors",
+        &json!({"name": "source", "config": config, "initial_state": "STOPPED"}),
+    )?;
+    // It is not compacted, which the refusal says by its name.
+    scene.kafka.create_topic(&secret, 1)?;
+    for method in ["GET", "DELETE"] {
+        let message = format!("{:#}", order(&worker, method, "/connectors/source/offsets").unwrap_err());
+        assert_mentions(&message, &["500", "the topic ${env:OWN_TOPIC} has cleanup.policy"]);
+        assert!(!message.contains(&secret), "{message}");
+    }
+    Ok(())
+}

@@ -40,10 +40,11 @@ impl Alteration {
 }
 
 pub fn read(host: &Host, connector: &Connector) -> Result<Vec<(Json, Json)>> {
-    match connector.class {
+    let offsets = match connector.class {
         Class::Source(_) => source::read(host, connector),
         Class::Sink(_) => sink::read(host, connector),
-    }
+    };
+    offsets.map_err(|error| connector.resolved.hide_in(error))
 }
 
 /// Returns what to tell the user.
@@ -63,6 +64,7 @@ pub fn alter(
         Ok(None) => Ok(message),
         Ok(Some(note)) => Ok(format!("{message}. {}", connector.resolved.hide(&note))),
         Err(Refusal::Unfit(why)) => Err(Refusal::Unfit(connector.resolved.hide(&why))),
+        Err(Refusal::Failed(error)) => Err(Refusal::Failed(connector.resolved.hide_in(error))),
         Err(other) => Err(other),
     }
 }
