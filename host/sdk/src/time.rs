@@ -145,18 +145,6 @@ impl Timestamp {
         (instant.subsec_nanosecond() % 1000 == 0).then(|| Self(instant.as_microsecond()))
     }
 
-    /// As a user gives it in JSON: milliseconds since 1970, or ISO 8601 with an offset.
-    pub fn from_request(time: &crate::Json) -> Result<Self, crate::Fault> {
-        // From 1973, so that seconds are not taken for them, to 9999.
-        const MILLIS: std::ops::Range<i64> = 100_000_000_000..253_402_300_800_000;
-        let text = time.as_str().unwrap_or_default().trim();
-        let millis = time.as_i64().or(text.parse().ok()).filter(|millis| *millis == 0 || MILLIS.contains(millis));
-        millis.map(|millis| Self(millis * 1000)).or(Self::parse_iso(text).filter(|time| time.0 >= 0)).ok_or_else(|| {
-            let remedy = "Give milliseconds since 1970, or a time with its zone, such as 2026-01-31T08:00:00+08:00";
-            crate::Fault::new("the timestamp cannot be read", remedy)
-        })
-    }
-
     /// Reads `[-]seconds[.f]` since 1970.
     pub fn parse_seconds(text: &str) -> Option<Self> {
         let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));

@@ -4,7 +4,7 @@ mod sink;
 mod source;
 
 use tidewire_sdk::protocol::is_flat;
-use tidewire_sdk::{Class, Json, Result, Timestamp};
+use tidewire_sdk::{Class, Fault, Json, Result, Timestamp};
 
 use crate::connector::Connector;
 use crate::task::Host;
@@ -26,7 +26,7 @@ impl Alteration {
             return Err(SHAPE.into());
         }
         if let Some(time) = body.get("timestamp") {
-            return Timestamp::from_request(time).map(Self::To).map_err(|fault| fault.to_string());
+            return requested_time(time).map(Self::To);
         }
         // A misspelt `offset` must not pass for a null one.
         let entry = |entry: &Json| {
@@ -37,6 +37,19 @@ impl Alteration {
             body["offsets"].as_array().and_then(|entries| entries.iter().map(entry).collect::<Option<Vec<_>>>());
         entries.filter(|entries| !entries.is_empty()).map(Self::Set).ok_or(SHAPE.into())
     }
+}
+
+/// Milliseconds since 1970, or ISO 8601 with an offset.
+fn requested_time(time: &Json) -> Result<Timestamp, String> {
+    // From 1973, so that seconds are not taken for them, to 9999.
+    const MILLIS: std::ops::Range<i64> = 100_000_000_000..253_402_300_800_000;
+    let text = time.as_str().unwrap_or_default().trim();
+    let millis = time.as_i64().or(text.parse().ok()).filter(|millis| *millis == 0 || MILLIS.contains(millis));
+    let read = millis.map(|millis| Timestamp(millis * 1000)).or(Timestamp::parse_iso(text).filter(|time| time.0 >= 0));
+    read.ok_or_else(|| {
+        let remedy = "Give milliseconds since 1970, or a time with its zone, such as 2026-01-31T08:00:00+08:00";
+        Fault::new("the timestamp cannot be read", remedy).to_string()
+    })
 }
 
 pub fn read(host: &Host, connector: &Connector) -> Result<Vec<(Json, Json)>> {

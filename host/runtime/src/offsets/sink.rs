@@ -10,7 +10,7 @@ use serde_json::json;
 use tidewire_sdk::{Assignment, Batch, Flush, Json, Offsets, Partition, Plugin, Polled, Result, Sink, Timestamp};
 use tokio::time::timeout;
 
-use super::Alteration;
+use super::{Alteration, requested_time};
 use crate::connector::Connector;
 use crate::connector::subscription::Subscription;
 use crate::kafka::group_offsets::GroupOffsets;
@@ -117,7 +117,7 @@ fn goal((partition, offset): &(Json, Json), known: &BTreeSet<Partition>) -> Resu
     let goal = match (offset.get("kafka_offset"), offset.get("timestamp")) {
         _ if offset.is_null() => Goal::Nothing,
         (Some(offset), None) => Goal::Offset(number(offset).ok_or("A kafka_offset must be a whole number from 0")?),
-        (None, Some(time)) => Goal::Time(Timestamp::from_request(time).map_err(|fault| fault.to_string())?),
+        (None, Some(time)) => Goal::Time(requested_time(time)?),
         _ => return Err("A sink's offset must be null, or have either a kafka_offset or a timestamp".into()),
     };
     Ok((partition, goal))

@@ -3,6 +3,7 @@
 //! Every attempt builds its plugin and Kafka clients afresh and resumes from what was stored, so recovering from a
 //! passing fault is the same code as recovering from a crash.
 
+mod host;
 pub mod meter;
 mod pulse;
 mod router;
@@ -16,78 +17,20 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tidewire_sdk::{Class, Direction, Error, Json, Offsets, Result, TaskInfo};
-use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
+pub use self::host::Host;
 use self::meter::{Latencies, Meter};
 use self::pulse::Pulse;
-use crate::cluster::membership::Identity;
 use crate::connector::Connector;
-use crate::kafka::topics::Cluster;
-use crate::kafka::writer::Writer;
-use crate::loggers::Loggers;
-use crate::store::config_log::ConfigLog;
 use crate::store::config_records::Slot;
-use crate::store::connector_store::ConnectorStore;
 use crate::store::status::{State, Status};
-use crate::store::status_log::StatusLog;
 use crate::threads::{Signal, lock, spawn};
-use crate::worker_config::WorkerConfig;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(15);
 /// An attempt that ran for this long ends a series of failures.
 const RECOVERED_AFTER: Duration = Duration::from_secs(30);
-
-/// What all of a worker's tasks share.
-pub struct Host {
-    pub me: Identity,
-    pub config: WorkerConfig,
-    pub cluster: Arc<Cluster>,
-    pub log: ConfigLog,
-    pub statuses: Arc<StatusLog>,
-    pub loggers: Loggers,
-    pub runtime: Handle,
-    /// Kept between uses, as a new producer waits half a second for its id.
-    pub scribe: Mutex<Option<Writer>>,
-}
-
-impl Host {
-    /// Completes when the connector's tasks from before the placement at `offset` have ended: those here, whose signals
-    /// are `ends`, and those on other workers that are alive and no slower than the grace allows.
-    pub async fn released(&self, connector: &str, offset: i64, ends: &[Signal]) {
-        for ended in ends {
-            ended.raised().await;
-        }
-        let is_held = || {
-            let view = self.log.view();
-            let mut others =
-                view.roll.members.iter().filter(|member| member.run != self.me.run && member.since <= offset);
-            others.any(|member| !self.statuses.has_released(&member.run, connector, offset))
-        };
-        let deadline = Instant::now() + self.config.grace.max(self.config.session_timeout);
-        while is_held() && Instant::now() < deadline {
-            sleep(Duration::from_millis(20)).await;
-        }
-    }
-
-    /// Writes a sink's state, which needs no transaction.
-    pub fn save(&self, store: &mut ConnectorStore<'_>) -> Result<()> {
-        let kept = lock(&self.scribe).take();
-        let mut writer = kept.map_or_else(|| Writer::for_entries(&self.cluster.brokers, None), Ok)?;
-        store.commit(&mut writer)?;
-        let _spare = lock(&self.scribe).replace(writer);
-        Ok(())
-    }
-
-    /// What creates the connector's topics.
-    pub fn admin_for(&self, connector: &Connector) -> Result<Arc<Cluster>> {
-        match &connector.clients.admin[..] {
-            [] => Ok(self.cluster.clone()),
-            own => Cluster::new(self.cluster.brokers.with(own), &self.config.group, self.runtime.clone()).map(Arc::new),
-        }
-    }
-}
 
 pub struct Task {
     host: Arc<Host>,

@@ -11,6 +11,7 @@ mod json_diff;
 mod mark;
 mod offset;
 mod packed;
+mod preconditions;
 mod row;
 mod start;
 mod survey;
@@ -29,7 +30,8 @@ pub use self::events::Query;
 pub use self::gtid::{Gtid, GtidSet};
 use self::interpreter::{Interpreter, Step};
 pub use self::mark::{Mark, Stamp};
-pub use self::offset::{LogOffset, check_resumable, ensure_readable, executed, faults, wait_for_prepared_transactions};
+pub use self::offset::LogOffset;
+pub use self::preconditions::{check_resumable, ensure_readable, executed, faults, wait_for_prepared_transactions};
 pub use self::start::{Skip, Start, pass_unwanted};
 pub use self::survey::survey;
 use crate::halt::Halt;
@@ -69,7 +71,7 @@ impl Log {
     pub async fn open(offset: LogOffset, server: &mut Server) -> Result<Self, Halt> {
         let mut after = offset.gtids.clone();
         if let Some(last) = offset.last_gtid.or(after.latest())
-            && !offset::purged(server.session().await?).await?.contains(last)
+            && !preconditions::purged(server.session().await?).await?.contains(last)
         {
             after = after.without(&last.into());
         }

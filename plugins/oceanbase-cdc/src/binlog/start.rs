@@ -7,7 +7,8 @@ use tidewire_sdk::{Error, Result, Timestamp};
 use super::dump::Dump;
 use super::events::{self, Event};
 use super::gtid::GtidSet;
-use super::offset::{LogOffset, executed, purged};
+use super::offset::LogOffset;
+use super::preconditions::{executed, purged};
 use crate::server::Server;
 
 /// How far the worker's clock may be behind the user's.

@@ -3,7 +3,7 @@
 use rdkafka::message::{Header, OwnedHeaders};
 use tidewire_sdk::{Fault, Message, Result};
 
-use super::load::Stage;
+use super::load::{Stage, place_of};
 use crate::connector::errors::{
     CONTEXT_HEADERS, DEAD_LETTER_REPLICATION, DEAD_LETTER_TOPIC, LOGS_CAUSES, LOGS_MESSAGES, TOLERANCE,
 };
@@ -56,10 +56,7 @@ impl<'a> DeadLetters<'a> {
         let before = self.count;
         for (message, stage, fault) in rejects {
             self.count += 1;
-            let place = format!(
-                "the message at offset {} of {} partition {}",
-                message.offset, message.topic, message.partition
-            );
+            let place = place_of(&message);
             self.log(&place, &message, fault);
             let is_told = self.logs_causes || self.has_context;
             let why = if is_told { fault.to_string() } else { "errors.log.enable=true would say why".into() };

@@ -11,7 +11,7 @@ use serde_json::json;
 use tidewire_sdk::{Assignment, Batch, Fault, Flush, Json, Offsets, Reject, Result, Sink};
 
 use super::dead_letters::DeadLetters;
-use super::load::{Load, Stage};
+use super::load::{Load, Stage, place_of};
 use super::memory::{NOTE, remember};
 use crate::task::Task;
 
@@ -77,12 +77,7 @@ impl<'a> Delivery<'a> {
             if let Some((&input, (_, fault))) =
                 load.rejects.range(inputs.clone()).find(|(_, reject)| is_fatal(reject.0))
             {
-                let message = load.messages.get(input);
-                let place = format!(
-                    "the message at offset {} of {} partition {}",
-                    message.offset, message.topic, message.partition
-                );
-                (inputs.end, fatal) = (input, Some(fault.clone().at(place)));
+                (inputs.end, fatal) = (input, Some(fault.clone().at(place_of(&load.messages.get(input)))));
             }
             if let Some(dead_letters) = &mut self.dead_letters {
                 let new =

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use tidewire_sdk::{
-    Batch, DdlKind, Decoder, Event, Fault, Intake, Json, Messages, Offsets, Partition, Reject, Result, Schema,
+    Batch, DdlKind, Decoder, Event, Fault, Intake, Json, Message, Messages, Offsets, Partition, Reject, Result, Schema,
     SchemaCache, SchemaPool, SchemaRef, Spec,
 };
 
@@ -23,6 +23,11 @@ pub enum Stage {
     Sink,
     /// Rows after it depend on it, so it is never passed over as a bad row is.
     Ddl,
+}
+
+/// How an error names a message.
+pub fn place_of(message: &Message<'_>) -> String {
+    format!("the message at offset {} of {} partition {}", message.offset, message.topic, message.partition)
 }
 
 #[derive(Default)]
