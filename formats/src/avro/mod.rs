@@ -7,8 +7,9 @@ mod encode;
 mod registry;
 mod schema;
 mod shape;
+mod tree;
 
-use tidewire_sdk::{Config, Decoder, Encoder, Finding, Format, Opt, Result, Spec, TaskInfo};
+use tidewire_sdk::{Config, Decoder, Encoder, Finding, Format, Opt, Result, Spec, TaskInfo, async_trait};
 
 use self::registry::Registry;
 use self::schema::Names;
@@ -23,9 +24,12 @@ const NAMES: Opt<&str> = Opt::choice(
      give a reader of Debezium's topics `avro_unicode` if it had that.",
 );
 
+/// The columns whose null in the old image stands for a value that is not known, as a JSON array.
+const UNKNOWN_HEADER: &str = "__tidewire.unknown";
+
 pub struct Avro;
 
-#[tidewire_sdk::async_trait]
+#[async_trait]
 impl Format for Avro {
     fn spec(&self) -> Spec {
         let spec =

@@ -7,12 +7,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
-use tidewire_sdk::{
-    Assignment, Batch, Error, Flush, Json, Offsets, Partition, Plugin, Polled, Result, Sink, Timestamp,
-};
+use tidewire_sdk::{Assignment, Batch, Flush, Json, Offsets, Partition, Plugin, Polled, Result, Sink, Timestamp};
 use tokio::time::timeout;
 
-use super::Alteration;
+use super::{Alteration, requested_time};
 use crate::connector::Connector;
 use crate::connector::subscription::Subscription;
 use crate::kafka::group_offsets::GroupOffsets;
@@ -97,10 +95,12 @@ pub fn alter(
 
     let all: Offsets = moved.into_iter().chain(reset).collect();
     let told = host.runtime.block_on(async { timeout(SINKS_TURN, tell(connector, plugin, &all)).await });
-    let told = told.unwrap_or_else(|_| Err(Error::retry("it did not answer", "Nothing")));
-    Ok(told
-        .err()
-        .map(|error| format!("If the sink keeps its own, it takes them when it starts, as it could not now: {error}")))
+    let why = match told {
+        Ok(Ok(())) => return Ok(None),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "it did not answer".into(),
+    };
+    Ok(Some(format!("If the sink keeps its own, it takes them when it starts, as it could not now: {why}")))
 }
 
 fn goal((partition, offset): &(Json, Json), known: &BTreeSet<Partition>) -> Result<(Partition, Goal), String> {
@@ -117,7 +117,7 @@ fn goal((partition, offset): &(Json, Json), known: &BTreeSet<Partition>) -> Resu
     let goal = match (offset.get("kafka_offset"), offset.get("timestamp")) {
         _ if offset.is_null() => Goal::Nothing,
         (Some(offset), None) => Goal::Offset(number(offset).ok_or("A kafka_offset must be a whole number from 0")?),
-        (None, Some(time)) => Goal::Time(Timestamp::from_request(time).map_err(|fault| fault.to_string())?),
+        (None, Some(time)) => Goal::Time(requested_time(time)?),
         _ => return Err("A sink's offset must be null, or have either a kafka_offset or a timestamp".into()),
     };
     Ok((partition, goal))
