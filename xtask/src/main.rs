@@ -3,6 +3,7 @@
 mod cargo;
 mod demo;
 mod dist;
+mod fuzz;
 mod standing;
 mod test;
 
@@ -48,6 +49,14 @@ enum Chore {
         #[arg(allow_hyphen_values = true)]
         options: Vec<String>,
     },
+    /// Fuzz the parsers, and stop at the first finding.
+    Fuzz {
+        /// By default, all of them.
+        targets: Vec<String>,
+        /// For each target.
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+        minutes: u32,
+    },
     /// What `up` leaves running.
     #[command(hide = true)]
     Keep,
@@ -63,6 +72,7 @@ fn main() -> Result<()> {
         Chore::Keep => standing::keep(),
         Chore::Bench { options } => bench(&options),
         Chore::Chaos { options } => chaos(&options),
+        Chore::Fuzz { targets, minutes } => fuzz::run(targets, minutes),
     }
 }
 

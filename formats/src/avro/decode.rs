@@ -98,12 +98,14 @@ impl Reader {
 
     async fn fetch(&mut self, id: SchemaId) -> Result<Option<&mut Known>> {
         if !self.known.contains_key(&id) {
-            let shape =
-                self.registry.schema_of(id).await?.and_then(|text| Shape::new(&text, self.conventions, self.names));
-            self.known
-                .insert(id, shape.map(|shape| Known { shape, has_foreign_keys: false, tables: RefCell::default() }));
+            self.learn(id, self.registry.schema_of(id).await?);
         }
         Ok(self.known.get_mut(&id).and_then(|known| known.as_mut().ok()))
+    }
+
+    pub fn learn(&mut self, id: SchemaId, text: Result<String, Fault>) {
+        let shape = text.and_then(|text| Shape::new(&text, self.conventions, self.names));
+        self.known.insert(id, shape.map(|shape| Known { shape, has_foreign_keys: false, tables: RefCell::default() }));
     }
 
     fn read(&mut self, message: &Message<'_>, input: usize, out: &mut Batch) -> Result<(), Fault> {

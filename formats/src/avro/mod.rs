@@ -11,7 +11,7 @@ mod tree;
 
 use tidewire_sdk::{Config, Decoder, Encoder, Finding, Format, Opt, Result, Spec, TaskInfo, async_trait};
 
-use self::registry::Registry;
+use self::registry::{Registry, SchemaId};
 use self::schema::Names;
 use crate::debezium::modes::{self, FLATTEN, Modes, TOMBSTONES};
 use crate::flat::Flat;
@@ -63,10 +63,24 @@ impl Format for Avro {
     }
 
     fn decoder(&self, config: &Config, _: &TaskInfo) -> Result<Box<dyn Decoder>> {
-        let mut conventions = Modes::read(config, false)?.conventions();
-        conventions.zone = config.optional(&TIME_ZONE)?;
-        Ok(Box::new(decode::Reader::new(Registry::new(config)?, conventions, names(config)?)))
+        Ok(Box::new(reader(Registry::new(config)?, config)?))
     }
+}
+
+impl Avro {
+    /// For `tests/fuzz`: a decoder that knows these schemas, and has no registry to ask for others.
+    #[doc(hidden)]
+    pub fn decoder_of(schemas: Vec<(u32, String)>, config: &Config) -> Result<Box<dyn Decoder>> {
+        let mut reader = reader(Registry::default(), config)?;
+        schemas.into_iter().for_each(|(id, text)| reader.learn(SchemaId::Number(id), Ok(text)));
+        Ok(Box::new(reader))
+    }
+}
+
+fn reader(registry: Registry, config: &Config) -> Result<decode::Reader> {
+    let mut conventions = Modes::read(config, false)?.conventions();
+    conventions.zone = config.optional(&TIME_ZONE)?;
+    Ok(decode::Reader::new(registry, conventions, names(config)?))
 }
 
 fn names(config: &Config) -> Result<Names> {

@@ -52,8 +52,9 @@ pub fn declare(spec: Spec) -> Spec {
         .option(&VALUE_SUBJECTS)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 enum Strategy {
+    #[default]
     Topic,
     Record,
     TopicRecord,
@@ -84,6 +85,8 @@ pub enum Side {
     Value,
 }
 
+/// The default has no server.
+#[derive(Default)]
 pub struct Registry {
     /// One for each address.
     servers: Vec<(String, SrSettings)>,

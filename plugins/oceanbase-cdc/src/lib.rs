@@ -26,6 +26,8 @@ use tidewire_sdk::{
     async_trait,
 };
 
+#[doc(hidden)]
+pub use crate::binlog::fuzz;
 pub use crate::debezium::{CLASS as DEBEZIUM_CLASS, DebeziumMySql};
 use crate::options::Options;
 pub use crate::selection::Selection;

@@ -5,6 +5,8 @@ mod client;
 mod connection;
 mod failure;
 mod frame;
+#[doc(hidden)]
+pub mod fuzz;
 mod link;
 mod load;
 mod login;

@@ -2,10 +2,11 @@
 
 use allocation_counter::measure;
 
-use crate::cells::{Tally, write_operation, write_single};
-use crate::frame::{Call, HEAD_BYTES, Header, PREFIX_BYTES, Reply, checksum, read_prefix};
-use crate::load::{State, read_answer, read_ids, read_state};
-use crate::login::{read_grant, scramble};
+use crate::cells::{write_operation, write_single};
+use crate::frame::{Call, HEAD_BYTES, Header, PREFIX_BYTES, checksum, read_prefix};
+use crate::fuzz::decode;
+use crate::load::State;
+use crate::login::scramble;
 use crate::object::read_bound;
 use crate::wire::{Put, Reader};
 use crate::{Account, Cell, Version};
@@ -70,23 +71,6 @@ fn results(out: &mut Vec<u8>) {
             });
             out.extend([4, 1, 2, 0, 0, 21]);
         });
-    }
-}
-
-/// What is made of a frame, as the connection would.
-fn decode(call: Call, frame: &[u8]) -> Option<String> {
-    let (_, length) = read_prefix(frame.get(..PREFIX_BYTES)?)?;
-    let result = Reply::read(frame.get(PREFIX_BYTES..PREFIX_BYTES + length)?, call)?.result;
-    let tally = |tally: Tally| format!("{} {}", tally.rows, tally.status().code);
-    match call {
-        Call::Login => {
-            read_grant(result).map(|grant| format!("{} {} {:?}", grant.version, grant.tenant, grant.credential))
-        }
-        Call::Batch => Tally::of_batch(result).map(tally),
-        Call::LogStreamBatch => Tally::of_log_stream_batch(result).map(tally),
-        Call::DirectLoad => {
-            read_answer(result).and_then(|(_, result)| Some(format!("{:?}", read_ids(result).and(read_state(result))?)))
-        }
     }
 }
 

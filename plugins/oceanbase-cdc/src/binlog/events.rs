@@ -7,8 +7,8 @@ use super::cursor::Cursor;
 use super::gtid::Gtid;
 use super::mark::Stamp;
 
-const HEADER_BYTES: usize = 19;
-const FORMAT_DESCRIPTION: u8 = 15;
+pub const HEADER_BYTES: usize = 19;
+pub const FORMAT_DESCRIPTION: u8 = 15;
 /// MySQL sets this flag on a file's first event alone, and OceanBase on all.
 const IN_USE: u16 = 1;
 

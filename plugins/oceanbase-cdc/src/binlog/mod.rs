@@ -4,6 +4,7 @@ mod cursor;
 mod doubts;
 mod dump;
 mod events;
+pub mod fuzz;
 mod gtid;
 mod interpreter;
 mod json;

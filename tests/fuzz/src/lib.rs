@@ -1,0 +1,81 @@
+//! A target for each parser of ours. It may refuse any input, but must not panic, hang or take much memory.
+
+mod binlog;
+mod ddl;
+mod formats;
+mod obkv;
+mod protocol;
+mod registry;
+mod sink;
+
+use self::formats::{AVRO, CANAL, DEBEZIUM, MAXWELL, OMS, PLAIN};
+
+/// The error says why an input was refused.
+type Outcome = Result<(), String>;
+
+pub struct Target {
+    pub name: &'static str,
+    read: fn(&[u8]) -> Outcome,
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub static TARGETS: [Target; 10] = [
+    Target { name: "binlog", read: binlog::read, seeds: binlog::seeds },
+    Target { name: "ddl", read: ddl::read, seeds: ddl::seeds },
+    Target { name: "obkv", read: obkv::read, seeds: obkv::seeds },
+    Target { name: "protocol", read: protocol::read, seeds: protocol::seeds },
+    Target { name: "avro", read: |input| formats::read(AVRO, input), seeds: || formats::seeds(AVRO) },
+    Target { name: "debezium-json", read: |input| formats::read(DEBEZIUM, input), seeds: || formats::seeds(DEBEZIUM) },
+    Target { name: "oms-json", read: |input| formats::read(OMS, input), seeds: || formats::seeds(OMS) },
+    Target { name: "canal-json", read: |input| formats::read(CANAL, input), seeds: || formats::seeds(CANAL) },
+    Target { name: "maxwell-json", read: |input| formats::read(MAXWELL, input), seeds: || formats::seeds(MAXWELL) },
+    Target { name: "json", read: |input| formats::read(PLAIN, input), seeds: || formats::seeds(PLAIN) },
+];
+
+/// For inputs of up to 16 KiB. With no sanitizer, libFuzzer cannot see memory that is reserved and never touched.
+const MOST_BYTES: u64 = 32 << 20;
+
+impl Target {
+    pub fn run(&self, input: &[u8]) -> Outcome {
+        let mut outcome = Ok(());
+        let used = allocation_counter::measure(|| outcome = (self.read)(input)).bytes_max;
+        assert!(used <= MOST_BYTES, "an input of {} bytes took {used} bytes of memory", input.len());
+        outcome
+    }
+}
+
+/// Between the parts of an input. Lengths would not survive a mutation that adds bytes.
+const SEPARATOR: &[u8] = b"\x1e\x1f";
+
+/// The first byte, which chooses the settings, and then each part as its first byte and the rest.
+fn split(input: &[u8]) -> (u8, Vec<(u8, &[u8])>) {
+    let (&choice, mut rest) = input.split_first().unwrap_or((&0, &[]));
+    let mut parts = Vec::new();
+    while let Some((&tag, after)) = rest.split_first() {
+        let end = after.windows(2).position(|pair| pair == SEPARATOR).unwrap_or(after.len());
+        parts.push((tag, &after[..end]));
+        rest = after.get(end + 2..).unwrap_or_default();
+    }
+    (choice, parts)
+}
+
+fn join(choice: u8, parts: &[(u8, Vec<u8>)]) -> Vec<u8> {
+    let parts: Vec<_> = parts.iter().map(|(tag, body)| [&[*tag], &body[..]].concat()).collect();
+    [vec![choice], parts.join(SEPARATOR)].concat()
+}
+
+/// Bytes after their length, which is below 128.
+fn counted(bytes: &[u8]) -> Vec<u8> {
+    [&[bytes.len() as u8], bytes].concat()
+}
+
+#[test]
+fn each_target_accepts_its_seeds_and_refuses_one_that_is_cut() {
+    for target in &TARGETS {
+        let seeds = (target.seeds)();
+        for seed in &seeds {
+            assert_eq!(target.run(seed), Ok(()), "{}: {}", target.name, seed.escape_ascii());
+        }
+        assert!(seeds.iter().any(|seed| target.run(&seed[..seed.len() - 1]).is_err()), "{}", target.name);
+    }
+}
