@@ -56,11 +56,11 @@ impl<'a> DeadLetters<'a> {
         let before = self.count;
         for (message, stage, fault) in rejects {
             self.count += 1;
-            let place = place_of(&message);
+            let (place, fault) = (place_of(&message), &self.task.connector.resolved.hide_in_fault(fault));
             self.log(&place, &message, fault);
             let is_told = self.logs_causes || self.has_context;
             let why = if is_told { fault.to_string() } else { "errors.log.enable=true would say why".into() };
-            self.task.meter.count_dead_letter(format!("{place}: {:.1000}", self.task.connector.resolved.hide(&why)));
+            self.task.meter.count_dead_letter(format!("{place}: {why:.1000}"));
             let headers = self.headers(&message, stage, fault);
             if let Some((topic, writer)) = &mut self.queue {
                 let timestamp = message.timestamp.map(|time| time.0 / 1000).filter(|&millis| millis > 0);
