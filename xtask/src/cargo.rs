@@ -10,6 +10,10 @@ pub fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
+pub fn target() -> Result<PathBuf> {
+    env::current_exe()?.ancestors().nth(2).map(Path::to_owned).context("xtask is not in a target directory")
+}
+
 pub fn cargo(arguments: &[&str]) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.args(arguments);
@@ -34,7 +38,5 @@ pub fn run(command: &mut Command) -> Result<()> {
 pub fn build(profile: &str, others: &[&str]) -> Result<PathBuf> {
     let mut command = cargo(&["build", "--workspace", "--locked", "--profile", profile]);
     run(command.args(["tidewire"].iter().chain(others).flat_map(|name| ["--bin", name])))?;
-    let xtask = env::current_exe()?;
-    let target = xtask.ancestors().nth(2).context("xtask is not in a target directory")?;
-    Ok(target.join(if profile == "dev" { "debug" } else { profile }))
+    Ok(target()?.join(if profile == "dev" { "debug" } else { profile }))
 }

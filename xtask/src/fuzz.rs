@@ -12,8 +12,7 @@ const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanit
                          -Cllvm-args=-sanitizer-coverage-trace-compares -Cllvm-args=-simplifycfg-branch-fold-threshold=0";
 
 pub fn run(targets: Vec<String>, minutes: u32) -> Result<()> {
-    let xtask = std::env::current_exe()?;
-    let directory = xtask.ancestors().nth(2).context("xtask is not in a target directory")?.join("fuzz");
+    let directory = cargo::target()?.join("fuzz");
     let fuzzer = || -> Command {
         // With a target named, build scripts and macros are spared the flags.
         let mut command =

@@ -20,7 +20,7 @@ enum Chore {
         #[arg(long)]
         stay: bool,
     },
-    /// Run the lints, the unit tests and the system tests.
+    /// Run the lints, the unit tests, the system tests and a minute of chaos.
     Test {
         /// Add the slow judges: Debezium, Flink, Kafka Connect, Chromium, `cargo install` and a plugin built outside.
         #[arg(long)]

@@ -1,5 +1,7 @@
 //! `cargo xtask test`.
 
+use std::process::Command;
+
 use anyhow::Result;
 use tidewire_testbed::{Servers, check_prerequisites, mypy, ruff};
 
@@ -24,5 +26,10 @@ pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
     let threads = std::thread::available_parallelism()?.get().clamp(4, 16);
     tests.env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string()));
     tests.arg("--").args(filter).args(full.then_some("--include-ignored"));
-    cargo::run(tests.envs(servers.endpoints.variables()))
+    cargo::run(tests.envs(servers.endpoints.variables()))?;
+    drop(servers);
+    if filter.is_none() {
+        cargo::run(Command::new(cargo::target()?.join("debug/tidewire-chaos")).args(["--seed=2", "--minutes=1"]))?;
+    }
+    Ok(())
 }

@@ -44,7 +44,7 @@ impl Bank {
     /// Its tables are on the target too, empty.
     pub fn found(rig: &Rig, name: &str) -> Result<Self> {
         for server in [&rig.source.database, &rig.mysql.database, &rig.target.database] {
-            server.connect()?.run(&format!("CREATE DATABASE {name}"))?;
+            server.connect()?.run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4"))?;
         }
         rig.target.database.connect()?.run(&format!("USE {name}; {}", TABLES.join(";")))?;
         let mut manager = Mirror::new(&rig.source.database, &rig.mysql.database, name)?;

@@ -43,7 +43,11 @@ impl Flink {
         let artifacts = Vec::from_iter(own.chain(connectors.map(|name| format!("org.apache.flink:{name}"))));
         let artifacts = Vec::from_iter(artifacts.iter().map(String::as_str).chain([ARTIFACTS[8]]));
         let libraries = tools::maven_package("flink-2.2.1-cdc-3.6.0", &artifacts)?;
-        Self::start(&[libraries], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dcheckpoints=3s"], jobs)
+        // Flink and the connector each need their own version, and Maven keeps one.
+        let guava = install::once("flink-2.2.1-guava", |directory| {
+            tools::maven_file("org.apache.flink:flink-shaded-guava:33.4.0-jre-20.0", directory)
+        })?;
+        Self::start(&[libraries, guava], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dcheckpoints=3s"], jobs)
     }
 
     fn start(libraries: &[PathBuf], flags: &[&str], jobs: usize) -> Result<Self> {

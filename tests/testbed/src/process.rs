@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::{Signal, kill};
@@ -113,8 +114,14 @@ fn seconds(ticks: f64) -> Result<f64> {
     Ok(ticks / sysconf(SysconfVar::CLK_TCK)?.context("no clock rate")? as f64)
 }
 
+/// Below those that Linux gives to outgoing connections, or one could take it while its server is down.
 pub fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+    const FIRST: u32 = 10_000;
+    const COUNT: u32 = 22_000;
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let start = std::process::id() % COUNT * 7919;
+    let mut ports = (0..COUNT).map(|_| (FIRST + (start + TRIED.fetch_add(1, Ordering::Relaxed)) % COUNT) as u16);
+    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).context("no port is free")
 }
 
 /// Runs `command` to its end, and returns all that it printed.
