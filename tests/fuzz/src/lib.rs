@@ -33,7 +33,8 @@ pub static TARGETS: [Target; 10] = [
 ];
 
 /// For inputs of up to 16 KiB. With no sanitizer, libFuzzer cannot see memory that is reserved and never touched.
-const MOST_BYTES: u64 = 32 << 20;
+/// serde reserves up to 1 MiB on the word of each length, and the protocol allows 64 levels.
+const MOST_BYTES: u64 = 80 << 20;
 
 impl Target {
     pub fn run(&self, input: &[u8]) -> Outcome {

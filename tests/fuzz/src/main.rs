@@ -29,7 +29,7 @@ fn write_seeds(corpora: &std::path::Path) -> std::io::Result<()> {
 }
 
 #[cfg(fuzzing)]
-libfuzzer_sys::fuzz_target!(init: LazyLock::force(&CHOSEN), |input: &[u8]| _ = CHOSEN.run(input));
+libfuzzer_sys::fuzz_target!(init: LazyLock::force(&CHOSEN), |input: &[u8]| drop(CHOSEN.run(input)));
 
 /// An ordinary build runs the files that it is given, such as a finding.
 #[cfg(not(fuzzing))]
