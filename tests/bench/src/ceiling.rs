@@ -19,6 +19,8 @@ pub fn produce(servers: &Endpoints, run: &str, messages: Vec<Finished>, expected
     let topic = Topic::create(servers, &format!("bare-{run}"), 1)?;
     let mut config = topic.config.clone();
     config.set("compression.codec", "lz4").set("enable.idempotence", "true").set("linger.ms", "100");
+    // A longer queue is slower, as librdkafka then spins.
+    config.set("queue.buffering.max.messages", "16384");
     let producer: BaseProducer = config.set("delivery.report.only.error", "true").create()?;
     let send = || {
         for [key, value] in &messages {

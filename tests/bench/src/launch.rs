@@ -27,19 +27,26 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
             contender.create(&run, name, Job::Snapshot)?;
             let first_row = reader.wait_for_next().map(|_| launched.elapsed())?;
             std::thread::sleep(IDLE_AFTER);
-            let idle_rss = contender.worker.process.figure("VmRSS")? as f64 * 1024.0 / 1e6;
-            let figures = [contender.worker.start_up.as_secs_f64(), first_row.as_secs_f64(), idle_rss];
+            let megabytes = |figure| contender.worker.process.figure(figure).map(|size| size as f64 * 1024.0 / 1e6);
+            let figures = [
+                contender.worker.start_up.as_secs_f64(),
+                first_row.as_secs_f64(),
+                megabytes("VmRSS")?,
+                megabytes("RssFile")?,
+            ];
             eprintln!("Launch, {entrant}, round {round}: {figures:.2?}");
             runs.extend((round > 0).then_some(figures));
         }
     }
     sql.run(&format!("DROP DATABASE {name}"))?;
 
-    println!("\n| Launch | To a healthy API, s | To the first row, s | Idle RSS, MB |\n|---|--:|--:|--:|");
+    println!(
+        "\n| Launch | To a healthy API, s | To the first row, s | Idle RSS, MB | Of that, files |\n|---|--:|--:|--:|--:|"
+    );
     let medians =
-        Vec::from_iter(runs.iter().map(|runs| [0, 1, 2].map(|figure| median(runs.iter().map(|run| run[figure])))));
-    for (entrant, [healthy, first_row, rss]) in names.iter().zip(&medians) {
-        println!("| {entrant} | {healthy:.2} | {first_row:.2} | {rss:.0} |");
+        Vec::from_iter(runs.iter().map(|runs| [0, 1, 2, 3].map(|figure| median(runs.iter().map(|run| run[figure])))));
+    for (entrant, [healthy, first_row, rss, files]) in names.iter().zip(&medians) {
+        println!("| {entrant} | {healthy:.2} | {first_row:.2} | {rss:.0} | {files:.0} |");
     }
     println!();
     let [ours, theirs] = medians[..] else { return Ok(true) };

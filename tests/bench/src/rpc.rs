@@ -9,6 +9,7 @@ use tidewire_testbed::{Endpoints, Worker, create_family, engine_cpu_seconds, wai
 
 use crate::Options;
 use crate::contender::Contender;
+use crate::report::median;
 use crate::track::Track;
 
 /// Direct load's rate in times the SQL sink's, and the most of the engine's CPU that a sink may use.
@@ -45,12 +46,7 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
         }
     }
 
-    let median = |runs: &Vec<Figures>, figure: usize| {
-        let mut all: Vec<_> = runs.iter().map(|run| run[figure]).collect();
-        all.sort_by(f64::total_cmp);
-        all[all.len() / 2]
-    };
-    let medians = runs.each_ref().map(|runs| [0, 1, 2, 3].map(|figure| median(runs, figure)));
+    let medians = runs.each_ref().map(|runs| [0, 1, 2, 3].map(|figure| median(runs.iter().map(|run| run[figure]))));
     println!(
         "\n| Sink | Rows/s | CPU s per million rows | The engine's | Share | Peak RSS, MB |\n|---|--:|--:|--:|--:|--:|"
     );
