@@ -8,10 +8,11 @@
 //! stay in their order. So they do if a foreign key could see the difference. A second unique key can see it too, but
 //! only by refusing a statement, and then the caller falls back on the order as it came.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{BuildHasher, Hasher};
+use std::sync::LazyLock;
 
-use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
 use tidewire_oceanbase_sql::TableColumn;
 use tidewire_sdk::Type;
 
@@ -26,10 +27,11 @@ pub fn hash_of_key(write: &Write<'_>) -> Option<u64> {
     hash_of(write.key.iter().map(|cell| (&write.target.table.columns[cell.column], write.literal(cell))))
 }
 
-/// The same for all keys that the target holds equal, or `None` if that cannot be told.
+/// Within a process, the same for all keys that the target holds equal, or `None` if that cannot be told.
 #[inline]
 pub fn hash_of<'a>(key: impl Iterator<Item = (&'a TableColumn, &'a [u8])>) -> Option<u64> {
-    let mut hasher = DefaultHasher::new();
+    static SEED: LazyLock<DefaultHashBuilder> = LazyLock::new(Default::default);
+    let mut hasher = SEED.build_hasher();
     for (column, literal) in key {
         match (&column.ty, column.collation.as_deref()) {
             (Type::Text, collation) => {

@@ -4,12 +4,13 @@
 //! commits until all have written, so a batch with a bad row leaves nothing behind. A lane that waits for another's lock
 //! would then wait for ever, so after a while, as after any refusal, all is undone and one connection writes the batch.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
+use hashbrown::HashMap;
 use tidewire_sdk::{Batch, Error, Offsets, Reject, Result};
 use tokio::time::timeout_at;
 
@@ -143,7 +144,13 @@ async fn commit(connection: &mut Connection, ledger: Option<&Ledger>, offsets: &
 }
 
 /// Splits `all` for up to `count` lanes. Under exactly-once a partition's writes must commit with its offset.
-pub fn share_out<'a>(all: Share<'a>, batch: &Batch, count: usize, is_exact: bool) -> Vec<Share<'a>> {
+pub fn share_out<'a>(
+    all: Share<'a>,
+    batch: &Batch,
+    count: usize,
+    statement_rows: usize,
+    is_exact: bool,
+) -> Vec<Share<'a>> {
     let count = count.min(all.writes.len() / LEAST_WRITES);
     if count < 2 || all.writes.iter().any(|write| write.target.is_tied) {
         return vec![all];
@@ -158,21 +165,30 @@ pub fn share_out<'a>(all: Share<'a>, batch: &Batch, count: usize, is_exact: bool
         }
         all.writes.iter().map(|write| lanes.get(&batch.change(write.input).consumed?.partition).copied()).collect()
     } else {
-        let hashes: Vec<_> = all.writes.iter().map(hash_of_key).collect();
-        // Each of these goes to one lane whole.
-        let is_of_a_piece = |(write, hash): &(&Write<'a>, &Option<u64>)| {
-            hash.is_none() || write.key.is_empty() || write.target.can_clash
-        };
-        let whole: HashSet<_> =
-            all.writes.iter().zip(&hashes).filter(is_of_a_piece).map(|(write, _)| &write.target.quoted).collect();
-        let whole: BTreeMap<_, _> = whole.into_iter().zip(0..).collect();
-        let lane = |(write, hash): (&Write<'a>, Option<u64>)| {
-            whole.get(&write.target.quoted).copied().or(hash.map(|hash| hash >> 32))
-        };
-        all.writes.iter().zip(hashes).map(|pair| Some(lane(pair)? as usize % count)).collect()
+        Some(lanes_by_key(&all.writes, count, statement_rows))
     };
     let Some(lanes) = lanes else { return vec![all] };
     all.writes.into_iter().zip(lanes).for_each(|(write, lane)| shares[lane].writes.push(write));
     shares.retain(|share| !share.writes.is_empty() || !share.offsets.is_empty());
     shares
+}
+
+/// Keys fill one lane after another as they first come, so that its statements are full and its rows are neighbours.
+fn lanes_by_key(writes: &[Write<'_>], count: usize, statement_rows: usize) -> Vec<usize> {
+    let hashes = Vec::from_iter(writes.iter().map(hash_of_key));
+    let mut undivided = HashMap::new();
+    for (write, hash) in writes.iter().zip(&hashes) {
+        if hash.is_none() || write.key.is_empty() || write.target.can_clash {
+            let lane = undivided.len() % count;
+            undivided.entry(&write.target.quoted).or_insert(lane);
+        }
+    }
+    let even = writes.len().div_ceil(count);
+    let keys_each = if writes.len() > statement_rows { even.next_multiple_of(statement_rows) } else { even };
+    let mut lanes = HashMap::with_capacity(writes.len());
+    let lane = |(write, hash): (&Write<'_>, Option<u64>)| {
+        let next = lanes.len() / keys_each;
+        undivided.get(&write.target.quoted).copied().unwrap_or_else(|| *lanes.entry(hash).or_insert(next))
+    };
+    writes.iter().zip(hashes).map(lane).collect()
 }

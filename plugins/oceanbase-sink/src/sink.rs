@@ -1,10 +1,10 @@
 //! Writing each batch whole or not at all. Its offsets are durable once it has been committed.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Instant;
 
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use tidewire_oceanbase_sql::back_off;
 use tidewire_sdk::{
     Assignment, Batch, Error, Fault, Flush, Intake, Offsets, Reject, Result, Sink, TaskInfo, async_trait,
@@ -137,7 +137,8 @@ impl Writer {
             Err(rejects) => return Ok(rejects),
         };
         let (all, ledger) = (|| Share { writes: writes.all(), offsets: moved.clone() }, self.ledger.as_ref());
-        let shares = share_out(all(), batch, if has_failed { 1 } else { self.options.lanes }, ledger.is_some());
+        let lanes = if has_failed { 1 } else { self.options.lanes };
+        let shares = share_out(all(), batch, lanes, self.options.rows_per_statement, ledger.is_some());
         if self.lanes.write_shares(shares, ledger, &self.options).await? {
             return Ok(Vec::new());
         }
@@ -179,6 +180,7 @@ impl Writer {
                 }
             }
             let (mut writes, mut rejects, mut misfits) = (Writes::new(options), Vec::new(), HashMap::new());
+            writes.reserve_for(batch);
             for (input, change) in rows() {
                 let plan = plans[&change.schema.id()].as_ref().map_err(|fault| Misfit::from(fault.clone()));
                 if let Err(Misfit { fault, link }) = plan.and_then(|plan| writes.add(input, &change, plan, options)) {

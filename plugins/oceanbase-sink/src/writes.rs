@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidewire_sdk::{ChangeView, Conventions, Fault, Op, Row, Timestamp, Type, Value};
+use tidewire_sdk::{Batch, ChangeView, Conventions, Fault, Op, Row, Timestamp, Type, Value};
 
 use crate::cell::Speller;
 use crate::options::{Mode, Options};
@@ -98,6 +98,13 @@ impl Writes {
         let mut writes = Self::default();
         writes.speller.takes_empty_as_null = options.takes_empty_as_null;
         writes
+    }
+
+    /// About what it will need, since growing would copy them.
+    pub fn reserve_for(&mut self, batch: &Batch) {
+        self.text.reserve(batch.byte_len());
+        self.cells.reserve(batch.byte_len() / size_of::<Cell>());
+        self.steps.reserve(batch.len());
     }
 
     pub fn all(&self) -> Vec<Write<'_>> {
