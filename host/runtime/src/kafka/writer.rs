@@ -104,7 +104,7 @@ impl Writer {
             .set("message.max.bytes", "1048576")
             .set("delivery.report.only.error", "true")
             // Counts what the byte limit does not: keys, and librdkafka's own room for each record.
-            .set("queue.buffering.max.messages", (memory_budget / 2048).to_string());
+            .set("queue.buffering.max.messages", (memory_budget / 4096).to_string());
         match transactional_id {
             Some(id) => config.set("transactional.id", id),
             // A record that timed out could be overtaken by later ones.
@@ -115,7 +115,7 @@ impl Writer {
         }
         let record_limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
         // A record larger than the queue would wait for room for ever.
-        config.set("queue.buffering.max.kbytes", ((memory_budget / 4).max(record_limit) / 1024 + 1).to_string());
+        config.set("queue.buffering.max.kbytes", ((memory_budget / 8).max(record_limit) / 1024 + 1).to_string());
         let producer = brokers.client(&config)?;
         Ok(Self {
             producer,
