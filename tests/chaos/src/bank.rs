@@ -137,7 +137,12 @@ impl Bank {
         let (kind, table) = (random.u8(..4), if random.bool() { "accounts" } else { "ledger" });
         self.manage(|manager| match kind {
             0 | 1 if is_past_snapshot => {
-                manager.ddl(&format!("ALTER TABLE {table} ADD extra{n} INT NOT NULL DEFAULT {n}"))
+                manager.ddl(&format!("ALTER TABLE {table} ADD extra{n} INT NOT NULL DEFAULT {n}"))?;
+                // Or a reader that ignored the column would pass.
+                manager.write(&match table {
+                    "accounts" => format!("UPDATE accounts SET extra{n} = -1 WHERE id = 0"),
+                    _ => format!("INSERT INTO ledger (transfer, account, amount, extra{n}) VALUES (-3, 0, 0, -1)"),
+                })
             }
             2 if is_past_snapshot => {
                 manager.ddl(&format!("ALTER TABLE accounts MODIFY owner VARCHAR({})", 40 + n))?;

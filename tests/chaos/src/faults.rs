@@ -1,4 +1,5 @@
-//! Faults, dealt a few at a time to a pipeline that is moving. One counts only if it found something to strike.
+//! Faults, dealt a few at a time to a pipeline that is moving. One counts only if it found something to strike: an open
+//! connection, a commit, or a worker with a task. An edit, and whatever is done to the log, always do.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -52,6 +53,16 @@ impl Fault {
         }
     }
 
+    /// Nothing is left to hold back while that server is down.
+    fn is_hidden_by(self) -> Option<Self> {
+        match self {
+            Self::StallKafka => Some(Self::RestartBroker),
+            Self::StallSource | Self::DelayLog => Some(Self::RestartSource),
+            Self::StallTarget => Some(Self::RestartTarget),
+            _ => None,
+        }
+    }
+
     fn is_of_worker(self) -> bool {
         matches!(self, Self::StopWorker | Self::KillWorker | Self::FreezeWorker)
     }
@@ -93,6 +104,8 @@ pub fn deal(
     let mut hand = Vec::from_iter((0..random.usize(1..=MOST_AT_ONCE)).map(|_| deck[random.usize(..deck.len())]));
     hand.sort();
     hand.dedup();
+    let drawn = hand.clone();
+    hand.retain(|fault| fault.is_hidden_by().is_none_or(|other| !drawn.contains(&other)));
     // The longest outlasts a worker's session.
     let lasting = Duration::from_millis(if random.u8(..8) == 0 { 10_000 } else { random.u64(200..2500) });
     eprintln!("{hand:?} for {lasting:.1?}");
@@ -116,7 +129,7 @@ pub fn deal(
             tally.missed += 1;
         }
     }
-    Ok(())
+    rig.ensure_workers_are_sound()
 }
 
 fn strike(

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use serde_json::Value;
 
 use crate::bank::{ACCOUNTS, Bank};
 use crate::pipeline::Pipeline;
@@ -50,6 +51,14 @@ pub fn sit_out(rig: &mut Rig, bank: &Bank, pipeline: &mut Pipeline, victim: Vict
         back - began,
         back.elapsed()
     );
+    pipeline.wait_for(rig, "both to catch up", |tasks| {
+        let is_under = |task: &Value, lag: &str, most| task["metrics"][lag].as_f64().is_some_and(|lag| lag < most);
+        let sinks_are_near = tasks[1..].iter().all(|task| is_under(task, "lag_records", 1000.0));
+        ensure!(is_under(&tasks[0], "lag_seconds", 3.0) && sinks_are_near, "they are behind");
+        Ok(())
+    })?;
+    let highest = megabytes(rig, "VmHWM")?.into_iter().fold(0.0, f64::max);
+    println!("They had caught up after {:.1?}, and no worker had taken more than {highest:.0} MB.", back.elapsed());
     for (index, (before, peak)) in before.into_iter().zip(peaks).enumerate() {
         let tasks = owners.iter().filter(|owner| **owner == index).count();
         println!("A worker with {tasks} of the tasks went from {before:.0} MB to at most {peak:.0} MB meanwhile.");

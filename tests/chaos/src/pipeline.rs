@@ -60,7 +60,7 @@ impl Pipeline {
             |method, path, body: &Value| rest.call(method, &format!("/connectors/{name}/{path}"), body).map(drop);
         match random.u8(..5) {
             0 => call("POST", "restart?includeTasks=true", &Value::Null),
-            1 => call("PUT", "pause", &Value::Null).and_then(|()| call("PUT", "resume", &Value::Null)),
+            1 => rest.pause(name).and_then(|()| rest.resume(name)),
             2 => call("PUT", "stop", &Value::Null).and_then(|()| call("PUT", "resume", &Value::Null)),
             _ => {
                 if is_sink {

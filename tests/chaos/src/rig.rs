@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use tidewire_relay::Relay;
 use tidewire_testbed::{DatabaseServer, Engine, Kafka, KafkaProxy, Proxy, Rest, Worker, free_port, start_mysql};
@@ -61,9 +61,18 @@ impl Rig {
     pub fn replace_worker(&mut self, index: usize, keeps_address: bool) -> Result<()> {
         let old_port = self.workers[index].id().rsplit(':').next().context("no port")?.parse()?;
         let new = self.start_worker(if keeps_address { old_port } else { free_port()? })?;
+        ensure_no_panic(&self.workers[index])?;
         self.save_log(index)?;
         self.workers[index] = new;
         Ok(())
+    }
+
+    /// The others would take over from one that had crashed, and hide that.
+    pub fn ensure_workers_are_sound(&self) -> Result<()> {
+        self.workers.iter().try_for_each(|worker| {
+            ensure_no_panic(worker)?;
+            worker.rest.get("/").map(drop).with_context(|| format!("the worker {} has died", worker.id()))
+        })
     }
 
     pub fn rest(&self) -> &Rest {
@@ -80,4 +89,9 @@ impl Rig {
         self.logs.disable_cleanup(true);
         Path::to_owned(self.logs.path())
     }
+}
+
+fn ensure_no_panic(worker: &Worker) -> Result<()> {
+    ensure!(!worker.process.log().contains("panicked"), "the worker {} has panicked", worker.id());
+    Ok(())
 }

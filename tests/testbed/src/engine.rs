@@ -43,9 +43,7 @@ impl Engine {
 
     /// Starts it again after [`Self::kill`], with the same data and ports.
     pub fn revive(&mut self) -> Result<()> {
-        // On a busy machine it can give up with error 4006.
-        let again = |_| launch(&self.directory, &self.database);
-        self.process = launch(&self.directory, &self.database).or_else(again).or_else(again)?;
+        self.process = launch(&self.directory, &self.database)?;
         Ok(())
     }
 }

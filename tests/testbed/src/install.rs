@@ -39,5 +39,6 @@ pub(crate) fn once(package: &str, install: impl FnOnce(&Path) -> Result<()>) -> 
 pub(crate) fn scratch() -> Result<tempfile::TempDir> {
     let parent = cache()?.join("run");
     fs::create_dir_all(&parent)?;
-    Ok(tempfile::tempdir_in(parent)?)
+    // The engine cannot start again with `.tmp` in its path.
+    Ok(tempfile::Builder::new().prefix("own-").tempdir_in(parent)?)
 }
