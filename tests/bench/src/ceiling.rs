@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use rdkafka::bindings::rd_kafka_flush;
 use rdkafka::error::RDKafkaErrorCode::QueueFull;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::types::RDKafkaRespErr;
 use tidewire_testbed::{Database, Endpoints, Sql};
 
 use crate::Job;
@@ -23,13 +25,16 @@ pub fn produce(servers: &Endpoints, run: &str, messages: Vec<Finished>, expected
     config.set("queue.buffering.max.messages", "16384");
     let producer: BaseProducer = config.set("delivery.report.only.error", "true").create()?;
     let send = || {
+        let now = jiff::Timestamp::now().as_millisecond();
         for [key, value] in &messages {
-            while let Err((error, _)) = producer.send(BaseRecord::to(&topic.name).key(key).payload(value)) {
-                anyhow::ensure!(error.rdkafka_error_code() == Some(QueueFull), error);
+            while let Err((error, _)) =
+                producer.send(BaseRecord::to(&topic.name).key(key).payload(value).timestamp(now))
+            {
+                ensure!(error.rdkafka_error_code() == Some(QueueFull), error);
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
-        Ok(producer.flush(Duration::from_secs(60))?)
+        flush_at_once(&producer)
     };
     let timing = std::thread::scope(|scope| {
         let mut sending = None;
@@ -42,7 +47,16 @@ pub fn produce(servers: &Endpoints, run: &str, messages: Vec<Finished>, expected
     timing.until(expected.check(&topic, job, None)?)
 }
 
-/// Of 1,000 rows each, for two connections. Each has every other row, as the sinks' tasks do.
+/// rdkafka's own `flush` would let the last batch linger.
+#[allow(unsafe_code)]
+fn flush_at_once(producer: &BaseProducer) -> Result<()> {
+    // SAFETY: the handle lives as long as `producer`.
+    let outcome = unsafe { rd_kafka_flush(producer.client().native_ptr(), 60_000) };
+    ensure!(outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, "the flush ended with {outcome:?}");
+    Ok(())
+}
+
+/// Of 1,000 rows each, in two halves. Each has every other row, as the sinks' tasks do.
 pub fn finished_upserts(source: &mut Sql) -> Result<[Vec<String>; 2]> {
     let others = ["order_no", "user_id", "sku", "qty", "amount", "status", "note", "created_at", "updated_at"];
     let values = "id, QUOTE(order_no), user_id, sku, qty, amount, QUOTE(status), QUOTE(note), QUOTE(created_at), QUOTE(updated_at)";
@@ -59,8 +73,8 @@ pub fn finished_upserts(source: &mut Sql) -> Result<[Vec<String>; 2]> {
     Ok([half(0)?, half(1)?])
 }
 
-pub fn upsert(engine: &Database, database: &str, statements: &[String]) -> Result<()> {
+pub fn upsert<'a>(engine: &Database, database: &str, mut statements: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut sql = engine.connect()?;
     sql.run(&format!("USE {database}"))?;
-    statements.iter().try_for_each(|statement| sql.run(statement))
+    statements.try_for_each(|statement| sql.run(statement))
 }

@@ -43,19 +43,15 @@ impl Reading {
         let own = cpu_seconds_of(process.map_or(std::process::id(), Process::id))?;
         Ok(Self { at: Instant::now(), own, machine: machine_cpu_seconds()? })
     }
-
-    pub fn begin(process: Option<&Process>) -> Result<Self> {
-        process.map_or(Ok(()), Process::reset_peak_rss).and_then(|()| Self::of(process))
-    }
 }
 
 impl Run {
-    /// The clock runs from the first row to the last. The entrant's CPU counts from the request.
-    pub fn new(rows: i64, [request, first, last]: [Reading; 3], peak_rss_megabytes: f64) -> Result<Self> {
+    /// From the first row to the last, so that no entrant is charged for its start.
+    pub fn new(rows: i64, [first, last]: [Reading; 2], peak_rss_megabytes: f64) -> Result<Self> {
         let (millions, seconds) = (rows as f64 / 1e6, (last.at - first.at).as_secs_f64());
         Ok(Self {
             rows_per_second: rows as f64 / seconds,
-            cpu: (last.own - request.own) / millions,
+            cpu: (last.own - first.own) / millions,
             servers_cpu: ((last.machine - first.machine) - (last.own - first.own)) / millions,
             busy: (last.machine - first.machine) / seconds / std::thread::available_parallelism()?.get() as f64,
             peak_rss_megabytes,
@@ -69,7 +65,6 @@ pub fn peak_rss_megabytes(process: Option<&Process>) -> Result<f64> {
 
 pub struct Timing {
     rows: i64,
-    request: Reading,
     /// With the committed end of each.
     samples: Vec<(i64, Reading)>,
     peak_rss_megabytes: f64,
@@ -80,7 +75,7 @@ impl Timing {
     pub fn until(&self, last_offset: i64) -> Result<Run> {
         let (_, last) =
             self.samples.iter().find(|(end, _)| *end > last_offset).context("records came after the end")?;
-        Run::new(self.rows, [self.request, self.samples[0].1, *last], self.peak_rss_megabytes)
+        Run::new(self.rows, [self.samples[0].1, *last], self.peak_rss_megabytes)
     }
 }
 
@@ -108,10 +103,11 @@ impl Topic {
         let end = |client: &BaseConsumer| client.fetch_watermarks(&self.name, 0, PATIENCE).map(|(_, end)| end);
         wait_for("the topic", || Ok((end(&committed)?, end(&uncommitted)?)))?;
 
-        let request = Reading::begin(process)?;
+        process.map(Process::reset_peak_rss).transpose()?;
+        let requested = Instant::now();
         start()?;
         while end(&uncommitted)? == 0 {
-            ensure!(request.at.elapsed() < PATIENCE, "no record came");
+            ensure!(requested.elapsed() < PATIENCE, "no record came");
             sleep(SAMPLE_EVERY / 4);
         }
         let mut samples = vec![(0, Reading::of(process)?)];
@@ -125,7 +121,7 @@ impl Topic {
                 samples.push((now, Reading::of(process)?));
             }
         }
-        Ok(Timing { rows, request, samples, peak_rss_megabytes: peak_rss_megabytes(process)? })
+        Ok(Timing { rows, samples, peak_rss_megabytes: peak_rss_megabytes(process)? })
     }
 
     /// Of one partition's committed records, from the first.

@@ -92,7 +92,7 @@ impl Race {
         let [rate, cpu, memory, of_ceiling, of_variant] = match self.job {
             Job::Stream => [Some(5.0), Some(7.0), Some(15.0), Some(0.75), None],
             Job::Snapshot => [Some(4.0), Some(6.0), Some(15.0), Some(0.6), None],
-            Job::Sink => [Some(2.2), Some(4.0), None, Some(0.8), Some(0.85)],
+            Job::Sink => [Some(2.2), Some(4.0), Some(15.0), Some(0.8), Some(0.85)],
             _ => [None, None, None, None, Some(0.5)],
         };
         let (ours, with) = (&self.entrants[0], |role| self.entrants.iter().filter(move |entrant| entrant.role == role));
@@ -107,7 +107,11 @@ impl Race {
                 judge("Times less memory than Debezium", times_less(debezium, |run| run.peak_rss_megabytes), memory);
         }
         for ceiling in with(Role::Ceiling) {
-            is_met &= judge("Share of the ceiling", ours.rate() / ceiling.rate(), of_ceiling);
+            is_met &= judge(
+                &format!("Share of the ceiling, {}", ceiling.name.to_lowercase()),
+                ours.rate() / ceiling.rate(),
+                of_ceiling,
+            );
         }
         for variant in with(Role::Variant) {
             is_met &=

@@ -19,12 +19,14 @@ const TABLES: usize = 2000;
 
 /// Each stream is one transaction. All runs read the same log, so their connectors are made before it is written.
 pub fn tenfold(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
-    let (mut sql, tidewire) = (servers.mysql.connect()?, Contender::tidewire(servers, name)?);
+    let mut sql = servers.mysql.connect()?;
     let connector = |database: &str, job: Job, round: u32| format!("{database}_{}_{round}", job as u8);
     let mut sizes = Vec::new();
     // The larger first, or the other's connectors would have to read past it.
     for (label, times) in [("Ten times the rows", 10), ("The usual rows", 1)] {
         let database = format!("{name}_{times}");
+        // Its own, or what the larger left behind would count against the other.
+        let tidewire = Contender::tidewire(servers, &database)?;
         create_orders(&mut sql, &database)?;
         for round in 1..=options.runs {
             let connector = connector(&database, Job::Stream, round);
@@ -32,15 +34,15 @@ pub fn tenfold(servers: &Endpoints, name: &str, options: &Options) -> Result<boo
             tidewire.worker.rest.pause(&connector)?;
         }
         sql.run(&format!("BEGIN; CALL fill(0, {}); COMMIT; FLUSH BINARY LOGS", options.thousands * times))?;
-        sizes.push((label, database, Expected::read(&mut sql)?));
+        sizes.push((label, database, Expected::read(&mut sql)?, tidewire));
     }
     let mut is_met = true;
     for job in [Job::Stream, Job::Snapshot] {
         let mut race = Race::new(job);
         for round in 1..=options.runs {
-            for (label, database, expected) in &sizes {
+            for (label, database, expected, tidewire) in &sizes {
                 let run =
-                    run_worker(servers, &tidewire, job, (&connector(database, job, round), database), expected, None)?;
+                    run_worker(servers, tidewire, job, (&connector(database, job, round), database), expected, None)?;
                 race.note(label, Role::Ours, round, run);
             }
         }
@@ -50,7 +52,7 @@ pub fn tenfold(servers: &Endpoints, name: &str, options: &Options) -> Result<boo
         is_met &= judge("Share of the rate that is kept", many.rate() / few.rate(), Some(0.91));
         is_met &= judge("Memory at the usual rows, as a share", memory(few) / memory(many), Some(0.8));
     }
-    sizes.iter().try_for_each(|(_, database, _)| sql.run(&format!("DROP DATABASE {database}")))?;
+    sizes.iter().try_for_each(|(_, database, ..)| sql.run(&format!("DROP DATABASE {database}")))?;
     Ok(is_met)
 }
 

@@ -51,7 +51,9 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<Race> 
                 run_worker(own_track, connect, &format!("{name}-{round}"), &config)?,
             );
         }
-        race.note("Finished upserts", Role::Ceiling, round, run_upserts(&mut track, &upserts)?);
+        for (entrant, lanes) in [("Upserts on 2 connections", 1), ("Upserts on 4 connections", 2)] {
+            race.note(entrant, Role::Ceiling, round, run_upserts(&mut track, &upserts, lanes)?);
+        }
     }
     Ok(race)
 }
@@ -62,12 +64,14 @@ fn run_worker(track: &mut Track<'_>, worker: &Worker, connector: &str, config: &
     worker.rest.delete(connector).and(run)
 }
 
-fn run_upserts(track: &mut Track<'_>, upserts: &[Vec<String>; 2]) -> Result<Run> {
+/// With that many connections for each half.
+fn run_upserts(track: &mut Track<'_>, upserts: &[Vec<String>; 2], lanes: usize) -> Result<Run> {
     let (engine, database) = (&track.servers.oceanbase, track.name);
     std::thread::scope(|scope| {
         let mut writers = Vec::new();
         let run = track.time(None, || {
-            writers.extend(upserts.iter().map(|half| scope.spawn(|| ceiling::upsert(engine, database, half))));
+            let shares = upserts.iter().flat_map(|half| (0..lanes).map(|lane| half.iter().skip(lane).step_by(lanes)));
+            writers.extend(shares.map(|share| scope.spawn(|| ceiling::upsert(engine, database, share))));
             Ok(())
         });
         writers.into_iter().try_for_each(|writer| writer.join().map_err(|_| anyhow!("a writer panicked"))?).and(run)

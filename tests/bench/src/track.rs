@@ -103,12 +103,12 @@ impl<'a> Track<'a> {
     }
 
     /// Empties the table, and times the sink that `start` starts from its first commit to its last. With no process, the
-    /// writer is the benchmark, whose two connections each have every other row.
+    /// writer is the benchmark, which has the odd and the even rows in order.
     pub fn time(&mut self, process: Option<&Process>, start: impl FnOnce() -> Result<()>) -> Result<Run> {
         let rows = self.expected.rows();
         let [firsts, lasts] = if process.is_some() { self.ends.clone() } else { [vec![1, 2], vec![rows - 1, rows]] };
         self.clear()?;
-        let request = Reading::begin(process)?;
+        process.map(Process::reset_peak_rss).transpose()?;
         start()?;
         let mut wait = |ids: &[i64], least: usize| {
             let began = Instant::now();
@@ -118,7 +118,7 @@ impl<'a> Track<'a> {
             }
             Reading::of(process)
         };
-        let run = Run::new(rows, [request, wait(&firsts, 1)?, wait(&lasts, 2)?], peak_rss_megabytes(process)?);
+        let run = Run::new(rows, [wait(&firsts, 1)?, wait(&lasts, 2)?], peak_rss_megabytes(process)?);
         self.check().and(run)
     }
 }
