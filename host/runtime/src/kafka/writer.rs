@@ -83,6 +83,8 @@ pub struct Writer {
     transactional_id: Option<String>,
     in_transaction: bool,
     is_suspect: bool,
+    /// How many more waits for room begin by hurrying.
+    hurried_waits: u8,
 }
 
 impl Writer {
@@ -123,6 +125,7 @@ impl Writer {
             transactional_id: transactional_id.map(str::to_owned),
             in_transaction: false,
             is_suspect: false,
+            hurried_waits: 0,
         })
     }
 
@@ -180,7 +183,8 @@ impl Writer {
             let Err((error, returned)) = self.producer.send(record) else { return Ok(()) };
             match error.rdkafka_error_code() {
                 Some(RDKafkaErrorCode::QueueFull) => {
-                    self.wait_for_room(*waiting_since.get_or_insert_with(Instant::now))?
+                    let is_first = waiting_since.is_none();
+                    self.wait_for_room(*waiting_since.get_or_insert_with(Instant::now), is_first)?
                 }
                 Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
                     return Err(SendError::TooLarge { limit: self.record_limit });
@@ -247,10 +251,16 @@ impl Writer {
         }
     }
 
-    fn wait_for_room(&self, since: Instant) -> Result<()> {
+    /// Spread over many partitions, a full queue may hold no full batch, and then only hurrying empties it. That is known
+    /// by a wait in which nothing leaves, and is taken to hold for the next few.
+    fn wait_for_room(&mut self, since: Instant, is_first: bool) -> Result<()> {
         const PAUSE: Duration = Duration::from_millis(1);
-        // Spread over many partitions, a full queue may hold no full batch.
-        if since.elapsed() > 10 * PAUSE {
+        const HURRIED_WAITS: u8 = 32;
+        if since.elapsed() > 10 * PAUSE && self.hurried_waits == 0 {
+            self.hurried_waits = HURRIED_WAITS;
+        }
+        self.hurried_waits = self.hurried_waits.saturating_sub(is_first.into());
+        if self.hurried_waits > 0 {
             self.hurry(PAUSE);
         } else {
             sleep(PAUSE);
