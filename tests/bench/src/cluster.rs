@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 use tidewire_testbed::{Endpoints, Signal, Worker, create_orders, wait_for};
 
 use crate::Job;
@@ -22,7 +23,9 @@ pub fn idle_connectors(servers: &Endpoints, name: &str, is_alone: bool) -> Resul
         "\n| Worker | RSS, MB | Threads | Idle CPU | p99 of a status, ms | p99 of all statuses, ms |\n|---|--:|--:|--:|--:|--:|"
     );
     for start in [Contender::tidewire, Contender::debezium].into_iter().take(if is_alone { 1 } else { 2 }) {
-        let contender = start(servers, name)?;
+        let mut contender = start(servers, name)?;
+        // Debezium's tuning for throughput polls so often that it would fill the cores while idle.
+        contender.options = json!({});
         let Worker { rest, process, .. } = &contender.worker;
         for index in 0..CONNECTORS {
             contender.create(&format!("c{index}"), name, Job::Stream)?;
