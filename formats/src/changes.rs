@@ -3,12 +3,11 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use tidewire_sdk::{
     Batch, Change, Event, Fault, Message, Messages, Op, Origin, OriginRef, Position, Reject, RowRef, Schema, Timestamp,
 };
 
-use crate::json::read::{content, parse};
+use crate::json::read::content;
 
 const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
@@ -36,14 +35,13 @@ pub fn decode_each<'a>(
 }
 
 /// For a JSON format that has no tombstones: a message with no value is passed over.
-pub fn decode_values<'a, T: Deserialize<'a>>(
-    format: &str,
+pub fn decode_values<'a>(
     input: &'a Messages,
     out: &mut Batch,
-    mut read: impl FnMut(T, &Message<'a>, usize, &mut Batch) -> Result<(), Fault>,
+    mut read: impl FnMut(&'a [u8], &Message<'a>, usize, &mut Batch) -> Result<(), Fault>,
 ) -> Vec<Reject> {
     decode_each(input, out, |index, message, out| {
-        content(&message).map_or(Ok(()), |value| read(parse(format, value)?, &message, index, out))
+        content(&message).map_or(Ok(()), |value| read(value, &message, index, out))
     })
 }
 

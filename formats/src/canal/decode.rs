@@ -2,50 +2,23 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
 use tidewire_sdk::{
     Batch, Column, Conventions, Ddl, DdlKind, Decoder, Event, Fault, Message, Messages, Op, Origin, Reject, Result,
     Row, Type, Zone, async_trait,
 };
 
+use super::flat::{Flat, Room};
 use super::{Dialect, ZONE_HEADER};
 use crate::changes::{Place, decode_values, millis};
-use crate::json::read::{Member, bad_member, names, number, read_object, text, unknown_kind};
+use crate::json::read::{bad_member, names, number, read_object, text, unknown_kind};
 use crate::json::scan::Raw;
-use crate::rows::{Declared, Envelope, Images, RowReader};
+use crate::rows::{Declared, Envelope, RowReader};
 use crate::sql_type;
 use crate::typing::{Form, Typing};
 
 /// Labels make rows longer than their message, and each row is matched against the types' text.
 const MOST_GROWTH: usize = 256;
 const MOST_TYPE_BYTES: usize = 256 << 20;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Flat<'a> {
-    #[serde(borrow)]
-    data: Member<'a>,
-    old: Member<'a>,
-    r#type: Member<'a>,
-    database: Member<'a>,
-    table: Member<'a>,
-    pk_names: Member<'a>,
-    mysql_type: Member<'a>,
-    is_ddl: Member<'a>,
-    sql: Member<'a>,
-    es: Member<'a>,
-    gtid: Member<'a>,
-    id: Member<'a>,
-    #[serde(rename = "_tidb")]
-    tidb: Option<Tidb>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object as the field _tidb")]
-struct Tidb {
-    only_handle_key: Option<bool>,
-    claim_check_location: Option<String>,
-}
 
 pub struct Reader {
     rows: RowReader,
@@ -55,20 +28,12 @@ pub struct Reader {
     zone: (String, Option<Zone>),
 }
 
-/// The rows of `data` and `old`. The room is reused over one batch of messages.
-#[derive(Default)]
-struct Room<'a> {
-    images: Images<'a>,
-    data: Vec<Member<'a>>,
-    old: Vec<Member<'a>>,
-}
-
 #[async_trait]
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
         let mut room = Room::default();
-        Ok(decode_values("canal-json", input, out, |flat, message, index, out| {
-            self.read(&flat, message, index, &mut room, out)
+        Ok(decode_values(input, out, |value, message, index, out| {
+            self.read(&Flat::read(value, &mut room)?, message, index, &mut room, out)
         }))
     }
 }
@@ -83,7 +48,7 @@ impl Reader {
         flat: &Flat<'a>,
         message: &Message<'_>,
         input: usize,
-        Room { images, data, old }: &mut Room<'a>,
+        Room { images, data, old, .. }: &mut Room<'a>,
         out: &mut Batch,
     ) -> Result<(), Fault> {
         let (database, table) = (text("database", flat.database)?, text("table", flat.table)?);
@@ -105,21 +70,18 @@ impl Reader {
             }
             () => return Err(unknown_kind("type", &kind)),
         };
-        let is_cut = |tidb: &Tidb| {
-            tidb.only_handle_key == Some(true) || tidb.claim_check_location.as_ref().is_some_and(|at| !at.is_empty())
-        };
-        if op != Op::Delete && flat.tidb.as_ref().is_some_and(is_cut) {
+        if op != Op::Delete && flat.is_cut {
             return Err(Fault::new(
                 "field _tidb: TiCDC has cut the row to its key",
                 "Turn off TiCDC's large-message-handle, and raise its max-message-bytes",
             ));
         }
 
-        read_rows("data", flat.data, data)?;
-        read_rows("old", flat.old, old)?;
-        // Early versions of DTS.
+        // Early versions of DTS have a deleted row in `old`.
         if op == Op::Delete && data.is_empty() {
             std::mem::swap(data, old);
+        } else if op == Op::Delete {
+            std::mem::swap(&mut images.before, &mut images.after);
         }
         if data.is_empty() {
             return Err(bad_member("data", "it has no row"));
@@ -143,7 +105,11 @@ impl Reader {
                 ));
             }
             let before = if op == Op::Delete { ("data", row) } else { ("old", old.get(index).copied().flatten()) };
-            images.read(op, before, ("data", row))?;
+            if index == 0 {
+                images.keep(op, before, ("data", row))?;
+            } else {
+                images.read(op, before, ("data", row))?;
+            }
             self.rows.push(&envelope, images, || declare(flat, envelope.conventions), out)?;
         }
         if op == Op::Update && takes_a_key_before_it_is_free(out, first) {
@@ -195,17 +161,6 @@ fn ddl(flat: &Flat<'_>, kind: &str) -> Result<Event, Fault> {
         _ => {}
     }
     Ok(Event::Ddl(ddl))
-}
-
-/// An array of rows, or one row alone.
-fn read_rows<'a>(name: &str, member: Member<'a>, rows: &mut Vec<Member<'a>>) -> Result<(), Fault> {
-    rows.clear();
-    match member {
-        Some(raw) if raw.get().starts_with('{') => rows.push(member),
-        Some(raw) => *rows = raw.parse().map_err(|error| bad_member(name, error))?,
-        None => {}
-    }
-    Ok(())
 }
 
 fn declare(flat: &Flat<'_>, conventions: Conventions) -> Result<Declared, Fault> {

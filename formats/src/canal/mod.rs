@@ -2,6 +2,7 @@
 
 mod decode;
 mod encode;
+mod flat;
 
 use tidewire_sdk::{Config, Decoder, Encoder, Format, Opt, Result, Spec, TaskInfo, Zone};
 

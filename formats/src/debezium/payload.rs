@@ -2,7 +2,7 @@
 
 use tidewire_sdk::Fault;
 
-use crate::json::read::{Member, Object, collect, scan};
+use crate::json::read::{Member, Seen, member, scan};
 use crate::json::scan::{Scanner, Stop};
 use crate::rows::Images;
 
@@ -54,11 +54,8 @@ impl<'a> Payload<'a> {
 impl<'a> Source<'a> {
     #[inline]
     fn read(scanner: &mut Scanner<'a>, into: &mut Option<Self>) -> Result<(), Stop> {
-        if !scanner.is_at_object() {
-            return member(scanner, None)?.map_or(Ok(()), |_| Err(Stop::Unfit("field source is no object".into())));
-        }
-        let (own, mut seen) = (into.insert(Self::default()), Seen::default());
-        let scanned = scanner.object(|scanner, name| {
+        let (is_there, mut own, mut seen) = (scanner.is_at_object(), Self::default(), Seen::default());
+        scanner.object_or_null("source", |scanner, name| {
             let (place, slot) = match &*name {
                 "version" => (0, &mut own.version),
                 "connector" => (1, &mut own.connector),
@@ -73,31 +70,8 @@ impl<'a> Source<'a> {
                 _ => return scanner.value().map(drop),
             };
             seen.note(place, &name).and_then(|()| member(scanner, None)).map(|member| *slot = member)
-        });
-        scanned.map(drop)
-    }
-}
-
-#[inline(always)]
-fn member<'a>(scanner: &mut Scanner<'a>, row: Option<&mut Object<'a>>) -> Result<Member<'a>, Stop> {
-    match row.filter(|_| scanner.is_at_object()) {
-        Some(row) => {
-            row.clear();
-            scanner.object(collect(row)).map(Some)
-        }
-        None => scanner.value().map(|raw| Some(raw).filter(|raw| raw.get() != "null")),
-    }
-}
-
-/// A bit for each member that has come.
-#[derive(Default)]
-struct Seen(u16);
-
-impl Seen {
-    #[inline(always)]
-    fn note(&mut self, place: u8, name: &str) -> Result<(), Stop> {
-        let earlier = self.0;
-        self.0 |= 1 << place;
-        if self.0 == earlier { Err(Stop::Unfit(format!("it has field {name} twice").into())) } else { Ok(()) }
+        })?;
+        *into = is_there.then_some(own);
+        Ok(())
     }
 }

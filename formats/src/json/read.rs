@@ -102,7 +102,6 @@ pub fn read_object<'a>(name: &str, raw: Member<'a>, into: &mut Object<'a>) -> Re
 
 /// The members of a whole key or value.
 pub fn parse_object<'a>(format: &str, bytes: &'a [u8], into: &mut Object<'a>) -> Result<(), Fault> {
-    into.clear();
     scan(format, bytes, collect(into))
 }
 
@@ -112,15 +111,51 @@ pub fn take<'a>(object: &mut Object<'a>, name: &str) -> Member<'a> {
     Some(object.remove(index).1)
 }
 
-/// Adds each member that is scanned to a row.
+/// The next value. If that is an object, its members go into `row`.
+#[inline(always)]
+pub fn member<'a>(scanner: &mut Scanner<'a>, row: Option<&mut Object<'a>>) -> Result<Member<'a>, Stop> {
+    match row.filter(|_| scanner.is_at_object()) {
+        Some(row) => scanner.object(collect(row)).map(Some),
+        None => scanner.value().map(unless_null),
+    }
+}
+
+#[inline(always)]
+pub fn unless_null(raw: Raw<'_>) -> Member<'_> {
+    Some(raw).filter(|raw| raw.get() != "null")
+}
+
 #[inline]
-pub fn collect<'a>(row: &mut Object<'a>) -> impl FnMut(&mut Scanner<'a>, Cow<'a, str>) -> Result<(), Stop> {
+fn collect<'a>(row: &mut Object<'a>) -> impl FnMut(&mut Scanner<'a>, Cow<'a, str>) -> Result<(), Stop> {
+    collect_by(row, |scanner, _| scanner.value())
+}
+
+/// Empties a row, and adds each member that is scanned to it, with what `value` takes.
+#[inline]
+pub fn collect_by<'a>(
+    row: &mut Object<'a>,
+    mut value: impl FnMut(&mut Scanner<'a>, &str) -> Result<Raw<'a>, Stop>,
+) -> impl FnMut(&mut Scanner<'a>, Cow<'a, str>) -> Result<(), Stop> {
     // A few members of a row may be about it.
     const SPARE: usize = 32;
-    |scanner, name| {
+    row.clear();
+    move |scanner, name| {
         if row.len() == MAX_COLUMNS + SPARE {
             return Err(Stop::Unfit(format!("it has more than {MAX_COLUMNS} columns").into()));
         }
-        scanner.value().map(|raw| row.push((name, raw)))
+        value(scanner, &name).map(|raw| row.push((name, raw)))
+    }
+}
+
+/// A bit for each member that has come.
+#[derive(Default)]
+pub struct Seen(u16);
+
+impl Seen {
+    #[inline(always)]
+    pub fn note(&mut self, place: u8, name: &str) -> Result<(), Stop> {
+        let earlier = self.0;
+        self.0 |= 1 << place;
+        if self.0 == earlier { Err(Stop::Unfit(format!("it has field {name} twice").into())) } else { Ok(()) }
     }
 }

@@ -89,6 +89,50 @@ impl<'a> Scanner<'a> {
         Ok(Raw(&self.text[start..self.at]))
     }
 
+    /// Likewise, for the value of the field with that name, which may be null.
+    #[inline]
+    pub fn object_or_null(
+        &mut self,
+        name: &str,
+        read: impl FnMut(&mut Self, Cow<'a, str>) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        if self.is_at_object() {
+            self.object(read).map(drop)
+        } else if self.value()?.0 == "null" {
+            Ok(())
+        } else {
+            Err(Stop::Unfit(format!("field {name} is no object").into()))
+        }
+    }
+
+    /// Has `read` take each element of the next value, and returns whether that is an array. If not, it is the one element.
+    #[inline]
+    pub fn elements(&mut self, mut read: impl FnMut(&mut Self) -> Result<(), Stop>) -> Result<bool, Stop> {
+        if !self.takes(b'[') {
+            return read(self).map(|()| false);
+        }
+        let mut is_first = true;
+        while !self.takes(b']') {
+            if !std::mem::take(&mut is_first) && !self.takes(b',') {
+                return Err(Stop::Malformed);
+            }
+            read(self)?;
+        }
+        Ok(true)
+    }
+
+    /// For a value that is as a rule the same as the `last` one, which it replaces. An object or an array shows its own end, so
+    /// the same bytes are the same value.
+    #[inline]
+    pub fn value_like(&mut self, last: &mut Option<Raw<'a>>) -> Result<Raw<'a>, Stop> {
+        match (self.peek(), *last) {
+            (Some(b'{' | b'['), Some(Raw(text))) if self.text[self.at..].starts_with(text) => {
+                Ok(Raw(self.advance(text.len())))
+            }
+            _ => self.value().inspect(|raw| *last = Some(*raw)),
+        }
+    }
+
     #[inline(always)]
     pub fn value(&mut self) -> Result<Raw<'a>, Stop> {
         let plain = match self.peek() {
@@ -173,10 +217,10 @@ mod tests {
 
     #[test]
     fn it_takes_and_refuses_what_serde_json_does() {
-        let seed = r#" {"id":10,"z":0,"备注 is long":"备注 0123456789","e\n":"a\"b","n":null,"f":-1.5e3 , "t":true,"o":{"a":[1]}}"#;
+        let seed = r#" {"id":10,"z":0,"备注 is long":"备注 0123456789","e\n":"a\"b","n":null,"f":-1.5e3 , "t":true,"o":{"a":[1]},"l":[1, {"b":2}]}"#;
         let pieces = [
-            "", " ", "\n", "\"", "\\", "0", "7", "-", ".", "e", ",", ":", "{", "}", "null", "\u{1f}", "\u{7f}", "é",
-            "\\ud800",
+            "", " ", "\n", "\"", "\\", "0", "7", "-", ".", "e", ",", ":", "{", "}", "[", "]", "null", "\u{1f}",
+            "\u{7f}", "é", "\\ud800",
         ];
         let (mut random, mut taken) = (fastrand::Rng::with_seed(11), 0);
         for _ in 0..30_000 {
@@ -187,7 +231,14 @@ mod tests {
             }
             let (text, mut members) = (parts.concat(), BTreeMap::new());
             let scanned = Scanner::whole_object(&text, |scanner, name| {
-                scanner.value().map(|raw| _ = members.insert(name.into_owned(), raw.get()))
+                let start = scanner.at;
+                match &*name {
+                    "l" => _ = scanner.elements(|scanner| scanner.value().map(drop))?,
+                    "o" => _ = scanner.value_like(&mut Some(Raw(r#"{"a":[1]}"#)))?,
+                    _ => _ = scanner.value()?,
+                }
+                members.insert(name.into_owned(), scanner.text[start..scanner.at].trim_ascii_start());
+                Ok(())
             });
             let expected = serde_json::from_str::<BTreeMap<String, &RawValue>>(&text).ok();
             let expected = expected.map(|members| members.into_iter().map(|(name, raw)| (name, raw.get())).collect());

@@ -7,7 +7,7 @@ use tidewire_sdk::{
 };
 
 use crate::changes::{Place, decode_values, millis};
-use crate::json::read::{Member, names, number, text, unknown_kind};
+use crate::json::read::{Member, names, number, parse, text, unknown_kind};
 use crate::json::scan::Raw;
 use crate::rows::{Declared, Envelope, Images, RowReader};
 
@@ -35,8 +35,8 @@ pub struct Reader {
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
         let mut images = Images::default();
-        Ok(decode_values("maxwell-json", input, out, |row, message, index, out| {
-            self.read(&row, message, index, &mut images, out)
+        Ok(decode_values(input, out, |value, message, index, out| {
+            self.read(&parse("maxwell-json", value)?, message, index, &mut images, out)
         }))
     }
 }

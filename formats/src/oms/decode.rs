@@ -8,38 +8,13 @@ use tidewire_sdk::{
 };
 
 use super::TYPES_MEMBER;
+use super::record::{Record, Room};
 use crate::changes::{Place, decode_values};
 use crate::json::read::{Member, number, read_object, take, text, unknown_kind};
 use crate::json::scan::Raw;
 use crate::rows::{Declared, Envelope, Images, RowReader};
 use crate::sql_type;
 use crate::typing::Typing;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Record<'a> {
-    #[serde(borrow)]
-    prev_struct: Member<'a>,
-    post_struct: Member<'a>,
-    all_meta_data: Option<Metadata<'a>>,
-    record_type: Member<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(expecting = "an object as the field allMetaData")]
-struct Metadata<'a> {
-    #[serde(borrow)]
-    db: Member<'a>,
-    table_name: Member<'a>,
-    record_primary_key: Member<'a>,
-    timestamp: Member<'a>,
-    #[serde(rename = "dbType")]
-    system: Member<'a>,
-    #[serde(rename = "transId")]
-    transaction: Member<'a>,
-    #[serde(rename = "clusterId")]
-    cluster: Member<'a>,
-}
 
 pub struct Reader {
     pub rows: RowReader,
@@ -49,8 +24,10 @@ pub struct Reader {
 #[async_trait]
 impl Decoder for Reader {
     async fn decode(&mut self, input: &Messages, out: &mut Batch) -> Result<Vec<Reject>> {
-        let mut images = Images::default();
-        Ok(decode_values("oms-json", input, out, |record, _, index, out| self.read(record, index, &mut images, out)))
+        let mut room = Room::default();
+        Ok(decode_values(input, out, |value, _, index, out| {
+            self.read(Record::read(value, &mut room)?, index, &mut room.images, out)
+        }))
     }
 }
 
@@ -62,7 +39,7 @@ impl Reader {
         images: &mut Images<'a>,
         out: &mut Batch,
     ) -> Result<(), Fault> {
-        let metadata = record.all_meta_data.unwrap_or_default();
+        let metadata = record.metadata;
         let (db, table) = (text("db", metadata.db)?, &text("table_name", metadata.table_name)?);
         let (tenant, database) = db.split_once('.').unwrap_or(("", &db));
         let origin = Origin {
@@ -86,7 +63,7 @@ impl Reader {
             }
             other => return Err(unknown_kind("recordType", other)),
         };
-        images.read(op, ("prevStruct", record.prev_struct), ("postStruct", record.post_struct))?;
+        images.keep(op, ("prevStruct", record.prev_struct), ("postStruct", record.post_struct))?;
         let types = [&mut images.after, &mut images.before].map(|image| take(image, TYPES_MEMBER));
         let (types, key) = (types[0].or(types[1]), metadata.record_primary_key);
 

@@ -2,6 +2,7 @@
 
 mod decode;
 mod encode;
+mod record;
 
 use tidewire_sdk::{Config, Conventions, Decoder, Encoder, Format, Opt, Result, Spec, TaskInfo};
 

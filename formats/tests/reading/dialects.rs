@@ -18,6 +18,25 @@ fn canal_has_several_rows_and_only_their_changed_old_values() {
 }
 
 #[test]
+fn a_message_takes_no_row_and_no_type_from_the_one_before() {
+    let canal = [
+        r#"{"type":"UPDATE","mysqlType":{"k":"int"},"data":[{"k":"1"}],"old":[{"v":"a"}]}"#,
+        r#"{"type":"DELETE","mysqlType":{"k":"int"},"data":[{"k":"2"},{"k":"3"}]}"#,
+        r#"{"type":"UPDATE","mysqlType":{"k":"int","v":"int"},"data":[{"k":"4","v":"5"}],"old":[null]}"#,
+        r#"{"type":"INSERT","mysqlType":{"k":"text"},"data":[{"k":"6"}],"old":[{"k":"7"}]}"#,
+    ];
+    assert_eq!(
+        changes(&CanalJson, "", &canal)[1..],
+        ["Delete d.t (2)", "Delete d.t (3)", "Update d.t (4,5) (4,5)", "Insert d.t ('6')"]
+    );
+    let oms = ["INT", "VAR_STRING"].map(|ty| {
+        let row = format!(r#"{{"k":"1","__light_type":{{"k":{{"schemaType":"{ty}"}}}}}}"#);
+        format!(r#"{{"recordType":"INSERT","postStruct":{row},"allMetaData":{{"db":"d","table_name":"t"}}}}"#)
+    });
+    assert_eq!(changes(&OmsJson, "", &[&oms[0], &oms[1]]), ["Insert d.t (1)", "Insert d.t ('1')"]);
+}
+
+#[test]
 fn canals_other_producers() {
     let lines = [
         r#"{"id":0,"type":"TIDB_WATERMARK","isDdl":false,"data":null,"_tidb":{"watermarkTs":1}}"#,
