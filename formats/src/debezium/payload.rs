@@ -2,8 +2,7 @@
 
 use tidewire_sdk::Fault;
 
-use crate::json::read::{Member, Seen, member, scan};
-use crate::json::scan::{Scanner, Stop};
+use crate::json::read::{Member, Seen, member, nested, scan};
 use crate::rows::Images;
 
 #[derive(Default)]
@@ -42,7 +41,10 @@ impl<'a> Payload<'a> {
                 "op" => (2, &mut own.op, None),
                 "before" => (3, &mut own.before, Some(&mut images.before)),
                 "after" => (4, &mut own.after, Some(&mut images.after)),
-                "source" => return seen.note(5, &name).and_then(|()| Source::read(scanner, &mut own.source)),
+                "source" => {
+                    seen.note(5, &name)?;
+                    return nested(scanner, &name, Source::slot).map(|source| own.source = source);
+                }
                 _ => return scanner.value().map(drop),
             };
             seen.note(place, &name).and_then(|()| member(scanner, row)).map(|member| *slot = member)
@@ -52,26 +54,20 @@ impl<'a> Payload<'a> {
 }
 
 impl<'a> Source<'a> {
-    #[inline]
-    fn read(scanner: &mut Scanner<'a>, into: &mut Option<Self>) -> Result<(), Stop> {
-        let (is_there, mut own, mut seen) = (scanner.is_at_object(), Self::default(), Seen::default());
-        scanner.object_or_null("source", |scanner, name| {
-            let (place, slot) = match &*name {
-                "version" => (0, &mut own.version),
-                "connector" => (1, &mut own.connector),
-                "db" => (2, &mut own.db),
-                "table" => (3, &mut own.table),
-                "ts_ms" => (4, &mut own.ts_ms),
-                "server_id" => (5, &mut own.server_id),
-                "gtid" => (6, &mut own.gtid),
-                "file" => (7, &mut own.file),
-                "pos" => (8, &mut own.pos),
-                "row" => (9, &mut own.row),
-                _ => return scanner.value().map(drop),
-            };
-            seen.note(place, &name).and_then(|()| member(scanner, None)).map(|member| *slot = member)
-        })?;
-        *into = is_there.then_some(own);
-        Ok(())
+    #[inline(always)]
+    fn slot(&mut self, name: &str) -> Option<(u8, &mut Member<'a>)> {
+        Some(match name {
+            "version" => (0, &mut self.version),
+            "connector" => (1, &mut self.connector),
+            "db" => (2, &mut self.db),
+            "table" => (3, &mut self.table),
+            "ts_ms" => (4, &mut self.ts_ms),
+            "server_id" => (5, &mut self.server_id),
+            "gtid" => (6, &mut self.gtid),
+            "file" => (7, &mut self.file),
+            "pos" => (8, &mut self.pos),
+            "row" => (9, &mut self.row),
+            _ => return None,
+        })
     }
 }

@@ -114,10 +114,41 @@ pub fn take<'a>(object: &mut Object<'a>, name: &str) -> Member<'a> {
 /// The next value. If that is an object, its members go into `row`.
 #[inline(always)]
 pub fn member<'a>(scanner: &mut Scanner<'a>, row: Option<&mut Object<'a>>) -> Result<Member<'a>, Stop> {
+    member_by(scanner, row, |scanner, _| scanner.value())
+}
+
+/// The same, with `value` to take each member's value.
+#[inline(always)]
+pub fn member_by<'a>(
+    scanner: &mut Scanner<'a>,
+    row: Option<&mut Object<'a>>,
+    value: impl FnMut(&mut Scanner<'a>, &str) -> Result<Raw<'a>, Stop>,
+) -> Result<Member<'a>, Stop> {
     match row.filter(|_| scanner.is_at_object()) {
-        Some(row) => scanner.object(collect(row)).map(Some),
+        Some(row) => scanner.object(collect_by(row, value)).map(Some),
         None => scanner.value().map(unless_null),
     }
+}
+
+/// The value of `field`, an object or null. `slot` gives each wanted member its place in [`Seen`] and in the `T`.
+#[inline]
+pub fn nested<'a, T: Default>(
+    scanner: &mut Scanner<'a>,
+    field: &str,
+    slot: impl for<'t> Fn(&'t mut T, &str) -> Option<(u8, &'t mut Member<'a>)>,
+) -> Result<Option<T>, Stop> {
+    if !scanner.is_at_object() {
+        return member(scanner, None)?
+            .map_or(Ok(None), |_| Err(Stop::Unfit(format!("field {field} is no object").into())));
+    }
+    let (mut own, mut seen) = (T::default(), Seen::default());
+    scanner.object(|scanner, name| match slot(&mut own, &name) {
+        Some((place, slot)) => {
+            seen.note(place, &name).and_then(|()| member(scanner, None)).map(|member| *slot = member)
+        }
+        None => scanner.value().map(drop),
+    })?;
+    Ok(Some(own))
 }
 
 #[inline(always)]
@@ -132,7 +163,7 @@ fn collect<'a>(row: &mut Object<'a>) -> impl FnMut(&mut Scanner<'a>, Cow<'a, str
 
 /// Empties a row, and adds each member that is scanned to it, with what `value` takes.
 #[inline]
-pub fn collect_by<'a>(
+fn collect_by<'a>(
     row: &mut Object<'a>,
     mut value: impl FnMut(&mut Scanner<'a>, &str) -> Result<Raw<'a>, Stop>,
 ) -> impl FnMut(&mut Scanner<'a>, Cow<'a, str>) -> Result<(), Stop> {

@@ -89,22 +89,6 @@ impl<'a> Scanner<'a> {
         Ok(Raw(&self.text[start..self.at]))
     }
 
-    /// Likewise, for the value of the field with that name, which may be null.
-    #[inline]
-    pub fn object_or_null(
-        &mut self,
-        name: &str,
-        read: impl FnMut(&mut Self, Cow<'a, str>) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
-        if self.is_at_object() {
-            self.object(read).map(drop)
-        } else if self.value()?.0 == "null" {
-            Ok(())
-        } else {
-            Err(Stop::Unfit(format!("field {name} is no object").into()))
-        }
-    }
-
     /// Has `read` take each element of the next value, and returns whether that is an array. If not, it is the one element.
     #[inline]
     pub fn elements(&mut self, mut read: impl FnMut(&mut Self) -> Result<(), Stop>) -> Result<bool, Stop> {
@@ -232,12 +216,15 @@ mod tests {
             let (text, mut members) = (parts.concat(), BTreeMap::new());
             let scanned = Scanner::whole_object(&text, |scanner, name| {
                 let start = scanner.at;
-                match &*name {
-                    "l" => _ = scanner.elements(|scanner| scanner.value().map(drop))?,
-                    "o" => _ = scanner.value_like(&mut Some(Raw(r#"{"a":[1]}"#)))?,
-                    _ => _ = scanner.value()?,
-                }
-                members.insert(name.into_owned(), scanner.text[start..scanner.at].trim_ascii_start());
+                let raw = match &*name {
+                    "l" => {
+                        scanner.elements(|scanner| scanner.value().map(drop))?;
+                        Raw(scanner.text[start..scanner.at].trim_ascii_start())
+                    }
+                    "o" => scanner.value_like(&mut Some(Raw(r#"{"a":[1]}"#)))?,
+                    _ => scanner.value()?,
+                };
+                members.insert(name.into_owned(), raw.get());
                 Ok(())
             });
             let expected = serde_json::from_str::<BTreeMap<String, &RawValue>>(&text).ok();

@@ -39,7 +39,7 @@ impl Reader {
         images: &mut Images<'a>,
         out: &mut Batch,
     ) -> Result<(), Fault> {
-        let metadata = record.metadata;
+        let metadata = record.metadata.unwrap_or_default();
         let (db, table) = (text("db", metadata.db)?, &text("table_name", metadata.table_name)?);
         let (tenant, database) = db.split_once('.').unwrap_or(("", &db));
         let origin = Origin {

@@ -3,15 +3,14 @@
 use tidewire_sdk::Fault;
 
 use super::TYPES_MEMBER;
-use crate::json::read::{Member, Seen, collect_by, member, scan};
-use crate::json::scan::{Scanner, Stop};
+use crate::json::read::{Member, Seen, member_by, nested, scan};
 use crate::rows::Images;
 
 #[derive(Default)]
 pub struct Record<'a> {
     pub prev_struct: Member<'a>,
     pub post_struct: Member<'a>,
-    pub metadata: Metadata<'a>,
+    pub metadata: Option<Metadata<'a>>,
     pub record_type: Member<'a>,
 }
 
@@ -42,16 +41,16 @@ impl<'a> Record<'a> {
                 "prevStruct" => (0, &mut own.prev_struct, Some(&mut images.before)),
                 "postStruct" => (1, &mut own.post_struct, Some(&mut images.after)),
                 "recordType" => (2, &mut own.record_type, None),
-                "allMetaData" => return seen.note(3, &name).and_then(|()| own.metadata.read(scanner)),
+                "allMetaData" => {
+                    seen.note(3, &name)?;
+                    return nested(scanner, &name, Metadata::slot).map(|metadata| own.metadata = metadata);
+                }
                 _ => return scanner.value().map(drop),
             };
             seen.note(place, &name)?;
-            *slot = match row.filter(|_| scanner.is_at_object()) {
-                Some(row) => Some(scanner.object(collect_by(row, |scanner, name| {
-                    if name == TYPES_MEMBER { scanner.value_like(last_types) } else { scanner.value() }
-                }))?),
-                None => member(scanner, None)?,
-            };
+            *slot = member_by(scanner, row, |scanner, name| {
+                if name == TYPES_MEMBER { scanner.value_like(last_types) } else { scanner.value() }
+            })?;
             Ok(())
         })?;
         Ok(own)
@@ -59,20 +58,17 @@ impl<'a> Record<'a> {
 }
 
 impl<'a> Metadata<'a> {
-    fn read(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Stop> {
-        let mut seen = Seen::default();
-        scanner.object_or_null("allMetaData", |scanner, name| {
-            let (place, slot) = match &*name {
-                "db" => (0, &mut self.db),
-                "table_name" => (1, &mut self.table_name),
-                "record_primary_key" => (2, &mut self.record_primary_key),
-                "timestamp" => (3, &mut self.timestamp),
-                "dbType" => (4, &mut self.system),
-                "transId" => (5, &mut self.transaction),
-                "clusterId" => (6, &mut self.cluster),
-                _ => return scanner.value().map(drop),
-            };
-            seen.note(place, &name).and_then(|()| member(scanner, None)).map(|member| *slot = member)
+    #[inline(always)]
+    fn slot(&mut self, name: &str) -> Option<(u8, &mut Member<'a>)> {
+        Some(match name {
+            "db" => (0, &mut self.db),
+            "table_name" => (1, &mut self.table_name),
+            "record_primary_key" => (2, &mut self.record_primary_key),
+            "timestamp" => (3, &mut self.timestamp),
+            "dbType" => (4, &mut self.system),
+            "transId" => (5, &mut self.transaction),
+            "clusterId" => (6, &mut self.cluster),
+            _ => return None,
         })
     }
 }
