@@ -7,8 +7,11 @@ use tidewire_sdk::{Error, Result};
 use tokio::sync::watch;
 
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-    thread.map_err(|error| Error::stop(format!("cannot start a thread: {error}"), "Raise the limit on processes"))
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).map_err(cannot_start)
+}
+
+pub fn cannot_start(error: std::io::Error) -> Error {
+    Error::stop(format!("cannot start a thread: {error}"), "Raise the limit on processes")
 }
 
 /// A panic fails its own task, and must not spread through a lock. No update here is left half done.

@@ -2,6 +2,7 @@
 //! calls durable are stored.
 
 mod bounds;
+mod courier;
 mod dead_letters;
 mod delivery;
 mod group;
@@ -10,13 +11,14 @@ pub mod memory;
 pub mod narrowing;
 pub mod partitions;
 
-use std::panic::resume_unwind;
+use std::thread::Scope;
 use std::time::Duration;
 
 use serde_json::json;
 use tidewire_sdk::{Ending, Flush, Plugin, Result, Sink};
 
 use self::bounds::Bounds;
+use self::courier::Courier;
 use self::delivery::Delivery;
 use self::load::{Load, Loader};
 use self::partitions::Partitions;
@@ -34,7 +36,8 @@ pub fn run(task: &Task, plugin: &dyn Plugin<dyn Sink>) -> Result<()> {
         loader: Loader::new(task, &plugin.spec(), sink.intake())?,
         delivery: Delivery::new(task, sink)?,
     };
-    let outcome = pipeline.run();
+    let mut loads = Default::default();
+    let outcome = std::thread::scope(|scope| pipeline.run(scope, &mut loads));
     // However it ended, what is durable need not be written again. A successor's offsets are left alone.
     if task.revoked.is_raised() {
         return outcome;
@@ -51,9 +54,9 @@ struct Pipeline<'a> {
 }
 
 impl Pipeline<'_> {
-    fn run(&mut self) -> Result<()> {
-        let Self { task, ending, partitions, loader, delivery } = self;
-        let (mut ready, mut next) = (Load::default(), Load::default());
+    fn run<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, loads: &'scope mut [Load; 2]) -> Result<()> {
+        let (Self { task, ending, partitions, loader, delivery }, [ready, next]) = (self, loads);
+        let (courier, mut delivery, mut ready, mut next) = (Courier::start(scope)?, delivery, ready, next);
         partitions.search(delivery)?;
         let mut bounds = ending.map(|ending| Bounds::new(task, ending, partitions, delivery)).transpose()?;
         let mut used = UsedTopics::new(task);
@@ -61,21 +64,16 @@ impl Pipeline<'_> {
         while !task.stop.is_raised() {
             let is_idle = ready.messages.is_empty();
             if is_idle {
-                delivery.write(&mut ready)?;
+                delivery.write(ready)?;
             }
             if let Some(bounds) = &mut bounds {
-                bounds.note(&ready).and_then(|()| bounds.advance(is_idle, partitions, delivery))?;
+                bounds.note(ready).and_then(|()| bounds.advance(is_idle, partitions, delivery))?;
             }
-            let mut read = || partitions.read(&mut next).and_then(|()| loader.decode(&mut next));
+            let mut read = || partitions.read(next).and_then(|()| loader.decode(next));
             if is_idle {
                 read()?;
             } else {
-                let span = tracing::Span::current();
-                std::thread::scope(|scope| {
-                    let writing = scope.spawn(|| span.in_scope(|| delivery.write(&mut ready)));
-                    let read = read();
-                    writing.join().unwrap_or_else(|panic| resume_unwind(panic)).and(read)
-                })?;
+                (delivery, ready) = courier.write_during((delivery, ready), read)?;
             }
             std::mem::swap(&mut ready, &mut next);
             ready.messages.iter().for_each(|message| used.note(message.topic));
