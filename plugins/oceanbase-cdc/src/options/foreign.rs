@@ -32,7 +32,7 @@ pub const fn idle(name: &'static str, note: &'static str) -> Definition {
 }
 
 const CUT_BY_KEY: &str = "No effect: chunks are cut along the whole key, by asking the server.";
-pub const STREAMED: &str = "No effect: rows are always streamed, within `memory.budget`.";
+pub const STREAMED: &str = "No effect: rows are always streamed, in batches of about 512 KB.";
 pub const NO_LOCK: &str = "No effect: a snapshot takes no lock.";
 pub const NO_ZONE: &str = "No effect: a TIMESTAMP is read as an instant, and a DATETIME as it is written.";
 pub const OWN_HISTORY: &str = "No effect: definitions are kept in the worker's state topic.";

@@ -160,7 +160,8 @@ impl Snapshot {
             }
             Report::Rows { batch, resume_after, .. } => {
                 roster.advance(name, |progress| progress.read(&job.range, batch.len(), resume_after));
-                (*out, self.discards_in_a_row) = (batch, 0);
+                self.discards_in_a_row = 0;
+                self.readers.as_mut().expect("a reader made the report").hand_over(batch, out).await;
                 return Ok(());
             }
         };

@@ -19,6 +19,7 @@ use crate::server::{IDLE_LIMIT, Server};
 
 /// The longest wait for one batch of rows.
 const PATIENCE: Duration = Duration::from_secs(300);
+const MOST_REUSED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
@@ -72,11 +73,20 @@ impl Failure {
     }
 }
 
-type Reports = mpsc::Sender<(Arc<Job>, Report)>;
+#[derive(Clone)]
+struct Outlet {
+    reports: mpsc::Sender<(Arc<Job>, Report)>,
+    spare: Spare,
+}
+
+/// Empty batches whose buffers have already grown.
+type Spare = Arc<Mutex<Vec<Batch>>>;
 
 pub struct Readers {
     jobs: mpsc::UnboundedSender<Job>,
     reports: mpsc::Receiver<(Arc<Job>, Report)>,
+    spare: Spare,
+    has_met_large_rows: bool,
     tasks: JoinSet<()>,
 }
 
@@ -84,10 +94,22 @@ impl Readers {
     pub fn start(options: &Arc<Options>) -> Self {
         let ((jobs, queue), (sender, reports)) = (mpsc::unbounded_channel(), mpsc::channel(4));
         let (queue, mut tasks) = (Arc::new(Mutex::new(queue)), JoinSet::new());
+        let outlet = Outlet { reports: sender, spare: Spare::default() };
         for _ in 0..options.parallelism {
-            tasks.spawn(serve(options.clone(), queue.clone(), sender.clone()));
+            tasks.spawn(serve(options.clone(), queue.clone(), outlet.clone()));
         }
-        Self { jobs, reports, tasks }
+        Self { jobs, reports, spare: outlet.spare, has_met_large_rows: false, tasks }
+    }
+
+    /// Puts `full` in place of the empty `out`, whose buffers go to a reader. Large rows would make each grow in turn, so
+    /// the first of those ends the reuse.
+    pub async fn hand_over(&mut self, full: Batch, out: &mut Batch) {
+        self.has_met_large_rows |= full.byte_len() > MOST_REUSED_BYTES;
+        let mut emptied = std::mem::replace(out, full);
+        if !self.has_met_large_rows {
+            emptied.clear();
+            self.spare.lock().await.push(emptied);
+        }
     }
 
     pub fn give(&self, job: Job) {
@@ -104,7 +126,7 @@ impl Readers {
     }
 }
 
-async fn serve(options: Arc<Options>, queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>, reports: Reports) {
+async fn serve(options: Arc<Options>, queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>, outlet: Outlet) {
     let mut kept = None;
     loop {
         let job = match timeout(IDLE_LIMIT, async { queue.lock().await.recv().await }).await {
@@ -122,13 +144,13 @@ async fn serve(options: Arc<Options>, queue: Arc<Mutex<mpsc::UnboundedReceiver<J
             };
             let report = match job.work {
                 Work::Cut { rows, chunks } => cut(&job, rows, chunks, &mut session).await?,
-                Work::Read => read(&job, &options, &mut session, &reports).await?,
+                Work::Read => read(&job, &options, &mut session, &outlet).await?,
             };
             kept = Some(session);
             Ok(report)
         };
         let report = work.await.unwrap_or_else(Report::Failed);
-        if reports.send((job, report)).await.is_err() {
+        if outlet.reports.send((job, report)).await.is_err() {
             return;
         }
     }
@@ -153,8 +175,9 @@ async fn cut(job: &Job, rows: u64, chunks: u64, session: &mut Session) -> Result
 }
 
 /// Returns the last report. By the binary protocol, because the text protocol rounds a FLOAT to six digits.
-async fn read(job: &Arc<Job>, options: &Options, session: &mut Session, reports: &Reports) -> Result<Report, Failure> {
+async fn read(job: &Arc<Job>, options: &Options, session: &mut Session, outlet: &Outlet) -> Result<Report, Failure> {
     let (captured, columns) = (&*job.captured, || job.captured.kept.iter().copied());
+    let Outlet { reports, spare } = outlet;
     let origin =
         Origin { time: job.at.map_or_else(Timestamp::now, Timestamp), ..Server::origin(options, session.flavor) };
     let (address, silence) = (session.address.clone(), session.silence(PATIENCE));
@@ -167,7 +190,7 @@ async fn read(job: &Arc<Job>, options: &Options, session: &mut Session, reports:
     let mut rows = started.map_err(|_| silence.clone())?.map_err(failed)?;
     let mut is_first = true;
     loop {
-        let mut batch = Batch::default();
+        let mut batch = spare.lock().await.pop().unwrap_or_default();
         let fill = async {
             let (schema, origin) = (batch.add_schema(&captured.schema), batch.add_origin(origin));
             while let Some(row) = rows.next().await.map_err(failed)? {
