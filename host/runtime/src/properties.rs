@@ -68,11 +68,11 @@ impl Properties {
         spec.options.extend(others.options);
         spec.refused.extend(others.refused);
         let mut findings = spec.check(&settings);
-        findings.retain(|Finding { key, message }| {
+        findings.retain(|Finding { key, .. }| {
             let is_near = |name: &str| {
                 strsim::damerau_levenshtein(&key.to_lowercase().replace(['_', '-'], "."), name) <= MOST_SLIPS
             };
-            if !message.starts_with("unknown key") {
+            if spec.knows(key) {
                 true
             } else if IDLE.iter().any(|idle| key == idle || idle.ends_with('.') && key.starts_with(idle)) {
                 tracing::debug!("{key} has no effect here");

@@ -68,6 +68,13 @@ impl Spec {
         self.aliases.iter().chain([&self.name]).any(|own| own.eq_ignore_ascii_case(name.trim()))
     }
 
+    /// Whether it is an option, or one of the keys that are refused by name.
+    #[doc(hidden)]
+    pub fn knows(&self, key: &str) -> bool {
+        let mut names = self.options.iter().map(|option| option.name).chain(self.refused.iter().map(|(name, _)| *name));
+        names.any(|name| stands_for(name, key))
+    }
+
     /// Every unknown key, missing option and unreadable value.
     pub fn check(&self, settings: &Settings) -> Vec<Finding> {
         let names = || self.options.iter().map(|option| option.name);
