@@ -99,11 +99,12 @@ fn check_topic(rig: &Rig, bank: &str, table: &str, source: &mut Sql) -> Result<u
             }
             message => message?,
         };
-        let Some(value) = message.payload().map(payload).transpose()? else { continue };
+        // A tombstone has no images, so it passes only for a key with no row.
+        let value = message.payload().map(payload).transpose()?.unwrap_or_default();
         let key = message.key().map(payload).transpose()?.map(|key| key.to_string());
         log.apply(key.as_deref(), image(&value["before"]), image(&value["after"]))
             .with_context(|| format!("at offset {} of partition {}: {value}", message.offset(), message.partition()))?;
-        changes += 1;
+        changes += usize::from(!value.is_null());
     }
     let (found, mut wanted) = (log.into_rows(), source.rows(&format!("SELECT * FROM {table}"))?);
     wanted.sort();

@@ -89,6 +89,7 @@ fn run(rig: &mut Rig, options: &Options, tally: &mut Tally) -> Result<()> {
             Ok(())
         })?;
         println!("Round {round} of {rounds}: {}", audit::audit(rig, &bank, &mut pipeline)?);
+        rig.ensure_workers_are_sound()?;
         pipeline.remove(rig)?;
     }
     Ok(())

@@ -57,12 +57,17 @@ pub fn sit_out(rig: &mut Rig, bank: &Bank, pipeline: &mut Pipeline, victim: Vict
         ensure!(is_under(&tasks[0], "lag_seconds", 3.0) && sinks_are_near, "they are behind");
         Ok(())
     })?;
-    let highest = megabytes(rig, "VmHWM")?.into_iter().fold(0.0, f64::max);
-    println!("They had caught up after {:.1?}, and no worker had taken more than {highest:.0} MB.", back.elapsed());
-    for (index, (before, peak)) in before.into_iter().zip(peaks).enumerate() {
-        let tasks = owners.iter().filter(|owner| **owner == index).count();
-        println!("A worker with {tasks} of the tasks went from {before:.0} MB to at most {peak:.0} MB meanwhile.");
-        ensure!(peak - before <= tasks.max(1) as f64 * BUDGET_MEGABYTES, "that is more than their budget");
+    println!("They had caught up after {:.1?}.", back.elapsed());
+    for (index, ((before, peak), highest)) in before.into_iter().zip(peaks).zip(megabytes(rig, "VmHWM")?).enumerate() {
+        // Tasks may have moved since.
+        let count = |owners: &[usize]| owners.iter().filter(|owner| **owner == index).count();
+        let (tasks, most_tasks) = (count(&owners), count(&owners).max(count(&pipeline.owners)));
+        println!(
+            "A worker with {tasks} of the tasks went from {before:.0} MB to at most {peak:.0} MB meanwhile, \
+             and to {highest:.0} MB as it caught up."
+        );
+        ensure!(peak - before <= tasks.max(1) as f64 * BUDGET_MEGABYTES, "the first is more than their budget");
+        ensure!(highest - before <= most_tasks.max(1) as f64 * BUDGET_MEGABYTES, "the last is more than their budget");
     }
     Ok(())
 }
