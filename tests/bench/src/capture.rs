@@ -6,9 +6,10 @@ use tidewire_relay::Relay;
 use tidewire_testbed::{Endpoints, Flink, create_orders};
 
 use crate::contender::Contender;
-use crate::measure::{Run, Topic};
+use crate::measure::Run;
 use crate::records::Expected;
 use crate::report::{Race, Role};
+use crate::topic::Topic;
 use crate::{Job, Options, ceiling, workload};
 
 pub fn race(servers: &Endpoints, name: &str, job: Job, options: &Options) -> Result<Race> {
@@ -37,7 +38,7 @@ pub fn race(servers: &Endpoints, name: &str, job: Job, options: &Options) -> Res
         };
         let mut finished = Vec::new();
         for (index, contender) in contenders.iter().enumerate() {
-            let keep = (index == 0 && matches!(job, Job::Stream | Job::Snapshot)).then_some(&mut finished);
+            let keep = (index == 0 && job != Job::Executable).then_some(&mut finished);
             let role = if index == 0 {
                 Role::Ours
             } else if job == Job::Executable {

@@ -10,8 +10,9 @@ use rdkafka::types::RDKafkaRespErr;
 use tidewire_testbed::{Database, Endpoints, Sql};
 
 use crate::Job;
-use crate::measure::{Run, Topic};
+use crate::measure::Run;
 use crate::records::Expected;
+use crate::topic::Topic;
 
 /// A key and a value.
 pub type Finished = [Vec<u8>; 2];

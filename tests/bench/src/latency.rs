@@ -8,8 +8,8 @@ use serde_json::Value;
 use tidewire_testbed::{Endpoints, Sql};
 
 use crate::contender::Contender;
-use crate::measure::Topic;
 use crate::report::{judge, median};
+use crate::topic::Topic;
 use crate::{Job, Options, workload};
 
 const COMMITS: u32 = 10_000;

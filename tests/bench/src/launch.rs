@@ -6,8 +6,8 @@ use anyhow::Result;
 use tidewire_testbed::Endpoints;
 
 use crate::contender::{Contender, DEBEZIUM, TIDEWIRE, topic_of};
-use crate::measure::Topic;
 use crate::report::{judge, median};
+use crate::topic::Topic;
 use crate::{Job, Options, workload};
 
 const IDLE_AFTER: Duration = Duration::from_secs(5);

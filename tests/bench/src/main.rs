@@ -8,12 +8,14 @@ mod contender;
 mod formats;
 mod latency;
 mod launch;
+mod many_tables;
 mod measure;
 mod records;
 mod report;
 mod rpc;
-mod scale;
 mod sink;
+mod tenfold;
+mod topic;
 mod track;
 mod workload;
 
@@ -100,8 +102,8 @@ fn main() -> Result<()> {
             Job::Sink => judge(sink::race(&servers, name, &options)?),
             Job::Latency => latency::race(&servers, name, &options)?,
             Job::Launch => launch::race(&servers, name, &options)?,
-            Job::Tenfold => scale::tenfold(&servers, name, &options)?,
-            Job::ManyTables => scale::many_tables(&servers, name, &options)?,
+            Job::Tenfold => tenfold::sources(&servers, name, &options)? & tenfold::sink(&servers, name, &options)?,
+            Job::ManyTables => many_tables::race(&servers, name, &options)?,
             Job::Formats => formats::rates(&servers, name)?,
             Job::Rpc => rpc::race(&servers, name, &options)?,
             Job::Idle => cluster::idle_connectors(&servers, name, options.alone).map(|()| true)?,

@@ -4,15 +4,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use tidewire_testbed::{Endpoints, Process, cpu_seconds_of, machine_cpu_seconds, wait_for};
+use tidewire_testbed::{Process, cpu_seconds_of, machine_cpu_seconds, wait_for};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::topic::{PATIENCE, Topic};
+
 const SAMPLE_EVERY: Duration = Duration::from_millis(20);
 /// The end offset counts commit markers, so it passes the row count early. It is final once it stands this long.
 const SETTLED_AFTER: Duration = Duration::from_millis(1000);
@@ -59,6 +55,20 @@ impl Run {
     }
 }
 
+/// So that no run pays for what the one before left to a server or a compiler. A machine that stays busy is taken as it is.
+pub fn wait_for_calm() -> Result<()> {
+    const GLANCE: Duration = Duration::from_millis(500);
+    const CALM_CORES: f64 = 0.4;
+    for _ in 0..20 {
+        let before = machine_cpu_seconds()?;
+        sleep(GLANCE);
+        if machine_cpu_seconds()? - before < CALM_CORES * GLANCE.as_secs_f64() {
+            break;
+        }
+    }
+    Ok(())
+}
+
 pub fn peak_rss_megabytes(process: Option<&Process>) -> Result<f64> {
     process.map_or(Ok(f64::NAN), |process| Ok(process.peak_rss_bytes()? as f64 / 1e6))
 }
@@ -79,23 +89,7 @@ impl Timing {
     }
 }
 
-/// It is deleted when dropped.
-pub struct Topic {
-    pub name: String,
-    pub config: ClientConfig,
-    pub registry: String,
-    admin: AdminClient<DefaultClientContext>,
-}
-
 impl Topic {
-    pub fn create(servers: &Endpoints, name: &str, partitions: i32) -> Result<Self> {
-        let config = ClientConfig::new().set("bootstrap.servers", &servers.kafka).clone();
-        let admin: AdminClient<_> = config.create()?;
-        let new_topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
-        futures_executor::block_on(admin.create_topics([&new_topic], &AdminOptions::new()))?;
-        Ok(Self { name: name.to_owned(), config, registry: servers.registry.clone(), admin })
-    }
-
     /// Watches it from `start` until that many rows are committed.
     pub fn time(&self, process: Option<&Process>, rows: i64, start: impl FnOnce() -> Result<()>) -> Result<Timing> {
         let client = |isolation| self.config.clone().set("isolation.level", isolation).create::<BaseConsumer>();
@@ -103,6 +97,7 @@ impl Topic {
         let end = |client: &BaseConsumer| client.fetch_watermarks(&self.name, 0, PATIENCE).map(|(_, end)| end);
         wait_for("the topic", || Ok((end(&committed)?, end(&uncommitted)?)))?;
 
+        wait_for_calm()?;
         process.map(Process::reset_peak_rss).transpose()?;
         let requested = Instant::now();
         start()?;
@@ -122,43 +117,5 @@ impl Topic {
             }
         }
         Ok(Timing { rows, samples, peak_rss_megabytes: peak_rss_megabytes(process)? })
-    }
-
-    /// Of one partition's committed records, from the first.
-    pub fn reader(&self, number: i32) -> Result<Reader> {
-        let mut config = self.config.clone();
-        config.set("group.id", "bench").set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "10");
-        let consumer: BaseConsumer =
-            config.set("enable.auto.commit", "false").set("socket.nagle.disable", "true").create()?;
-        let mut partition = TopicPartitionList::new();
-        partition.add_partition_offset(&self.name, number, Offset::Offset(0))?;
-        consumer.assign(&partition)?;
-        Ok(Reader(consumer))
-    }
-}
-
-impl Drop for Topic {
-    fn drop(&mut self) {
-        let _ = futures_executor::block_on(self.admin.delete_topics(&[&self.name], &AdminOptions::new()));
-    }
-}
-
-pub struct Reader(BaseConsumer);
-
-impl Reader {
-    /// `None` at the partition's end.
-    pub fn next_at_hand(&self) -> Result<Option<BorrowedMessage<'_>>> {
-        match self.0.poll(5 * PATIENCE).context("no record came")? {
-            Err(KafkaError::PartitionEOF(_)) => Ok(None),
-            message => Ok(Some(message?)),
-        }
-    }
-
-    pub fn wait_for_next(&self) -> Result<BorrowedMessage<'_>> {
-        loop {
-            if let Some(message) = self.next_at_hand()? {
-                return Ok(message);
-            }
-        }
     }
 }

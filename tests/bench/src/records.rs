@@ -12,7 +12,8 @@ use tidewire_testbed::{Rest, Sql};
 
 use crate::Job;
 use crate::ceiling::Finished;
-use crate::measure::Topic;
+use crate::topic::Topic;
+use crate::workload::table_of;
 
 #[derive(PartialEq)]
 pub struct Expected {
@@ -24,8 +25,32 @@ pub struct Expected {
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
-    after: HashMap<&'a str, &'a RawValue>,
+    before: Option<Image<'a>>,
+    after: Image<'a>,
+    source: Option<Source<'a>>,
     op: &'a str,
+}
+
+type Image<'a> = HashMap<&'a str, &'a RawValue>;
+
+#[derive(Deserialize)]
+struct Source<'a> {
+    table: &'a str,
+}
+
+impl Envelope<'_> {
+    /// Whether its before image and its table are those that the job's workload gives that row.
+    fn fits(&self, job: Job, id: usize) -> bool {
+        let number = |image: &Image<'_>, column| image.get(column)?.get().parse::<usize>().ok();
+        match (job, &self.before) {
+            (Job::Updates, Some(old)) => {
+                number(old, "id") == Some(id) && number(old, "qty").map(|qty| qty + 1) == number(&self.after, "qty")
+            }
+            (Job::Updates, None) | (_, Some(_)) => false,
+            (Job::ThousandTables, _) => self.source.as_ref().is_some_and(|source| source.table == table_of(id)),
+            _ => true,
+        }
+    }
 }
 
 impl Expected {
@@ -73,9 +98,10 @@ impl Expected {
             ensure!(expected == Some(self.checksum(&envelope)?), "repeated, or not as in the database: {}", shown());
             let is_own = |mark: &[u8]| key.starts_with(mark) && matches!(key.get(mark.len()), Some(b',' | b'}'));
             ensure!(is_own(format!(r#"{{"id":{id}"#).as_bytes()) && envelope.op == op, "wrong key or op: {}", shown());
+            ensure!(envelope.fits(job, id), "wrong before image or table: {}", shown());
             last_offset = message.offset();
             if let Some(kept) = &mut keep {
-                kept.push([key, value]);
+                kept.push(parts.map(<[u8]>::to_vec));
             }
         }
         let missing = unseen.iter().flatten().count();

@@ -58,14 +58,14 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<Race> 
     Ok(race)
 }
 
-fn run_worker(track: &mut Track<'_>, worker: &Worker, connector: &str, config: &Value) -> Result<Run> {
+pub fn run_worker(track: &mut Track<'_>, worker: &Worker, connector: &str, config: &Value) -> Result<Run> {
     let run = track.time(Some(&worker.process), || worker.rest.create(connector, config).map(drop));
     let run = run.with_context(|| format!("{:?}", worker.rest.task(connector)));
     worker.rest.delete(connector).and(run)
 }
 
 /// With that many connections for each half.
-fn run_upserts(track: &mut Track<'_>, upserts: &[Vec<String>; 2], lanes: usize) -> Result<Run> {
+pub fn run_upserts(track: &mut Track<'_>, upserts: &[Vec<String>; 2], lanes: usize) -> Result<Run> {
     let (engine, database) = (&track.servers.oceanbase, track.name);
     std::thread::scope(|scope| {
         let mut writers = Vec::new();

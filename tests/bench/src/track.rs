@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tidewire_testbed::{Endpoints, Process, Sql, create_orders, wait_for};
 
 use crate::contender::Contender;
-use crate::measure::{Reading, Run, Topic, peak_rss_megabytes};
+use crate::measure::{Reading, Run, peak_rss_megabytes, wait_for_calm};
 use crate::records::Expected;
+use crate::topic::Topic;
 use crate::{Job, workload};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
@@ -106,8 +107,10 @@ impl<'a> Track<'a> {
     /// writer is the benchmark, which has the odd and the even rows in order.
     pub fn time(&mut self, process: Option<&Process>, start: impl FnOnce() -> Result<()>) -> Result<Run> {
         let rows = self.expected.rows();
-        let [firsts, lasts] = if process.is_some() { self.ends.clone() } else { [vec![1, 2], vec![rows - 1, rows]] };
-        self.clear()?;
+        // The last two statements of each half, which may be on different connections.
+        let own_ends = [vec![1, 2], [0, 1, 2000, 2001].map(|back| rows - back).into()];
+        let [firsts, lasts] = if process.is_some() { self.ends.clone() } else { own_ends };
+        self.clear().and_then(|()| wait_for_calm())?;
         process.map(Process::reset_peak_rss).transpose()?;
         start()?;
         let mut wait = |ids: &[i64], least: usize| {
@@ -118,7 +121,7 @@ impl<'a> Track<'a> {
             }
             Reading::of(process)
         };
-        let run = Run::new(rows, [wait(&firsts, 1)?, wait(&lasts, 2)?], peak_rss_megabytes(process)?);
+        let run = Run::new(rows, [wait(&firsts, 1)?, wait(&lasts, lasts.len())?], peak_rss_megabytes(process)?);
         self.check().and(run)
     }
 }

@@ -7,6 +7,7 @@ use crate::Job;
 use crate::records::Expected;
 
 const TABLES: u32 = 1000;
+const ROWS_IN_TURN: u32 = 50;
 const MORE_COLUMNS: u32 = 90;
 
 /// Makes the tables in a new database, before capture begins.
@@ -25,6 +26,11 @@ pub fn prepare(sql: &mut Sql, database: &str, job: Job, thousands: u32) -> Resul
 
 pub fn fill_unlogged(sql: &mut Sql, thousands: u32) -> Result<()> {
     sql.run(&format!("SET sql_log_bin = 0; CALL fill(0, {thousands}); SET sql_log_bin = 1"))
+}
+
+/// Which of the thousand a row goes to.
+pub fn table_of(id: usize) -> String {
+    format!("t{}", (id - 1) / ROWS_IN_TURN as usize % TABLES as usize)
 }
 
 /// The thousands of rows in a run of `job`.
@@ -54,7 +60,7 @@ pub fn write(sql: &mut Sql, original: &str, job: Job, thousands: u32) -> Result<
             };
             in_runs_of(sql, 1000, &|_| copy("orders", &String::from_iter((0..MORE_COLUMNS).map(value))))?;
         }
-        Job::ThousandTables => in_runs_of(sql, 50, &|n| copy(&format!("t{}", n % TABLES), ""))?,
+        Job::ThousandTables => in_runs_of(sql, ROWS_IN_TURN, &|n| copy(&format!("t{}", n % TABLES), ""))?,
         _ => in_runs_of(sql, 1000, &|_| copy("orders", ""))?,
     }
     match job {
