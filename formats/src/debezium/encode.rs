@@ -136,21 +136,26 @@ impl Writer for Objects {
         let (Self { modes, shape, prefix, plans, room, now, source, clocks, .. }, schema) =
             (&mut *self, &**change.schema);
         let plan = plans.get_or_make(schema, || Plan::new(schema, prefix, modes, shape))?;
-        let mut spell =
-            |value: Value<'_>, column: &Column, out: &mut Vec<u8>| write(&datum(modes, value, column, room)?, out);
         out.extend_from_slice(plan.value_opening.as_bytes());
         match shape {
             Shape::Envelope if !is_flattened(schema) => {
                 out.extend_from_slice(br#"{"before":"#);
-                plan.columns.write(schema, change.before, out, &mut spell)?;
+                plan.columns.write(schema, change.before, out, speller(modes, room))?;
                 out.extend_from_slice(br#","after":"#);
-                plan.columns.write(schema, change.after, out, &mut spell)?;
+                plan.columns.write(schema, change.after, out, speller(modes, room))?;
                 out.extend_from_slice(source);
                 integer(change.position.event, out);
                 out.extend_from_slice(br#","row":"#);
                 integer(change.position.row, out);
                 out.extend_from_slice(br#","thread":null,"query":null},"#);
-                write_fields(&operation(change, origin), out)?;
+                // What `operation` nearly always gives, with no fields to build.
+                if change.order.in_table == 0 {
+                    out.extend_from_slice(br#""transaction":null,"op":"#);
+                    quoted(out, |out| out.extend_from_slice(op_letter(change.op).as_bytes()));
+                    out.push(b',');
+                } else {
+                    write_fields(&operation(change, origin), out)?;
+                }
                 out.extend_from_slice(clocks);
             }
             Shape::Oms { is_wrapped } if !is_flattened(schema) => {
@@ -158,13 +163,13 @@ impl Writer for Objects {
                 for (name, row) in [(r#""before":"#, change.before), (r#""after":"#, change.after)] {
                     if row.is_some() {
                         out.extend_from_slice(name.as_bytes());
-                        plan.columns.write(schema, row, out, &mut spell)?;
+                        plan.columns.write(schema, row, out, speller(modes, room))?;
                         out.push(b',');
                     }
                 }
                 self.finish_oms(change, origin, if change.op == Op::Read { "c" } else { op_letter(change.op) }, out);
             }
-            _ => write_flat(&plan.columns, &plan.extras, change, origin, *now, out, spell)?,
+            _ => write_flat(&plan.columns, &plan.extras, change, origin, *now, out, speller(modes, room))?,
         }
         out.extend(self.modes.schemas.then_some(b'}'));
         Ok(())
@@ -252,6 +257,20 @@ pub fn key_change_header(
         out.add_header(if change.op == Op::Insert { "__debezium.oldkey" } else { "__debezium.newkey" }, &key);
     }
     Ok(())
+}
+
+/// The commonest values need no conversion or check, and are spared the way through a [`Datum`].
+fn speller(modes: &Modes, room: &mut Vec<u8>) -> impl Spell {
+    #[inline(always)]
+    move |value: Value<'_>, column: &Column, out: &mut Vec<u8>| {
+        match value {
+            Value::Null => out.extend_from_slice(b"null"),
+            Value::Text(text) | Value::Enum(_, text) => string(text, out),
+            Value::Int(number) if !modes.schemas => integer(number, out),
+            _ => write(&datum(modes, value, column, room)?, out)?,
+        }
+        Ok(())
+    }
 }
 
 #[inline(always)]

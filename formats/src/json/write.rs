@@ -6,12 +6,17 @@ use tidewire_sdk::{ChangeView, Column, Fault, Form, Row, Schema, Type, Value, js
 
 use super::scan::first_special;
 
-#[inline]
+#[inline(always)]
 pub fn string(text: &str, out: &mut Vec<u8>) {
     match first_special(text.as_bytes()) {
         None => quoted(out, |out| out.extend_from_slice(text.as_bytes())),
-        Some(_) => serde_json::to_writer(out, text).expect("a Vec takes any bytes"),
+        Some(_) => escaped(text, out),
     }
+}
+
+#[inline(never)]
+fn escaped(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("a Vec takes any bytes");
 }
 
 /// Empty text is null.
@@ -157,7 +162,7 @@ impl Members {
     }
 
     /// Members with a comma after each, and no braces.
-    #[inline]
+    #[inline(always)]
     pub fn write_open<'a>(
         &self,
         schema: &Schema,

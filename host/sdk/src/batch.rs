@@ -15,15 +15,15 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, column: usize) -> Value<'a> {
-        self.cells.get(column).map_or(Value::Absent, |&cell| self.batch.value(cell))
+        self.batch.value(self.cells.get(column).unwrap_or(&Cell::Absent))
     }
 
     #[inline]
     pub fn values(&self) -> impl ExactSizeIterator<Item = Value<'a>> + use<'a> {
         let batch = self.batch;
-        self.cells.iter().map(move |&cell| batch.value(cell))
+        self.cells.iter().map(move |cell| batch.value(cell))
     }
 
     /// Whether both rows have all of these columns, and some value is not the same.
@@ -234,7 +234,7 @@ impl Batch {
     }
 
     /// Adds the next column of the row that is being built.
-    #[inline]
+    #[inline(always)]
     pub fn push_value(&mut self, value: Value<'_>) {
         let cell = self.cell(value);
         self.cells.push(cell);
@@ -340,7 +340,7 @@ impl Batch {
         Origin { system, tenant, gtid, file, server_id: stored.server_id, time: stored.time }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn change(&self, index: usize) -> ChangeView<'_> {
         let Change {
             op,
@@ -357,8 +357,8 @@ impl Batch {
             consumed,
             event,
         } = self.changes[index];
-        let [before, after, counterpart, key] =
-            [before, after, counterpart, key].map(|row| row.map(|row| self.row(row)));
+        let view = |row: Option<RowRef>| Some(self.row(row?));
+        let (before, after, counterpart, key) = (view(before), view(after), view(counterpart), view(key));
         let (schema, event, batch) = (&self.schemas[schema.0], event.map(|event| &self.events[event]), self);
         ChangeView {
             op,
@@ -383,9 +383,9 @@ impl Batch {
         (0..self.len()).map(|index| self.change(index))
     }
 
-    #[inline]
-    fn value(&self, cell: Cell) -> Value<'_> {
-        match cell {
+    #[inline(always)]
+    fn value(&self, cell: &Cell) -> Value<'_> {
+        match *cell {
             Cell::Absent => Value::Absent,
             Cell::Null => Value::Null,
             Cell::Bool(value) => Value::Bool(value),

@@ -22,7 +22,24 @@ pub struct Scratch {
 
 impl Conventions {
     /// `value` as the variant that columns of `ty` hold. ENUM and SET come back as [`Value::Text`].
+    #[inline(always)]
     pub fn read<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Result<Value<'a>, Fault> {
+        // Most of a row, and the same under all conventions.
+        match (ty, value) {
+            (Type::Text, Value::Text(_)) | (_, Value::Null) => return Ok(value),
+            (&Type::Int { bytes: bytes @ 1..=8, unsigned: false }, Value::Number(digits)) => {
+                if let Ok(number) = digits.parse::<i64>()
+                    && matches!(number >> (bytes * 8 - 1), 0 | -1)
+                {
+                    return Ok(Value::Int(number));
+                }
+            }
+            _ => {}
+        }
+        self.read_any(value, ty, scratch)
+    }
+
+    fn read_any<'a>(self, value: Value<'a>, ty: &Type, scratch: &'a mut Scratch) -> Result<Value<'a>, Fault> {
         scratch.text.clear();
         scratch.bytes.clear();
         self.ensure_one_reading(value, ty)?;

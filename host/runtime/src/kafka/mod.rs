@@ -66,6 +66,7 @@ impl Brokers {
             .set("auto.offset.reset", "error")
             .set("isolation.level", "read_committed")
             .set("check.crcs", "true")
+            // It limits nothing that is read, but librdkafka refuses a fetch size below it. This is the least budget's.
             .set("message.max.bytes", "8192")
             .set("fetch.max.bytes", &fetch_bytes)
             .set("max.partition.fetch.bytes", fetch_bytes)

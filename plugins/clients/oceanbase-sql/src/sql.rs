@@ -23,7 +23,7 @@ pub fn write_compact_binary(bytes: &[u8], out: &mut Vec<u8>) {
 
 fn write_quoted(mut rest: &[u8], out: &mut Vec<u8>) {
     out.push(b'\'');
-    while let Some(special) = rest.iter().position(|byte| matches!(byte, b'\'' | b'\\' | 0)) {
+    while let Some(special) = memchr::memchr3(b'\'', b'\\', 0, rest) {
         out.extend_from_slice(&rest[..special]);
         out.extend_from_slice(match rest[special] {
             b'\'' => b"''",
