@@ -114,10 +114,14 @@ fn pump(task: &Task, input: &mut Input, outbound: &mut Outbound<'_>, output: &mu
         if encoded.is_err() {
             break encoded;
         }
-        let is_finished = step.polled.finished;
+        let (is_finished, is_idle) = (step.polled.finished, step.fill == Fill::Empty && wait == IDLE);
         match ahead {
             Some(_) => unsent = Some(step),
             None => input.spare.push(output.deliver(step)?),
+        }
+        if is_idle {
+            // Or a source that was once busy would hold its buffers for good.
+            input.spare.clear();
         }
         task.report_progress(|shown| {
             output.progress.take().into_iter().for_each(|progress| *shown = progress);
