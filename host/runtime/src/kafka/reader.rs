@@ -39,11 +39,13 @@ impl Reader {
         Ok(Self { consumer })
     }
 
-    /// Hands over records until a partition's end, or for a moment: a busy source leaves no pause, and no end is reported.
+    /// Hands over records until a partition's end, or a lull after some, since the end is reported only a fetch later. A
+    /// busy source leaves neither, so it also returns after a moment.
     pub fn read(&self, mut handle: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
-        let until = Instant::now() + Duration::from_millis(200);
+        const LULL: Duration = Duration::from_millis(5);
+        let (until, mut patience) = (Instant::now() + Duration::from_millis(200), Duration::MAX);
         while let Some(left) = until.checked_duration_since(Instant::now()) {
-            match self.consumer.poll(left) {
+            match self.consumer.poll(left.min(patience)) {
                 Some(Ok(message)) => handle(Record {
                     topic: message.topic(),
                     offset: message.offset(),
@@ -53,6 +55,7 @@ impl Reader {
                 Some(Err(KafkaError::PartitionEOF(_))) | None => return Ok(()),
                 Some(Err(error)) => return Err(self.consumer.context().explain("reading the worker's topics", &error)),
             }
+            patience = LULL;
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
 //! Looking at the cluster, and creating topics.
 
 use std::collections::BTreeMap;
+use std::panic::resume_unwind;
 use std::sync::Mutex;
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -16,7 +18,7 @@ use tidewire_sdk::{Definition, Error, Kind, Offsets, OptionValue, Partition, Res
 use tokio::runtime::Handle;
 
 use super::{Brokers, PATIENCE, Watch, members};
-use crate::threads::lock;
+use crate::threads::{cannot_start, lock};
 use crate::worker_config::{InternalTopic, WorkerConfig};
 
 /// Of partitions or replicas. -1 leaves it to the broker.
@@ -154,13 +156,20 @@ impl Cluster {
 
     /// Creates those of the worker's topics that are missing, and refuses any that could lose its records.
     pub fn prepare_internal_topics(&self, metadata: &Metadata, config: &WorkerConfig) -> Result<()> {
-        for topic in config.topics() {
+        let prepare = |topic: &InternalTopic| {
             if self.prepare_compacted(metadata, &topic.name, topic)? > 1 && topic.name == config.configs.name {
                 let cause = format!("the topic {} has several partitions, so configs would have no order", topic.name);
                 return Err(Error::stop(cause, "Set config.storage.topic to a new topic"));
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        // Side by side, as each waits on the controller.
+        std::thread::scope(|scope| {
+            let threads = config.topics().map(|topic| Builder::new().spawn_scoped(scope, move || prepare(topic)));
+            threads.into_iter().try_for_each(|thread| {
+                thread.map_err(cannot_start)?.join().unwrap_or_else(|panic| resume_unwind(panic))
+            })
+        })
     }
 
     /// Returns how many partitions it has.
