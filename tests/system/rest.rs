@@ -39,6 +39,8 @@ fn a_connector_is_created_changed_paused_restarted_and_deleted() -> Result<()> {
 
     let (code, status) = send(rest, "POST", &format!("{path}/restart?includeTasks=true"), Value::Null);
     assert_eq!((code, &status["name"]), (202, &json!(name)));
+    // Only a stop waits for the task to end, which could otherwise take the next row too.
+    rest.call("PUT", &format!("{path}/stop"), &Value::Null)?;
     assert_eq!(send(rest, "DELETE", path, Value::Null), (204, Value::Null));
     assert_eq!(send(rest, "GET", path, Value::Null).0, 404);
 

@@ -47,8 +47,6 @@ impl Brokers {
             .set("enable.metrics.push", "false")
             .set("socket.nagle.disable", "true")
             .set("socket.keepalive.enable", "true")
-            // A new client waits half of this between finding the brokers and connecting to one.
-            .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "1000")
             .extend(self.common.iter().cloned());
         config

@@ -13,6 +13,9 @@ use tidewire_sdk::{Error, Result};
 use super::topics::Cluster;
 use super::{PATIENCE, Watch};
 
+/// Short, since errors queue up in an outage, and records wait behind them.
+pub const ERROR_PAUSE: Duration = Duration::from_millis(5);
+
 pub struct Record<'a> {
     pub topic: &'a str,
     pub offset: i64,
