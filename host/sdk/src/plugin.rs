@@ -108,6 +108,8 @@ pub struct Polled {
     pub is_in_snapshot: Option<bool>,
     /// It has more to read, and is waiting for its server. If that lasts, the task's status says so.
     pub is_held_up: bool,
+    /// More is at hand, though the batch ended before it was full. The host need not commit yet.
+    pub has_more: bool,
 }
 
 /// Reads changes from outside.
@@ -117,11 +119,13 @@ pub trait Source: Send {
     async fn open(&mut self, stored: Stored) -> Result<()>;
 
     /// Fills `out`, which is empty. It returns once `out` [is full](Batch::is_full), or a few milliseconds after
-    /// its first change, or at `until` with none. A batch that is not full tells the host that the source is idle.
+    /// its first change, or at `until` with none. A batch that is not full tells the host that the source is idle,
+    /// unless it comes with [`has_more`](Polled::has_more).
     ///
     /// **Every batch ends at a resume point.** The host commits one or more whole batches with their offsets
     /// and state, all or nothing, so a source that resumes from them repeats and skips no change.
-    /// State that comes with an empty batch is committed before the next call.
+    /// After an empty batch, all changes and state so far are committed before the next call. So a source returns
+    /// one before any work that may outlast a Kafka transaction.
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled>;
 }
 

@@ -124,7 +124,7 @@ impl Server {
                 (answer.batch, answer.counters) = (Some(WireBatch::of(made)), transform.counters());
             }
             (Request::Poll { wait_ms }, Instance::Source(source)) => {
-                let Polled { offsets, state, progress, finished, is_in_snapshot, is_held_up } =
+                let Polled { offsets, state, progress, finished, is_in_snapshot, is_held_up, has_more } =
                     source.poll(made, Instant::now() + Duration::from_millis(wait_ms)).await?;
                 answer = Answer {
                     batch: Some(WireBatch::of(made)),
@@ -134,6 +134,7 @@ impl Server {
                     finished,
                     is_in_snapshot,
                     is_held_up,
+                    has_more,
                     ..answer
                 };
             }

@@ -82,14 +82,9 @@ pub async fn open(
         }
     }
     roster.note_databases(is_baseless, server).await?;
-    // Or each table's first change after a restart would end a batch, and cost a commit.
-    for name in &selected {
-        if roster.entries().get(name).is_some_and(Entry::exists)
-            && let Err(halt) = roster.captured(name, server).await
-            // DDL that lies ahead may mend one that was known. If not, its first change meets the fault again.
-            && added.binary_search(name).is_ok()
-        {
-            return Err(halt);
+    for name in &added {
+        if roster.entries().get(name).is_some_and(Entry::exists) {
+            roster.captured(name, server).await?;
         }
     }
 

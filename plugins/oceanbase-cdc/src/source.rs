@@ -76,6 +76,10 @@ struct Run {
     has_polled: bool,
     /// A round that is due waits until then for the log to be idle.
     logs_turn_ends: Instant,
+    /// Why the log stopped, if it had a turn at the latest batch.
+    pause: Option<Pause>,
+    /// The latest batch was empty, so the host has committed all before it.
+    is_settled: bool,
     reported_offset: Option<LogOffset>,
     reported_status: Option<(Instant, &'static str)>,
     /// The fault that stopped an earlier run, until the log has moved on or a request has dealt with it.
@@ -117,6 +121,8 @@ impl Run {
             markers,
             has_polled: false,
             logs_turn_ends: Instant::now(),
+            pause: None,
+            is_settled: true,
             reported_offset,
             reported_status: None,
             culprit,
@@ -125,13 +131,15 @@ impl Run {
     }
 
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled, Halt> {
-        if std::mem::replace(&mut self.has_polled, true) {
+        let must_settle = self.pause == Some(Pause::Unsettled) && !self.is_settled;
+        if std::mem::replace(&mut self.has_polled, true) && !must_settle {
             self.fill(out, until).await?;
             self.shaper.apply(&self.server.options, out);
             self.markers.apply(self.log.as_ref(), &self.server, out);
             self.server.close_if_idle();
         }
         let mut polled = self.report();
+        (self.is_settled, polled.has_more) = (out.is_empty(), self.pause == Some(Pause::Busy));
         let is_throttled = self.snapshot.next_round_due > Instant::now() + LEAST_TURN;
         polled.is_held_up = out.is_empty() && self.roster.has_rows_to_read() && !is_throttled;
         Ok(polled)
@@ -140,6 +148,10 @@ impl Run {
     async fn fill(&mut self, out: &mut Batch, until: Instant) -> Result<(), Halt> {
         let Self { server, roster, snapshot, log, .. } = self;
         let latest = until.max(Instant::now() + LEAST_TURN);
+        if self.pause.take() == Some(Pause::Unsettled) {
+            // Or a slow commit would use up the log's turn, each time.
+            self.logs_turn_ends = Instant::now() + LEAST_TURN;
+        }
         while out.is_empty() && Instant::now() < latest {
             if snapshot.is_in_round() {
                 snapshot.poll(out, until, roster, server).await?;
@@ -160,7 +172,8 @@ impl Run {
             let deadline = due.map_or(until, |due| due.min(until).max(now + GLANCE));
             match log {
                 Some(log) => {
-                    if log.poll(out, deadline, roster, server).await? != Pause::Busy {
+                    let pause = *self.pause.insert(log.poll(out, deadline, self.is_settled, roster, server).await?);
+                    if pause != Pause::Busy {
                         self.logs_turn_ends = now;
                     }
                     hide(out, roster, server).await?;
@@ -172,7 +185,7 @@ impl Run {
             if due.is_none() {
                 snapshot.close_readers();
             }
-            if due.is_none_or(|due| due > until) {
+            if due.is_none_or(|due| due > until) || self.pause == Some(Pause::Unsettled) {
                 break;
             }
         }

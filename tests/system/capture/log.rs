@@ -195,6 +195,53 @@ fn a_huge_transaction_gets_past_a_server_that_will_not_wait() -> Result<()> {
     Ok(())
 }
 
+/// Each table's first change ends a batch. Kafka marks each commit with an offset, so the topic's end counts them.
+#[test]
+fn a_backlog_over_many_tables_is_not_committed_table_by_table() -> Result<()> {
+    const TABLES: usize = 100;
+    let for_each =
+        |statement: &str| String::from_iter((0..TABLES).map(|table| statement.replace('#', &table.to_string())));
+    let mut scene = Scene::new(&for_each("CREATE TABLE t# (id INT PRIMARY KEY);"))?;
+    let topic = scene.topic("all");
+    let worker = scene.capture(json!({
+        "transaction.boundary.interval.ms": 30_000,
+        "transforms": "route",
+        "transforms.route.type": "org.apache.kafka.connect.transforms.RegexRouter",
+        "transforms.route.regex": ".*",
+        "transforms.route.replacement": topic,
+    }))?;
+    wait_until_streaming(&worker, "source")?;
+    worker.rest.pause("source")?;
+    scene.source.run(&format!("BEGIN; {} COMMIT", for_each("INSERT INTO t# VALUES (1);")))?;
+    worker.rest.resume("source")?;
+
+    assert_eq!(scene.kafka.wait_for_records(&topic, TABLES)?.len(), TABLES);
+    let commits = scene.kafka.end(&topic, Isolation::Committed)? as usize - TABLES;
+    assert!(commits < TABLES / 4, "{commits} commits");
+    Ok(())
+}
+
+/// Or a slow look would outlast their Kafka transaction, at every attempt.
+#[test]
+fn rows_are_committed_before_ddl_that_needs_a_look_at_the_catalogue() -> Result<()> {
+    const ROWS: usize = 3000;
+    let (mut scene, worker) = streaming(TABLE, json!({"transaction.boundary.interval.ms": 30_000}))?;
+    worker.rest.pause("source")?;
+    scene
+        .source
+        .run(&format!("INSERT INTO t VALUES {}", Vec::from_iter((0..ROWS).map(|id| format!("({id})"))).join(",")))?;
+    scene.relay().log_ddl(&scene.name, "ALTER TABLE t DROP COLUMN unheard_of")?;
+    scene.relay().set(|faults| faults.holds_queries = Some("information_schema.statistics".into()))?;
+    worker.rest.resume("source")?;
+
+    scene.relay().wait_for_held_query()?;
+    assert_eq!(scene.kafka.wait_for_records(&scene.topic("t"), ROWS)?.len(), ROWS);
+    scene.relay().set(|faults| faults.holds_queries = None)?;
+    scene.source.run("INSERT INTO t VALUES (-1)")?;
+    assert_eq!(exact(&scene, &worker)?, ROWS + 1);
+    Ok(())
+}
+
 /// On a server of its own, since it spoils the log.
 #[test]
 fn a_log_that_is_purged_reset_ahead_of_the_tables_or_without_gtids_is_refused() -> Result<()> {

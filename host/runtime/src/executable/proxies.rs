@@ -270,7 +270,8 @@ impl Source for Instance {
             let mut polled = Polled::default();
             (polled.offsets, polled.state, polled.progress, polled.finished) =
                 (offsets, answer.state, answer.progress, answer.finished);
-            (polled.is_in_snapshot, polled.is_held_up) = (answer.is_in_snapshot, answer.is_held_up);
+            (polled.is_in_snapshot, polled.is_held_up, polled.has_more) =
+                (answer.is_in_snapshot, answer.is_held_up, answer.has_more);
             Ok(polled)
         };
         let wait_ms = until.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000) as u64;

@@ -95,7 +95,7 @@ fn pump(task: &Task, input: &mut Input, outbound: &mut Outbound<'_>, output: &mu
         if step.fill != Fill::Empty {
             task.pulse.wait_for("a transform or the format");
         }
-        let has_more = step.fill == Fill::Full && !step.polled.finished;
+        let may_read_ahead = step.fill == Fill::Full && !step.polled.finished;
         let encoded = {
             let mut encoding = pin!(outbound.encode(&mut step.batch, &mut step.messages));
             let at_once = task.drive(grace, poll_immediate(&mut encoding).map(Option::transpose));
@@ -103,7 +103,7 @@ fn pump(task: &Task, input: &mut Input, outbound: &mut Outbound<'_>, output: &mu
                 input.spare.push(output.deliver(earlier)?);
             }
             match at_once {
-                Ok(None) if has_more => task.drive(grace, async {
+                Ok(None) if may_read_ahead => task.drive(grace, async {
                     let (encoded, next) = tokio::join!(encoding, input.read(LULL));
                     encoded.map(|()| ahead = Some(next))
                 }),
@@ -204,17 +204,21 @@ impl Output<'_> {
         self.send(&step)?;
         let Step { batch, messages, mut polled, fill } = step;
         let (progress, finished, is_held_up) = (polled.progress.take(), polled.finished, polled.is_held_up);
+        let is_lull = match fill {
+            Fill::Empty => true,
+            Fill::Partial => !polled.has_more && self.uncommitted < BUSY_RECORDS,
+            Fill::Full => false,
+        };
         self.notices.update(&mut polled, self.router.take_begun_topics());
         self.store.note(polled);
         self.receipt.take().into_iter().for_each(|receipt| self.store.note(receipt));
 
-        let is_idle = fill == Fill::Empty || fill == Fill::Partial && self.uncommitted < BUSY_RECORDS;
         let is_due = match self.uncommitted {
             0 => {
                 self.store.has_state()
                     || self.store.has_offsets() && self.committed_at.elapsed() >= BARE_OFFSET_INTERVAL
             }
-            _ => is_idle || self.begun_at.elapsed() >= self.interval,
+            _ => is_lull || self.begun_at.elapsed() >= self.interval,
         };
         if is_due || finished {
             self.commit()?;

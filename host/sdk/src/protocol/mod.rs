@@ -146,6 +146,7 @@ pub struct Answer<'a> {
     pub notes: Vec<String>,
     pub is_in_snapshot: Option<bool>,
     pub is_held_up: bool,
+    pub has_more: bool,
     /// It may be sent a request before it has answered the last.
     pub pipelines: bool,
 }

@@ -36,7 +36,7 @@ pub use self::preconditions::{check_resumable, ensure_readable, executed, faults
 pub use self::start::{Skip, Start, pass_unwanted};
 pub use self::survey::survey;
 use crate::halt::Halt;
-use crate::roster::{Logged, Roster};
+use crate::roster::{Entry, Logged, Roster};
 use crate::server::Server;
 
 /// How long a batch waits to fill once it has a change.
@@ -66,6 +66,9 @@ pub enum Pause {
     Idle,
     /// The next event waits for the snapshot.
     Waiting,
+    /// The next event may need a look far ahead in the log, which could outlast a Kafka transaction. So the changes
+    /// before it must be committed first.
+    Unsettled,
 }
 
 impl Log {
@@ -108,11 +111,12 @@ impl Log {
         if self.idle_for() > Duration::from_secs(1) { Duration::ZERO } else { self.delay }
     }
 
-    /// After an error, nothing in `out` may be used.
+    /// `is_settled` says that earlier batches are committed. After an error, nothing in `out` may be used.
     pub async fn poll(
         &mut self,
         out: &mut Batch,
         until: Instant,
+        is_settled: bool,
         roster: &mut Roster,
         server: &mut Server,
     ) -> Result<Pause, Halt> {
@@ -121,7 +125,7 @@ impl Log {
         }
         let progress = |offset: &LogOffset| (offset.last_gtid, offset.open_gtid, offset.open_bytes);
         let before = progress(self.offset());
-        let pause = self.fill(out, until, roster, server).await?;
+        let pause = self.fill(out, until, is_settled, roster, server).await?;
         self.interpreter.doubts.settle(out, server).await?;
         if progress(self.offset()) != before && self.latest_micros() > 0 || pause == Pause::Waiting {
             self.last_active = Instant::now();
@@ -139,6 +143,7 @@ impl Log {
         &mut self,
         out: &mut Batch,
         until: Instant,
+        is_settled: bool,
         roster: &mut Roster,
         server: &mut Server,
     ) -> Result<Pause, Halt> {
@@ -170,7 +175,8 @@ impl Log {
                 Ok(Step::Done) => {}
                 Ok(step) => {
                     let (is_repeated, place) = (matches!(step, Step::Prepare(_)), self.interpreter.place(&raw));
-                    let pause = self.take(step, &raw, out, roster, server).await.map_err(|halt| halt.at(place))?;
+                    let pause =
+                        self.take(step, &raw, out, is_settled, roster, server).await.map_err(|halt| halt.at(place))?;
                     self.held = (is_repeated || pause.is_some()).then_some(raw);
                     if let Some(pause) = pause {
                         return Ok(pause);
@@ -192,6 +198,7 @@ impl Log {
         step: Step<'_>,
         raw: &Raw,
         out: &mut Batch,
+        is_settled: bool,
         roster: &mut Roster,
         server: &mut Server,
     ) -> Result<Option<Pause>, Halt> {
@@ -200,14 +207,17 @@ impl Log {
             Step::Done => {}
             Step::Wait => return Ok(Some(Pause::Waiting)),
             Step::Prepare(_) if !is_batch_empty => return Ok(Some(Pause::Busy)),
+            Step::Prepare(name) if !is_settled && !roster.entries().get(&name).is_some_and(Entry::exists) => {
+                return Ok(Some(Pause::Unsettled));
+            }
             Step::Prepare(name) => roster.prepare_for_rows(&name, &self.offset().gtids, stamp, server).await?,
             Step::Statement(query) => {
                 let statement = server.understand(&query).await?;
                 let is_wanted = stamp.latest() >= self.offset().skip.not_before;
                 match &statement {
                     Statement::Ddl { steps, .. } if roster.is_concerned(steps) => {
-                        if !is_batch_empty {
-                            return Ok(Some(Pause::Busy));
+                        if !is_batch_empty || !is_settled {
+                            return Ok(Some(Pause::Unsettled));
                         } else if roster.holds_back(steps, stamp) {
                             return Ok(Some(Pause::Waiting));
                         }
