@@ -1,15 +1,15 @@
 //! Looking at the cluster, and creating topics.
 
 use std::collections::BTreeMap;
-use std::panic::resume_unwind;
 use std::sync::Mutex;
-use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::error::RDKafkaErrorCode::{TopicAlreadyExists, TopicAuthorizationFailed};
+use rdkafka::error::RDKafkaErrorCode::{
+    LeaderNotAvailable, NotLeaderForPartition, TopicAlreadyExists, TopicAuthorizationFailed, UnknownTopicOrPartition,
+};
 use rdkafka::groups::GroupList;
 use rdkafka::metadata::Metadata;
 use rdkafka::topic_partition_list::TopicPartitionListElem;
@@ -18,8 +18,12 @@ use tidewire_sdk::{Definition, Error, Kind, Offsets, OptionValue, Partition, Res
 use tokio::runtime::Handle;
 
 use super::{Brokers, PATIENCE, Watch, members};
-use crate::threads::{cannot_start, lock};
+use crate::threads::lock;
 use crate::worker_config::{InternalTopic, WorkerConfig};
+
+const GLANCE: Duration = Duration::from_millis(20);
+/// Short, since a topic that was deleted looks the same.
+const LEADER_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Of partitions or replicas. -1 leaves it to the broker.
 #[derive(Clone, Copy)]
@@ -99,17 +103,25 @@ impl Cluster {
         let started = Instant::now();
         while started.elapsed() < PATIENCE {
             match self.metadata(Some(topic))?.topics().first().map_or(0, |topic| topic.partitions().len()) {
-                0 => std::thread::sleep(Duration::from_millis(20)),
+                0 => std::thread::sleep(GLANCE),
                 count => return Ok(count as i32),
             }
         }
         Err(Error::retry(format!("the topic {topic} has no partitions"), "Create it, or let the worker create topics"))
     }
 
-    /// The first offset, and the one after the last, counting records that are not committed yet.
+    /// The first offset, and the one after the last, counting records that are not committed yet. It waits for a leader,
+    /// since the metadata names one before that broker has taken up a new topic or an elected partition.
     pub fn watermarks(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
-        let watermarks = self.probe.fetch_watermarks(topic, partition, PATIENCE);
-        watermarks.map_err(|error| self.explain(format_args!("finding the end of {topic}"), &error))
+        let started = Instant::now();
+        loop {
+            match self.probe.fetch_watermarks(topic, partition, PATIENCE) {
+                Err(KafkaError::MetadataFetch(
+                    NotLeaderForPartition | LeaderNotAvailable | UnknownTopicOrPartition,
+                )) if started.elapsed() < LEADER_PATIENCE => std::thread::sleep(GLANCE),
+                ends => return ends.map_err(|error| self.explain(format_args!("finding the end of {topic}"), &error)),
+            }
+        }
     }
 
     /// The ends of many partitions in one request, less those that Kafka does not know.
@@ -130,17 +142,22 @@ impl Cluster {
 
     /// Does nothing if it exists, even for a worker that may not create topics.
     pub fn create(&self, name: &str, partitions: Count, replicas: Count, settings: &[(&str, &str)]) -> Result<()> {
-        let mut topic = NewTopic::new(name, partitions.0, TopicReplication::Fixed(replicas.0));
-        topic.config.extend(settings);
-        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
-        let created = self.runtime.block_on(self.admin.create_topics([&topic], &options));
-        match created.map(|results| results.into_iter().find_map(Result::err)) {
-            Ok(None | Some((_, TopicAlreadyExists))) => Ok(()),
-            Ok(Some((_, TopicAuthorizationFailed))) => return self.ensure_exists(name),
-            Ok(Some((_, code))) => Err(KafkaError::AdminOp(code)),
-            Err(error) => Err(error),
+        self.create_all(&[new_topic(name, partitions, replicas, settings.iter().copied())])
+    }
+
+    /// In one request, as each waits on the controller.
+    fn create_all(&self, topics: &[NewTopic<'_>]) -> Result<()> {
+        if topics.is_empty() {
+            return Ok(());
         }
-        .map_err(|error| self.explain(format_args!("creating the topic {name}"), &error))
+        let explain = |name: &str, error| self.explain(format_args!("creating the topic {name}"), &error);
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        let created = self.runtime.block_on(self.admin.create_topics(topics, &options));
+        created.map_err(|error| explain(topics[0].name, error))?.into_iter().try_for_each(|result| match result {
+            Ok(_) | Err((_, TopicAlreadyExists)) => Ok(()),
+            Err((name, TopicAuthorizationFailed)) => self.ensure_exists(&name),
+            Err((name, code)) => Err(explain(&name, KafkaError::AdminOp(code))),
+        })
     }
 
     fn ensure_exists(&self, name: &str) -> Result<()> {
@@ -156,35 +173,32 @@ impl Cluster {
 
     /// Creates those of the worker's topics that are missing, and refuses any that could lose its records.
     pub fn prepare_internal_topics(&self, metadata: &Metadata, config: &WorkerConfig) -> Result<()> {
-        let prepare = |topic: &InternalTopic| {
-            if self.prepare_compacted(metadata, &topic.name, topic)? > 1 && topic.name == config.configs.name {
-                let cause = format!("the topic {} has several partitions, so configs would have no order", topic.name);
-                return Err(Error::stop(cause, "Set config.storage.topic to a new topic"));
-            }
-            Ok(())
-        };
-        // Side by side, as each waits on the controller.
-        std::thread::scope(|scope| {
-            let threads = config.topics().map(|topic| Builder::new().spawn_scoped(scope, move || prepare(topic)));
-            threads.into_iter().try_for_each(|thread| {
-                thread.map_err(cannot_start)?.join().unwrap_or_else(|panic| resume_unwind(panic))
-            })
-        })
+        self.prepare_compacted(metadata, &config.topics().map(|topic| (&*topic.name, topic)))?;
+        let name = &config.configs.name;
+        if self.partition_count(name)? > 1 {
+            let cause = format!("the topic {name} has several partitions, so configs would have no order");
+            return Err(Error::stop(cause, "Set config.storage.topic to a new topic"));
+        }
+        Ok(())
     }
 
-    /// Returns how many partitions it has.
-    pub fn prepare_compacted(&self, metadata: &Metadata, name: &str, like: &InternalTopic) -> Result<i32> {
-        if metadata.topics().iter().any(|existing| existing.name() == name) {
-            self.ensure_compacted(name)?;
-        } else {
+    /// Each name comes with what it is to be like if it is missing.
+    pub fn prepare_compacted(&self, metadata: &Metadata, topics: &[(&str, &InternalTopic)]) -> Result<()> {
+        let mut missing = Vec::new();
+        for &(name, like) in topics {
+            if metadata.topics().iter().any(|existing| existing.name() == name) {
+                self.ensure_compacted(name)?;
+                continue;
+            }
             // Small segments, because only closed ones are compacted, and a starting task reads them all.
             let mut settings = BTreeMap::from([("segment.bytes", "16777216")]);
             settings.extend(like.settings.iter().map(|(key, value)| (key.as_str(), value.trim())));
             settings.insert("cleanup.policy", "compact");
             let replicas = like.replication.unwrap_or(Count(metadata.brokers().len().clamp(1, 3) as i32));
-            self.create(name, like.partitions, replicas, &Vec::from_iter(settings))?;
+            missing.push(new_topic(name, like.partitions, replicas, settings));
         }
-        self.partition_count(name)
+        self.create_all(&missing)?;
+        missing.iter().try_for_each(|topic| self.partition_count(topic.name).map(drop))
     }
 
     fn ensure_compacted(&self, topic: &str) -> Result<()> {
@@ -199,6 +213,41 @@ impl Cluster {
                 format!("the topic {topic} has cleanup.policy={policy}, so Kafka would delete what the worker stores"),
                 "Set cleanup.policy=compact on it",
             )),
+        }
+    }
+}
+
+fn new_topic<'a>(
+    name: &'a str,
+    partitions: Count,
+    replicas: Count,
+    settings: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> NewTopic<'a> {
+    let mut topic = NewTopic::new(name, partitions.0, TopicReplication::Fixed(replicas.0));
+    topic.config.extend(settings);
+    topic
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::RDKafkaApiKey::ListOffsets;
+    use rdkafka::types::RDKafkaRespErr::{
+        RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
+    };
+
+    use super::*;
+
+    /// With librdkafka's mock, since a real broker is late only by chance.
+    #[test]
+    fn a_leader_that_is_late_to_take_up_its_partition_is_waited_for() {
+        let (mock, runtime) = (MockCluster::new(1).unwrap(), tokio::runtime::Runtime::new().unwrap());
+        mock.create_topic("t", 1, 1).unwrap();
+        let brokers = Brokers { addresses: mock.bootstrap_servers(), common: Vec::new() };
+        let cluster = Cluster::new(brokers, "group", runtime.handle().clone()).unwrap();
+        for error in [RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART] {
+            mock.request_errors(ListOffsets, &[error; 4]);
+            assert_eq!(cluster.watermarks("t", 0).unwrap(), (0, 0));
         }
     }
 }

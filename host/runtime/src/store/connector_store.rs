@@ -29,7 +29,7 @@ impl<'a> ConnectorStore<'a> {
 
     /// Creates the connector's own topic, if it has one.
     pub fn prepare(&self, admin: &Cluster) -> Result<()> {
-        let prepare = |topic| admin.prepare_compacted(&admin.metadata(None)?, topic, &self.config.offsets).map(drop);
+        let prepare = |topic| admin.prepare_compacted(&admin.metadata(None)?, &[(topic, &self.config.offsets)]);
         self.own_offsets_topic.map_or(Ok(()), prepare)
     }
 
