@@ -71,15 +71,22 @@ impl Spec {
     /// Whether it is an option, or one of the keys that are refused by name.
     #[doc(hidden)]
     pub fn knows(&self, key: &str) -> bool {
-        let mut names = self.options.iter().map(|option| option.name).chain(self.refused.iter().map(|(name, _)| *name));
-        names.any(|name| stands_for(name, key))
+        self.takes(key) || self.remedy_for(key).is_some()
+    }
+
+    fn takes(&self, key: &str) -> bool {
+        self.options.iter().any(|option| stands_for(option.name, key))
+    }
+
+    fn remedy_for(&self, refused: &str) -> Option<&str> {
+        self.refused.iter().find(|(name, _)| stands_for(name, refused)).map(|(_, remedy)| &**remedy)
     }
 
     /// Every unknown key, missing option and unreadable value.
     pub fn check(&self, settings: &Settings) -> Vec<Finding> {
         let names = || self.options.iter().map(|option| option.name);
-        let unknown = settings.keys().filter(|key| !names().any(|name| stands_for(name, key))).map(|key| {
-            if let Some((_, remedy)) = self.refused.iter().find(|(name, _)| stands_for(name, key)) {
+        let unknown = settings.keys().filter(|key| !self.takes(key)).map(|key| {
+            if let Some(remedy) = self.remedy_for(key) {
                 return Finding::new(key, format!("not supported. {remedy}"));
             }
             let hint = did_you_mean(key, names()).unwrap_or("Remove it; `tidewire options` lists the keys".into());

@@ -14,7 +14,7 @@ use super::topics::Cluster;
 use super::{PATIENCE, Watch};
 
 /// Short, since errors queue up in an outage, and records wait behind them.
-pub const ERROR_PAUSE: Duration = Duration::from_millis(5);
+const ERROR_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Record<'a> {
     pub topic: &'a str,
@@ -56,7 +56,10 @@ impl Reader {
                     value: message.payload(),
                 })?,
                 Some(Err(KafkaError::PartitionEOF(_))) | None => return Ok(()),
-                Some(Err(error)) => return Err(self.consumer.context().explain("reading the worker's topics", &error)),
+                Some(Err(error)) => {
+                    std::thread::sleep(ERROR_PAUSE);
+                    return Err(self.consumer.context().explain("reading the worker's topics", &error));
+                }
             }
             patience = LULL;
         }

@@ -12,7 +12,7 @@ use tidewire_sdk::{Error, Result};
 
 use super::config_records::{self, Entry, FORMAT, View};
 use crate::kafka::PATIENCE;
-use crate::kafka::reader::{ERROR_PAUSE, Reader};
+use crate::kafka::reader::Reader;
 use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::threads::{Signal, lock};
@@ -71,10 +71,7 @@ impl ConfigLog {
             });
             match read {
                 Err(error @ Error::Stop(_)) => *lock(&self.obstacle) = Some(error.at(&self.topic)),
-                Err(error) => {
-                    tracing::debug!("{error}");
-                    std::thread::sleep(ERROR_PAUSE);
-                }
+                Err(error) => tracing::debug!("{error}"),
                 Ok(()) if has_changed => *lock(&self.obstacle) = None,
                 Ok(()) => {}
             }

@@ -15,7 +15,7 @@ use tidewire_sdk::{Json, Result, Timestamp};
 use super::config_records::Slot;
 use super::status::Status;
 use crate::kafka::Brokers;
-use crate::kafka::reader::{ERROR_PAUSE, Reader, partitions_of};
+use crate::kafka::reader::{Reader, partitions_of};
 use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::threads::{Signal, lock, spawn};
@@ -87,7 +87,6 @@ impl StatusLog {
             });
             if let Err(error) = read {
                 tracing::debug!("{error}");
-                std::thread::sleep(ERROR_PAUSE);
             }
         }
     }
