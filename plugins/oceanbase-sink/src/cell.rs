@@ -15,6 +15,10 @@ pub struct Speller {
 }
 
 impl Speller {
+    pub fn new(takes_empty_as_null: bool) -> Self {
+        Self { scratch: Scratch::default(), takes_empty_as_null }
+    }
+
     #[inline]
     pub fn write(
         &mut self,

@@ -55,7 +55,8 @@ pub fn hash_of<'a>(key: impl Iterator<Item = (&'a TableColumn, &'a [u8])>) -> Op
 }
 
 pub fn collapse(writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
-    let (mut collapsed, mut free): (Vec<_>, Vec<_>) = writes.into_iter().partition(|write| write.target.is_tied);
+    let mut free = writes;
+    let mut collapsed = Vec::from_iter(free.extract_if(.., |write| write.target.is_tied));
     // In one order for all tasks, so that they do not deadlock across tables.
     free.sort_by(|a, b| {
         if std::ptr::eq(a.target, b.target) { std::cmp::Ordering::Equal } else { a.target.quoted.cmp(&b.target.quoted) }

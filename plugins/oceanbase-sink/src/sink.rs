@@ -28,6 +28,7 @@ pub struct Writer {
     connector: String,
     lanes: Lanes,
     targets: Targets,
+    writes: Writes,
     memstore: Option<Memstore>,
     ledger: Option<Ledger>,
     origins: Option<Origins>,
@@ -101,6 +102,8 @@ impl Sink for Writer {
             }
             since = Some(began);
         }
+        // Or an outsize row's SQL would be held until the next batch.
+        self.writes.clear();
         self.durable.extend(moved);
         Ok(Vec::new())
     }
@@ -114,7 +117,18 @@ impl Writer {
     pub fn new(options: Options, task: &TaskInfo) -> Self {
         let (connector, memstore) = (task.connector.clone(), options.memstore.map(Memstore::new));
         let (lanes, targets, ledger, origins, assignment, durable) = Default::default();
-        Self { options, connector, lanes, targets, memstore, ledger, origins, assignment, durable }
+        Self {
+            writes: Writes::new(&options),
+            options,
+            connector,
+            lanes,
+            targets,
+            memstore,
+            ledger,
+            origins,
+            assignment,
+            durable,
+        }
     }
 
     /// Targets are taken as described at `since` or later. With `has_failed`, lanes may have been in each other's way.
@@ -130,13 +144,12 @@ impl Writer {
         if let Some(memstore) = &mut self.memstore {
             memstore.wait_for_room(&mut connection).await?;
         }
-        let rendered = self.render(&mut connection, batch, began, since).await?;
+        let rejects = self.render(&mut connection, batch, began, since).await?;
         self.lanes.give_back(connection);
-        let writes = match rendered {
-            Ok(writes) => writes,
-            Err(rejects) => return Ok(rejects),
-        };
-        let (all, ledger) = (|| Share { writes: writes.all(), offsets: moved.clone() }, self.ledger.as_ref());
+        if !rejects.is_empty() {
+            return Ok(rejects);
+        }
+        let (all, ledger) = (|| Share { writes: self.writes.all(), offsets: moved.clone() }, self.ledger.as_ref());
         let lanes = if has_failed { 1 } else { self.options.lanes };
         let shares = share_out(all(), batch, lanes, self.options.rows_per_statement, ledger.is_some());
         if self.lanes.write_shares(shares, ledger, &self.options).await? {
@@ -146,15 +159,15 @@ impl Writer {
         self.lanes.write_in_order(all(), batch, ledger, &self.options).await
     }
 
-    /// Follows the batch's DDL, and makes its targets fit its rows as far as that is allowed.
+    /// Fills `writes`, once it has followed the batch's DDL and made its targets fit its rows as far as that is allowed.
     async fn render(
         &mut self,
         connection: &mut Connection,
         batch: &Batch,
         began: Instant,
         since: Option<Instant>,
-    ) -> Result<Result<Writes, Vec<Reject>>, Failure> {
-        let Self { options, targets, ledger, origins, assignment, .. } = self;
+    ) -> Result<Vec<Reject>, Failure> {
+        let Self { options, targets, writes, ledger, origins, assignment, .. } = self;
         let mut evolution = Evolution {
             session: connection,
             options,
@@ -166,7 +179,7 @@ impl Writer {
         };
         for (input, change) in batch.changes().enumerate().filter(|(_, change)| change.event.is_some()) {
             if let Err(fault) = evolution.follow(&change).await? {
-                return Ok(Err(vec![Reject { input, fault }]));
+                return Ok(vec![Reject { input, fault }]);
             }
         }
         let rows = || batch.changes().enumerate().filter(|(_, change)| change.event.is_none());
@@ -179,8 +192,8 @@ impl Writer {
                     slot.insert(evolution.plan(&change, since).await?);
                 }
             }
-            let (mut writes, mut rejects, mut misfits) = (Writes::new(options), Vec::new(), HashMap::new());
-            writes.reserve_for(batch);
+            let (mut rejects, mut misfits) = (Vec::new(), HashMap::new());
+            writes.clear();
             for (input, change) in rows() {
                 let plan = plans[&change.schema.id()].as_ref().map_err(|fault| Misfit::from(fault.clone()));
                 if let Err(Misfit { fault, link }) = plan.and_then(|plan| writes.add(input, &change, plan, options)) {
@@ -192,7 +205,7 @@ impl Writer {
                 evolution.widen_for(&batch.change(input), source).await?;
             }
             if evolution.targets.changes == changes {
-                return Ok(if rejects.is_empty() { Ok(writes) } else { Err(rejects) });
+                return Ok(rejects);
             }
         }
     }

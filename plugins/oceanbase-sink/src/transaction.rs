@@ -8,7 +8,7 @@ use tidewire_sdk::{Error, Fault, Reject, Result, Type};
 
 use crate::options::{Options, SQL_MODE};
 use crate::statement::{GUARD, Statement, USUAL_BYTES};
-use crate::writes::{Verb, Write};
+use crate::writes::{KEPT_BYTES, Verb, Write};
 
 /// After which the server ends a transaction that is waiting for its client. A frozen worker's locks go then.
 pub const IDLE_SECONDS: u64 = 10;
@@ -19,6 +19,8 @@ pub struct Connection {
     session: Session,
     packet_bytes: usize,
     rows_per_statement: usize,
+    /// The last statement's buffer.
+    spare: Vec<u8>,
 }
 
 impl Deref for Connection {
@@ -54,7 +56,7 @@ impl Connection {
             session.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
         }
         let packet_bytes = packet_bytes.unwrap_or(USUAL_BYTES).saturating_sub(PACKET_MARGIN);
-        Ok(Self { session, packet_bytes, rows_per_statement: options.rows_per_statement })
+        Ok(Self { session, packet_bytes, rows_per_statement: options.rows_per_statement, spare: Vec::new() })
     }
 
     pub async fn begin(&mut self) -> Result<()> {
@@ -112,7 +114,8 @@ impl Connection {
     /// Runs one statement, and returns how many writes that had.
     async fn run_first(&mut self, writes: &[Write<'_>], most: usize) -> Result<(usize, Option<Refusal>)> {
         let usual_count = (self.flavor == Flavor::OceanBase).then_some(self.rows_per_statement);
-        let (first, mut statement) = (&writes[0], Statement { usual_count, ..Statement::default() });
+        let (first, sql) = (&writes[0], std::mem::take(&mut self.spare));
+        let mut statement = Statement { sql, usual_count, ..Statement::default() };
         statement.build(&writes[..most.min(writes.len())], self.packet_bytes.min(USUAL_BYTES));
         let refusal = if statement.sql.len() > self.packet_bytes {
             let longest = first.values.iter().chain(first.key).max_by_key(|cell| cell.text.len());
@@ -131,6 +134,9 @@ impl Connection {
                 Err(error) => Some(self.sort(&error, first)?),
             }
         };
+        if statement.sql.capacity() <= KEPT_BYTES {
+            self.spare = statement.sql;
+        }
         Ok((statement.count, refusal))
     }
 

@@ -4,12 +4,15 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidewire_sdk::{Batch, ChangeView, Conventions, Fault, Op, Row, Timestamp, Type, Value};
+use tidewire_sdk::{ChangeView, Conventions, Fault, Op, Row, Timestamp, Type, Value};
 
 use crate::cell::Speller;
 use crate::options::{Mode, Options};
 use crate::plan::{Link, Plan};
 use crate::target::Target;
+
+/// Of a buffer that is used again. Fresh ones for each batch would scatter over the heap, and hold more of it.
+pub const KEPT_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -95,16 +98,16 @@ pub struct Writes {
 
 impl Writes {
     pub fn new(options: &Options) -> Self {
-        let mut writes = Self::default();
-        writes.speller.takes_empty_as_null = options.takes_empty_as_null;
-        writes
+        Self { speller: Speller::new(options.takes_empty_as_null), ..Self::default() }
     }
 
-    /// About what it will need, since growing would copy them.
-    pub fn reserve_for(&mut self, batch: &Batch) {
-        self.text.reserve(batch.byte_len());
-        self.cells.reserve(batch.byte_len() / size_of::<Cell>());
-        self.steps.reserve(batch.len());
+    /// Keeps the buffers, except what one outsize row made them grow by.
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.text.shrink_to(KEPT_BYTES);
+        self.cells.clear();
+        self.steps.clear();
+        self.speller = Speller::new(self.speller.takes_empty_as_null);
     }
 
     pub fn all(&self) -> Vec<Write<'_>> {

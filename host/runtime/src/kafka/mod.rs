@@ -70,7 +70,7 @@ impl Brokers {
             .set("message.max.bytes", "8192")
             .set("fetch.max.bytes", &fetch_bytes)
             .set("max.partition.fetch.bytes", fetch_bytes)
-            .set("queued.max.messages.kbytes", (memory_budget / 8 / 1024).to_string())
+            .set("queued.max.messages.kbytes", (memory_budget / 16 / 1024).to_string())
             .set("queued.min.messages", (memory_budget / 4096).to_string())
             .set("fetch.queue.backoff.ms", "5")
             .set("fetch.wait.max.ms", "100");

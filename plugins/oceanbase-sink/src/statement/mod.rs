@@ -50,7 +50,9 @@ impl Statement {
             Dialect::MySql => usize::MAX,
             Dialect::Oracle => ORACLE_ROWS,
         };
-        (self.count, self.sql) = (0, head);
+        self.count = 0;
+        self.sql.clear();
+        self.sql.extend(head);
         let mut round = None;
         for write in writes.iter().take(most_rows).take_while(|write| is_alike(write)) {
             let start = self.sql.len();
