@@ -12,6 +12,7 @@ public class RunSql {
         }
         settings.setString("table.local-time-zone", "UTC");
         settings.setString("parallelism.default", System.getProperty("parallelism", "1"));
+        settings.setString("pipeline.object-reuse", System.getProperty("reuse", "false"));
         if (System.getProperty("checkpoints") != null) {
             settings.setString("execution.checkpointing.interval", System.getProperty("checkpoints"));
         }

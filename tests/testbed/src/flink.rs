@@ -31,9 +31,10 @@ pub struct Flink {
 impl Flink {
     /// Tuned for throughput. It ends after that many jobs.
     pub fn start_with_oceanbase_sink(jobs: usize) -> Result<Self> {
-        let artifacts = [&ARTIFACTS[..], &["com.oceanbase:flink-connector-oceanbase:1.4"]].concat();
-        let libraries = tools::maven_package("flink-1.20.3-oceanbase-1.4", &artifacts)?;
-        Self::start(&[libraries], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2"], jobs)
+        // The connector brings its own driver. A newer one formats each value of a batch twice.
+        let artifacts = [&ARTIFACTS[..8], &["com.oceanbase:flink-connector-oceanbase:1.4"]].concat();
+        let libraries = tools::maven_package("flink-1.20.3-oceanbase-sink-1.4", &artifacts)?;
+        Self::start(&[libraries], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dreuse=true"], jobs)
     }
 
     /// Likewise, with Flink CDC, whose snapshot ends only at a checkpoint.
@@ -41,13 +42,17 @@ impl Flink {
         let own = ARTIFACTS[..7].iter().map(|artifact| artifact.replace("1.20.3", "2.2.1"));
         let connectors = ["flink-connector-kafka:5.0.0-2.2", "flink-connector-mysql-cdc:3.6.0-2.2"];
         let artifacts = Vec::from_iter(own.chain(connectors.map(|name| format!("org.apache.flink:{name}"))));
-        let artifacts = Vec::from_iter(artifacts.iter().map(String::as_str).chain([ARTIFACTS[8]]));
-        let libraries = tools::maven_package("flink-2.2.1-cdc-3.6.0", &artifacts)?;
+        let artifacts = Vec::from_iter(artifacts.iter().map(String::as_str));
+        let libraries = tools::maven_package("flink-2.2.1-mysql-cdc-3.6.0", &artifacts)?;
         // Flink and the connector each need their own version, and Maven keeps one.
         let guava = install::once("flink-2.2.1-guava", |directory| {
             tools::maven_file("org.apache.flink:flink-shaded-guava:33.4.0-jre-20.0", directory)
         })?;
-        Self::start(&[libraries, guava], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dcheckpoints=3s"], jobs)
+        Self::start(
+            &[libraries, guava],
+            &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dreuse=true", "-Dcheckpoints=3s"],
+            jobs,
+        )
     }
 
     fn start(libraries: &[PathBuf], flags: &[&str], jobs: usize) -> Result<Self> {
