@@ -8,7 +8,7 @@ use serde_json::Value;
 use tidewire_testbed::{Endpoints, Sql};
 
 use crate::contender::Contender;
-use crate::report::{judge, median};
+use crate::report::{judge, medians_in_turn};
 use crate::topic::Topic;
 use crate::{Job, Options, workload};
 
@@ -22,19 +22,16 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
     contenders.insert(1, unfenced);
     workload::prepare(&mut sql, name, Job::Stream, 0)?;
     workload::fill_unlogged(&mut sql, COMMITS / 1000)?;
-    let mut runs = vec![Vec::new(); contenders.len()];
-    for round in 0..=options.runs {
-        for (index, (contender, runs)) in contenders.iter().zip(&mut runs).enumerate() {
-            let run = delays(servers, &mut sql, contender, &format!("{name}_{round}_{index}"), name)?;
-            eprintln!("Latency, {}, round {round}: {run:.1?} ms", contender.name);
-            runs.extend((round > 0).then_some(run));
-        }
-    }
+    let mut count = 0;
+    let medians = medians_in_turn(&contenders, options.runs, |contender, round| {
+        count += 1;
+        let run = delays(servers, &mut sql, contender, &format!("{name}_{count}"), name)?;
+        eprintln!("Latency, {}, round {round}: {run:.1?} ms", contender.name);
+        Ok(run)
+    })?;
     sql.run(&format!("DROP DATABASE {name}"))?;
 
     println!("\n| Latency | Median, ms | p99, ms |\n|---|--:|--:|");
-    let medians =
-        Vec::from_iter(runs.iter().map(|runs| [0, 1].map(|figure| median(runs.iter().map(|run| run[figure])))));
     for (contender, [middle, p99]) in contenders.iter().zip(&medians) {
         println!("| {} | {middle:.1} | {p99:.1} |", contender.name);
     }

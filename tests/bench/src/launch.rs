@@ -6,46 +6,44 @@ use anyhow::Result;
 use tidewire_testbed::Endpoints;
 
 use crate::contender::{Contender, DEBEZIUM, TIDEWIRE, topic_of};
-use crate::report::{judge, median};
+use crate::report::{judge, medians_in_turn};
 use crate::topic::Topic;
 use crate::{Job, Options, workload};
 
 const IDLE_AFTER: Duration = Duration::from_secs(5);
 
+type Start = fn(&Endpoints, &str) -> Result<Contender>;
+
 pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
     let mut sql = servers.mysql.connect()?;
     workload::prepare(&mut sql, name, Job::Snapshot, 0)?;
     workload::fill_unlogged(&mut sql, 1)?;
-    let names = &[TIDEWIRE, DEBEZIUM][..if options.alone { 1 } else { 2 }];
-    let mut runs = vec![Vec::new(); names.len()];
-    for round in 0..=options.runs {
-        for ((entrant, start), runs) in names.iter().zip([Contender::tidewire, Contender::debezium]).zip(&mut runs) {
-            let run = format!("{name}_{round}");
-            let topic = Topic::create(servers, &topic_of(entrant, &run, name), 1)?;
-            let (reader, launched) = (topic.reader(0)?, Instant::now());
-            let contender = start(servers, &run)?;
-            contender.create(&run, name, Job::Snapshot)?;
-            let first_row = reader.wait_for_next().map(|_| launched.elapsed())?;
-            std::thread::sleep(IDLE_AFTER);
-            let megabytes = |figure| contender.worker.process.figure(figure).map(|size| size as f64 * 1024.0 / 1e6);
-            let figures = [
-                contender.worker.start_up.as_secs_f64(),
-                first_row.as_secs_f64(),
-                megabytes("VmRSS")?,
-                megabytes("RssFile")?,
-            ];
-            eprintln!("Launch, {entrant}, round {round}: {figures:.2?}");
-            runs.extend((round > 0).then_some(figures));
-        }
-    }
+    let entrants: [(_, Start); 2] = [(TIDEWIRE, Contender::tidewire), (DEBEZIUM, Contender::debezium)];
+    let entrants = &entrants[..if options.alone { 1 } else { 2 }];
+    let medians = medians_in_turn(entrants, options.runs, |(entrant, start), round| {
+        let run = format!("{name}_{round}");
+        let topic = Topic::create(servers, &topic_of(entrant, &run, name), 1)?;
+        let (reader, launched) = (topic.reader(0)?, Instant::now());
+        let contender = start(servers, &run)?;
+        contender.create(&run, name, Job::Snapshot)?;
+        let first_row = reader.wait_for_next().map(|_| launched.elapsed())?;
+        std::thread::sleep(IDLE_AFTER);
+        let megabytes = |figure| contender.worker.process.figure(figure).map(|size| size as f64 * 1024.0 / 1e6);
+        let figures = [
+            contender.worker.start_up.as_secs_f64(),
+            first_row.as_secs_f64(),
+            megabytes("VmRSS")?,
+            megabytes("RssFile")?,
+        ];
+        eprintln!("Launch, {entrant}, round {round}: {figures:.2?}");
+        Ok(figures)
+    })?;
     sql.run(&format!("DROP DATABASE {name}"))?;
 
     println!(
         "\n| Launch | To a healthy API, s | To the first row, s | Idle RSS, MB | Of that, files |\n|---|--:|--:|--:|--:|"
     );
-    let medians =
-        Vec::from_iter(runs.iter().map(|runs| [0, 1, 2, 3].map(|figure| median(runs.iter().map(|run| run[figure])))));
-    for (entrant, [healthy, first_row, rss, files]) in names.iter().zip(&medians) {
+    for ((entrant, _), [healthy, first_row, rss, files]) in entrants.iter().zip(&medians) {
         println!("| {entrant} | {healthy:.2} | {first_row:.2} | {rss:.0} | {files:.0} |");
     }
     println!();

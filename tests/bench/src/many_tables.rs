@@ -9,7 +9,7 @@ use serde_json::Value;
 use tidewire_testbed::{Endpoints, create_orders};
 
 use crate::contender::Contender;
-use crate::report::median;
+use crate::report::medians_in_turn;
 use crate::topic::Topic;
 use crate::{Job, Options, workload};
 
@@ -26,17 +26,12 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
     sql.run("DROP TABLE orders")?;
 
     let contenders = Contender::both(servers, name, options.alone)?;
-    let mut runs = vec![Vec::new(); contenders.len()];
-    for round in 0..=options.runs {
-        for (contender, runs) in contenders.iter().zip(&mut runs) {
-            let seconds = time(servers, contender, &format!("{name}_{round}"), name)?;
-            runs.extend((round > 0).then_some(seconds));
-        }
-    }
+    let medians = medians_in_turn(&contenders, options.runs, |contender, round| {
+        Ok([time(servers, contender, &format!("{name}_{round}"), name)?])
+    })?;
     sql.run(&format!("DROP DATABASE {name}"))?;
 
-    let medians = Vec::from_iter(runs.into_iter().map(median));
-    for (contender, seconds) in contenders.iter().zip(&medians) {
+    for (contender, [seconds]) in contenders.iter().zip(&medians) {
         println!("{} had read {TABLES} tables {seconds:.1} s after the request.", contender.name);
     }
     Ok(medians.is_sorted())

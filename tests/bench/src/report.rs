@@ -1,5 +1,7 @@
 //! A race's results as a Markdown table, and whether Tidewire met its targets.
 
+use anyhow::Result;
+
 use crate::Job;
 use crate::measure::Run;
 
@@ -28,6 +30,22 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+/// Has the entrants take turns, in a round that warms up and then `runs` more. Gives the medians of each one's figures.
+pub fn medians_in_turn<E, const FIGURES: usize>(
+    entrants: &[E],
+    runs: u32,
+    mut run: impl FnMut(&E, u32) -> Result<[f64; FIGURES]>,
+) -> Result<Vec<[f64; FIGURES]>> {
+    let mut kept = vec![Vec::new(); entrants.len()];
+    for round in 0..=runs {
+        for (entrant, kept) in entrants.iter().zip(&mut kept) {
+            let figures = run(entrant, round)?;
+            kept.extend((round > 0).then_some(figures));
+        }
+    }
+    Ok(kept.iter().map(|runs| std::array::from_fn(|figure| median(runs.iter().map(|run| run[figure])))).collect())
 }
 
 /// Prints a ratio beside the least that it should be, if there is such a target.
