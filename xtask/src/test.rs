@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tidewire_testbed::{Servers, check_prerequisites, mypy, ruff};
 
 use crate::cargo::{self, cargo};
@@ -29,7 +29,27 @@ pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
     cargo::run(tests.envs(servers.endpoints.variables()))?;
     drop(servers);
     if filter.is_none() {
-        cargo::run(Command::new(cargo::target()?.join("debug/tidewire-chaos")).args(["--seed=2", "--minutes=1"]))?;
+        cargo::run(chaos()?.arg("--minutes=1"))?;
+        if full {
+            catch_sabotage("source", "is no valid changelog")?;
+            catch_sabotage("sink", "is not the source's")?;
+        }
     }
+    Ok(())
+}
+
+fn chaos() -> Result<Command> {
+    let mut command = Command::new(cargo::target()?.join("debug/tidewire-chaos"));
+    command.arg("--seed=2");
+    Ok(command)
+}
+
+/// With that end's guarantee given up, the audit must fail with `verdict`.
+fn catch_sabotage(end: &str, verdict: &str) -> Result<()> {
+    let output =
+        chaos()?.args(["--minutes=2", "--fault=kill-worker,delay-target-commit", "--sabotage", end]).output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(!output.status.success() && said.contains(verdict), "the audit missed the sabotage of the {end}:\n{said}");
+    println!("The audit caught the sabotage of the {end}.");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Judging the topics and the target by the source.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -91,6 +91,7 @@ fn check_topic(rig: &Rig, bank: &str, table: &str, source: &mut Sql) -> Result<u
     consumer.assign(&partitions)?;
 
     let (mut log, mut changes, mut unfinished) = (Changelog::default(), 0, partitions.count());
+    let mut awaiting_tombstones = BTreeSet::new();
     while unfinished > 0 {
         let message = match consumer.poll(TIMEOUT).context("it cannot be read")? {
             Err(KafkaError::PartitionEOF(_)) => {
@@ -99,13 +100,25 @@ fn check_topic(rig: &Rig, bank: &str, table: &str, source: &mut Sql) -> Result<u
             }
             message => message?,
         };
-        // A tombstone has no images, so it passes only for a key with no row.
         let value = message.payload().map(payload).transpose()?.unwrap_or_default();
         let key = message.key().map(payload).transpose()?.map(|key| key.to_string());
-        log.apply(key.as_deref(), image(&value["before"]), image(&value["after"]))
-            .with_context(|| format!("at offset {} of partition {}: {value}", message.offset(), message.partition()))?;
+        let place = || format!("at offset {} of partition {}: {value}", message.offset(), message.partition());
+        let (before, after) = (image(&value["before"]), image(&value["after"]));
+        let fits = match (before.is_some(), after.is_some()) {
+            (false, false) => value.is_null(),
+            (false, true) => value["op"] == "r" || value["op"] == "c",
+            (true, true) => value["op"] == "u",
+            (true, false) => value["op"] == "d",
+        };
+        ensure!(fits, "the images do not fit the operation {}", place());
+        log.apply(key.as_deref(), before, after).with_context(place)?;
+        if let Some(key) = key {
+            ensure!(awaiting_tombstones.remove(&key) == value.is_null(), "a missing or stray tombstone {}", place());
+            awaiting_tombstones.extend((value["op"] == "d").then_some(key));
+        }
         changes += usize::from(!value.is_null());
     }
+    ensure!(awaiting_tombstones.is_empty(), "these deletes have no tombstones: {awaiting_tombstones:?}");
     let (found, mut wanted) = (log.into_rows(), source.rows(&format!("SELECT * FROM {table}"))?);
     wanted.sort();
     let first = found.iter().zip(&wanted).find(|(found, wanted)| found != wanted);
