@@ -1,5 +1,7 @@
 //! The worker's own life: its topics, stopping, and losing Kafka.
 
+use std::process::Command;
+
 use tidewire_testbed::{Endpoints, Kafka, create_orders, example_connectors};
 
 use crate::support::*;
@@ -164,4 +166,21 @@ fn the_example_connectors_outlive_a_broker_that_is_killed() -> Result<()> {
     assert_eq!(scene.converge(&worker, "SELECT * FROM orders")?, 2000);
     assert_eq!(scene.kafka.read(&format!("live.{shop}.orders"), Isolation::Committed)?.len(), 2000);
     worker.rest.pause("orders-source")
+}
+
+/// Kafka's clients may still be reconnecting then, which takes OpenSSL's random numbers.
+#[test]
+fn openssl_is_not_torn_down_as_the_process_exits() -> Result<()> {
+    const LAST_TO_RUN: &str = "#include <openssl/crypto.h>
+        #include <unistd.h>
+        __attribute__((destructor)) static void judge(void) { _exit(OPENSSL_init_crypto(0, NULL) ? 7 : 9); }";
+    let (scene, directory) = (Scene::new("DO 0")?, tempfile::tempdir()?);
+    let (source, library) = (directory.path().join("judge.c"), directory.path().join("judge.so"));
+    std::fs::write(&source, LAST_TO_RUN)?;
+    output_of(Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).arg("-lcrypto"))?;
+
+    let mut worker = scene.worker_by(Command::new(BINARY).arg("run").env("LD_PRELOAD", &library), "")?;
+    worker.process.signal(Signal::SIGTERM)?;
+    assert_eq!(worker.process.wait_for_exit()?.code(), Some(7));
+    Ok(())
 }

@@ -92,6 +92,8 @@ pub fn bundled() -> Plugins {
 
 /// Reads the command line and does as it says.
 pub fn main(plugins: Plugins) -> ExitCode {
+    // The first to start OpenSSL decides whether it is torn down at exit, under Kafka's threads. This has it left alone.
+    openssl::init();
     let cli = Cli::parse();
     let is_json = cli.log_format == LogFormat::Json;
     let loggers = Loggers::install(cli.log, is_json);
