@@ -110,9 +110,17 @@ impl Cluster {
         Err(Error::retry(format!("the topic {topic} has no partitions"), "Create it, or let the worker create topics"))
     }
 
-    /// The first offset, and the one after the last, counting records that are not committed yet. It waits for a leader,
-    /// since the metadata names one before that broker has taken up a new topic or an elected partition.
+    /// The first offset, and the one after the last, counting records that are not committed yet.
     pub fn watermarks(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
+        match self.ask_leader(topic, partition)? {
+            // librdkafka asks for each end in turn. If only the first request fails, it can give the second's answer twice.
+            (first, end) if first == end && end > 0 => self.ask_leader(topic, partition),
+            ends => Ok(ends),
+        }
+    }
+
+    /// It waits, since the metadata names a leader before that broker has taken up a new topic or an elected partition.
+    fn ask_leader(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
         let started = Instant::now();
         loop {
             match self.probe.fetch_watermarks(topic, partition, PATIENCE) {
@@ -237,6 +245,7 @@ mod tests {
     };
 
     use super::*;
+    use crate::kafka::writer::Writer;
 
     /// With librdkafka's mock, since a real broker is late only by chance.
     #[test]
@@ -244,10 +253,15 @@ mod tests {
         let (mock, runtime) = (MockCluster::new(1).unwrap(), tokio::runtime::Runtime::new().unwrap());
         mock.create_topic("t", 1, 1).unwrap();
         let brokers = Brokers { addresses: mock.bootstrap_servers(), common: Vec::new() };
+        let mut writer = Writer::for_entries(&brokers, None).unwrap();
+        writer.send_entry("t", "key", None).and_then(|()| writer.commit()).unwrap();
         let cluster = Cluster::new(brokers, "group", runtime.handle().clone()).unwrap();
         for error in [RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART] {
-            mock.request_errors(ListOffsets, &[error; 4]);
-            assert_eq!(cluster.watermarks("t", 0).unwrap(), (0, 0));
+            // After an odd number, only the first of a pair of requests has failed.
+            for failures in [1, 2, 3, 4].repeat(10) {
+                mock.request_errors(ListOffsets, &vec![error; failures]);
+                assert_eq!(cluster.watermarks("t", 0).unwrap(), (0, 1));
+            }
         }
     }
 }
