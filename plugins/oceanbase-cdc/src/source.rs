@@ -80,6 +80,8 @@ struct Run {
     pause: Option<Pause>,
     /// The latest batch was empty, so the host has committed all before it.
     is_settled: bool,
+    /// It must have, before work goes on. A heartbeat can get into a batch that was meant to be empty.
+    must_settle: bool,
     reported_offset: Option<LogOffset>,
     reported_status: Option<(Instant, &'static str)>,
     /// The fault that stopped an earlier run, until the log has moved on or a request has dealt with it.
@@ -123,6 +125,7 @@ impl Run {
             logs_turn_ends: Instant::now(),
             pause: None,
             is_settled: true,
+            must_settle: false,
             reported_offset,
             reported_status: None,
             culprit,
@@ -131,7 +134,7 @@ impl Run {
     }
 
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled, Halt> {
-        let must_settle = self.pause == Some(Pause::Unsettled) && !self.is_settled;
+        let must_settle = std::mem::take(&mut self.must_settle) && !self.is_settled;
         if std::mem::replace(&mut self.has_polled, true) && !must_settle {
             self.fill(out, until).await?;
             self.shaper.apply(&self.server.options, out);
@@ -163,7 +166,8 @@ impl Run {
             }
             let (now, due) = (Instant::now(), roster.has_rows_to_read().then_some(snapshot.next_round_due));
             if due.is_some_and(|due| due <= now) && (log.is_none() || self.logs_turn_ends <= now) {
-                if snapshot.begin_round(log.as_ref(), roster, server).await? {
+                self.must_settle = snapshot.begin_round(log.as_ref(), roster, server).await?;
+                if self.must_settle {
                     break;
                 }
                 self.logs_turn_ends = now + LEAST_TURN;
@@ -173,6 +177,7 @@ impl Run {
             match log {
                 Some(log) => {
                     let pause = *self.pause.insert(log.poll(out, deadline, self.is_settled, roster, server).await?);
+                    self.must_settle = pause == Pause::Unsettled;
                     if pause != Pause::Busy {
                         self.logs_turn_ends = now;
                     }
@@ -185,7 +190,7 @@ impl Run {
             if due.is_none() {
                 snapshot.close_readers();
             }
-            if due.is_none_or(|due| due > until) || self.pause == Some(Pause::Unsettled) {
+            if due.is_none_or(|due| due > until) || self.must_settle {
                 break;
             }
         }
