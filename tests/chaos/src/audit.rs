@@ -1,6 +1,6 @@
 //! Judging the topics and the target by the source.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -91,7 +91,7 @@ fn check_topic(rig: &Rig, bank: &str, table: &str, source: &mut Sql) -> Result<u
     consumer.assign(&partitions)?;
 
     let (mut log, mut changes, mut unfinished) = (Changelog::default(), 0, partitions.count());
-    let mut awaiting_tombstones = BTreeSet::new();
+    let (mut awaiting_tombstones, mut latest) = (BTreeSet::new(), HashMap::new());
     while unfinished > 0 {
         let message = match consumer.poll(TIMEOUT).context("it cannot be read")? {
             Err(KafkaError::PartitionEOF(_)) => {
@@ -102,7 +102,11 @@ fn check_topic(rig: &Rig, bank: &str, table: &str, source: &mut Sql) -> Result<u
         };
         let value = message.payload().map(payload).transpose()?.unwrap_or_default();
         let key = message.key().map(payload).transpose()?.map(|key| key.to_string());
-        let place = || format!("at offset {} of partition {}: {value}", message.offset(), message.partition());
+        let brief = format!("offset {} of partition {}", message.offset(), message.partition());
+        // It tells a repeated change from one that a snapshot's row already had.
+        let summary = format!("{brief}: {} of {}, sent at {}", value["op"], value["source"]["ts_us"], value["ts_us"]);
+        let earlier = key.clone().and_then(|key| latest.insert(key, summary));
+        let place = || format!("at {brief}: {value}. The key's record before it: {earlier:?}");
         let (before, after) = (image(&value["before"]), image(&value["after"]));
         let fits = match (before.is_some(), after.is_some()) {
             (false, false) => value.is_null(),
