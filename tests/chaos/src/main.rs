@@ -58,7 +58,12 @@ fn main() -> Result<()> {
     let outcome = run(&mut rig, &options, &mut tally);
     tally.print();
     outcome.with_context(|| {
-        format!("seed {} failed. The workers' logs are in {}", options.seed, rig.keep_logs().display())
+        let (logs, topics) = (rig.keep_logs(), rig.kafka.keep_data().display());
+        format!(
+            "seed {} failed. The workers' logs are in {}, and Kafka's data in {topics}",
+            options.seed,
+            logs.display()
+        )
     })
 }
 

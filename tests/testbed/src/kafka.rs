@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
@@ -101,6 +101,12 @@ log.segment.delete.delay.ms=1000
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Its log and its topics then outlive it, in the directory that is returned.
+    pub fn keep_data(&mut self) -> &Path {
+        self.directory.disable_cleanup(true);
+        self.directory.path()
     }
 
     pub fn kill(&mut self) {
