@@ -106,6 +106,14 @@ pub fn ends_of<'t>(cluster: &Cluster, partitions: &[(&'t str, i32)]) -> Result<V
     Ok(ends)
 }
 
+pub fn held_up(topic: &str) -> Error {
+    Error::retry(
+        format!("cannot read {topic} to its end"),
+        "Kafka is slow, or a transaction is open there, which should time out. If it never does, Kafka has lost its end: \
+         see \"A broker that loses a commit\" in docs/guarantees.md",
+    )
+}
+
 pub fn catch_up(
     reader: &Reader,
     ends: &[((&str, i32), i64)],
@@ -115,11 +123,7 @@ pub fn catch_up(
     while let Some(((topic, _), _)) = ends.iter().find(|((topic, number), end)| reader.position(topic, *number) < *end)
     {
         if progressed.elapsed() > PATIENCE {
-            let cause = format!("cannot read {topic} to its end");
-            return Err(Error::retry(
-                cause,
-                "Another task may have left a transaction open there, which will time out",
-            ));
+            return Err(held_up(topic));
         }
         reader.read(|record| {
             progressed = Instant::now();

@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::error::RDKafkaErrorCode::{
-    LeaderNotAvailable, NotLeaderForPartition, TopicAlreadyExists, TopicAuthorizationFailed, UnknownTopicOrPartition,
-};
+use rdkafka::error::RDKafkaErrorCode::{LeaderNotAvailable, TopicAlreadyExists, TopicAuthorizationFailed};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::groups::GroupList;
 use rdkafka::metadata::Metadata;
 use rdkafka::topic_partition_list::TopicPartitionListElem;
@@ -110,24 +108,39 @@ impl Cluster {
         Err(Error::retry(format!("the topic {topic} has no partitions"), "Create it, or let the worker create topics"))
     }
 
-    /// The first offset, and the one after the last, counting records that are not committed yet.
+    /// The first offset, and the [end](Self::end). librdkafka's own call for both can hide that one of its two requests
+    /// failed, and so make a partition look empty.
     pub fn watermarks(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
-        match self.ask_leader(topic, partition)? {
-            // librdkafka asks for each end in turn. If only the first request fails, it can give the second's answer twice.
-            (first, end) if first == end && end > 0 => self.ask_leader(topic, partition),
-            ends => Ok(ends),
-        }
+        Ok((self.ask_leader(topic, partition, Offset::Beginning)?, self.end(topic, partition)?))
+    }
+
+    /// The offset after the last, counting records that are not committed yet.
+    pub fn end(&self, topic: &str, partition: i32) -> Result<i64> {
+        self.ask_leader(topic, partition, Offset::End)
     }
 
     /// It waits, since the metadata names a leader before that broker has taken up a new topic or an elected partition.
-    fn ask_leader(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
+    fn ask_leader(&self, topic: &str, partition: i32, place: Offset) -> Result<i64> {
+        let ask = || {
+            let mut list = TopicPartitionList::new();
+            list.add_partition_offset(topic, partition, place)?;
+            // A request that librdkafka has had to repeat succeeds with no offset.
+            match self.probe.offsets_for_times(list, PATIENCE)?.elements().first().map(TopicPartitionListElem::offset) {
+                Some(Offset::Offset(offset)) => Ok(offset),
+                _ => Err(KafkaError::MetadataFetch(LeaderNotAvailable)),
+            }
+        };
         let started = Instant::now();
         loop {
-            match self.probe.fetch_watermarks(topic, partition, PATIENCE) {
-                Err(KafkaError::MetadataFetch(
-                    NotLeaderForPartition | LeaderNotAvailable | UnknownTopicOrPartition,
-                )) if started.elapsed() < LEADER_PATIENCE => std::thread::sleep(GLANCE),
-                ends => return ends.map_err(|error| self.explain(format_args!("finding the end of {topic}"), &error)),
+            match ask() {
+                Err(KafkaError::MetadataFetch(code))
+                    if is_of_new_leader(code) && started.elapsed() < LEADER_PATIENCE =>
+                {
+                    std::thread::sleep(GLANCE)
+                }
+                found => {
+                    return found.map_err(|error| self.explain(format_args!("finding the end of {topic}"), &error));
+                }
             }
         }
     }
@@ -225,6 +238,19 @@ impl Cluster {
     }
 }
 
+fn is_of_new_leader(code: RDKafkaErrorCode) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        code,
+        NotLeaderForPartition
+            | LeaderNotAvailable
+            | OffsetNotAvailable
+            | UnknownTopicOrPartition
+            | FencedLeaderEpoch
+            | UnknownLeaderEpoch
+    )
+}
+
 fn new_topic<'a>(
     name: &'a str,
     partitions: Count,
@@ -240,9 +266,7 @@ fn new_topic<'a>(
 mod tests {
     use rdkafka::mocking::MockCluster;
     use rdkafka::types::RDKafkaApiKey::ListOffsets;
-    use rdkafka::types::RDKafkaRespErr::{
-        RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
-    };
+    use rdkafka::types::RDKafkaRespErr::*;
 
     use super::*;
     use crate::kafka::writer::Writer;
@@ -256,11 +280,20 @@ mod tests {
         let mut writer = Writer::for_entries(&brokers, None).unwrap();
         writer.send_entry("t", "key", None).and_then(|()| writer.commit()).unwrap();
         let cluster = Cluster::new(brokers, "group", runtime.handle().clone()).unwrap();
-        for error in [RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART] {
-            // After an odd number, only the first of a pair of requests has failed.
-            for failures in [1, 2, 3, 4].repeat(10) {
-                mock.request_errors(ListOffsets, &vec![error; failures]);
-                assert_eq!(cluster.watermarks("t", 0).unwrap(), (0, 1));
+        let faults = [
+            RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION,
+            RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
+            RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE,
+            // librdkafka repeats the request after this one.
+            RD_KAFKA_RESP_ERR_FENCED_LEADER_EPOCH,
+        ];
+        for fault in faults {
+            // Each bit says whether a request fails.
+            for failures in 1..16 {
+                let answer = |bit| if failures >> bit & 1 == 1 { fault } else { RD_KAFKA_RESP_ERR_NO_ERROR };
+                mock.clear_request_errors(ListOffsets);
+                mock.request_errors(ListOffsets, &[0, 1, 2, 3].map(answer));
+                assert_eq!(cluster.watermarks("t", 0).unwrap(), (0, 1), "{fault:?} at {failures:04b}");
             }
         }
     }

@@ -12,7 +12,7 @@ use tidewire_sdk::{Error, Result};
 
 use super::config_records::{self, Entry, FORMAT, View};
 use crate::kafka::PATIENCE;
-use crate::kafka::reader::Reader;
+use crate::kafka::reader::{Reader, held_up};
 use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::threads::{Signal, lock};
@@ -87,11 +87,10 @@ impl ConfigLog {
 
     /// Returns once everything that was in the log at the call has been acted on.
     pub fn catch_up(&self) -> Result<()> {
-        let (asked, (_, end)) = (Instant::now(), self.cluster.watermarks(&self.topic, 0)?);
+        let (asked, end) = (Instant::now(), self.cluster.end(&self.topic, 0)?);
         let waited = self.advanced.wait_timeout_while(lock(&self.position), PATIENCE, |position| *position < end);
         if waited.unwrap_or_else(PoisonError::into_inner).1.timed_out() {
-            let slow = || Error::retry(format!("cannot read {} to its end", self.topic), "Look at Kafka's health");
-            return Err(lock(&self.obstacle).clone().unwrap_or_else(slow));
+            return Err(lock(&self.obstacle).clone().unwrap_or_else(|| held_up(&self.topic)));
         }
         *lock(&self.current_at) = Some(asked);
         Ok(())

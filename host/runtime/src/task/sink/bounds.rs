@@ -198,16 +198,15 @@ impl<'a> Bounds<'a> {
         }
         let mut all =
             partitions.topics().iter().flat_map(|(topic, &count)| (0..count as i32).map(move |number| (topic, number)));
-        let has_message = all.find_map(|(topic, number)| {
-            cluster.watermarks(topic, number).map(|(_, end)| (end > 0).then_some(())).transpose()
-        });
+        let has_message =
+            all.find_map(|(topic, number)| cluster.end(topic, number).map(|end| (end > 0).then_some(())).transpose());
         if has_message.transpose()?.is_none() {
             return Ok(());
         }
         for partition in
             partitions.position.keys().filter(|partition| !self.ends.contains_key(*partition)).collect::<Vec<_>>()
         {
-            self.ends.insert(partition.clone(), cluster.watermarks(&partition.topic, partition.number)?.1);
+            self.ends.insert(partition.clone(), cluster.end(&partition.topic, partition.number)?);
         }
         if self.latest_row.is_none() {
             self.next_look = Instant::now();

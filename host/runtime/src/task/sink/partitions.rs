@@ -136,7 +136,7 @@ impl<'a> Partitions<'a> {
         let mut is_held_up = false;
         for (partition, &position) in self.position.iter().filter(|(partition, _)| !self.suspended.contains(partition))
         {
-            is_held_up = is_held_up || position < host.cluster.watermarks(&partition.topic, partition.number)?.1;
+            is_held_up = is_held_up || position < host.cluster.end(&partition.topic, partition.number)?;
         }
         Ok(self.probed.insert((Instant::now(), is_held_up)).1)
     }
@@ -165,7 +165,7 @@ impl<'a> Partitions<'a> {
                 let has_ddl = |&(topic, &count): &(&String, &usize)| {
                     if has_schema_topics { next.schema_topics.contains(topic) } else { count > 1 }
                 };
-                let end = |(topic, _)| Ok((first_of(topic), self.task.host.cluster.watermarks(topic, 0)?.1));
+                let end = |(topic, _)| Ok((first_of(topic), self.task.host.cluster.end(topic, 0)?));
                 (Timestamp::now(), next.topics.iter().filter(has_ddl).map(end).collect::<Result<_>>()?)
             }
         };
