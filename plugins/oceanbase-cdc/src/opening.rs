@@ -83,7 +83,7 @@ pub async fn open(
     }
     roster.note_databases(is_baseless, server).await?;
     for name in &added {
-        if roster.entries().get(name).is_some_and(Entry::exists) {
+        if roster.knows(name) {
             roster.captured(name, server).await?;
         }
     }

@@ -72,8 +72,6 @@ struct Run {
     snapshot: Snapshot,
     shaper: Shaper,
     markers: Markers,
-    /// What opening settled goes out alone, before any change.
-    has_polled: bool,
     /// A round that is due waits until then for the log to be idle.
     logs_turn_ends: Instant,
     /// Why the log stopped, if it had a turn at the latest batch.
@@ -121,11 +119,11 @@ impl Run {
             snapshot: Snapshot::new(),
             shaper: Shaper::default(),
             markers,
-            has_polled: false,
             logs_turn_ends: Instant::now(),
             pause: None,
-            is_settled: true,
-            must_settle: false,
+            // What opening has decided goes out alone, before any change.
+            is_settled: false,
+            must_settle: true,
             reported_offset,
             reported_status: None,
             culprit,
@@ -134,8 +132,7 @@ impl Run {
     }
 
     async fn poll(&mut self, out: &mut Batch, until: Instant) -> Result<Polled, Halt> {
-        let must_settle = std::mem::take(&mut self.must_settle) && !self.is_settled;
-        if std::mem::replace(&mut self.has_polled, true) && !must_settle {
+        if !std::mem::take(&mut self.must_settle) || self.is_settled {
             self.fill(out, until).await?;
             self.shaper.apply(&self.server.options, out);
             self.markers.apply(self.log.as_ref(), &self.server, out);

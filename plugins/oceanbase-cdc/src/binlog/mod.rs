@@ -36,7 +36,7 @@ pub use self::preconditions::{check_resumable, ensure_readable, executed, faults
 pub use self::start::{Skip, Start, pass_unwanted};
 pub use self::survey::survey;
 use crate::halt::Halt;
-use crate::roster::{Entry, Logged, Roster};
+use crate::roster::{Logged, Roster};
 use crate::server::Server;
 
 /// How long a batch waits to fill once it has a change.
@@ -207,7 +207,7 @@ impl Log {
             Step::Done => {}
             Step::Wait => return Ok(Some(Pause::Waiting)),
             Step::Prepare(_) if !is_batch_empty => return Ok(Some(Pause::Busy)),
-            Step::Prepare(name) if !is_settled && !roster.entries().get(&name).is_some_and(Entry::exists) => {
+            Step::Prepare(name) if !is_settled && !roster.knows(&name) => {
                 return Ok(Some(Pause::Unsettled));
             }
             Step::Prepare(name) => roster.prepare_for_rows(&name, &self.offset().gtids, stamp, server).await?,

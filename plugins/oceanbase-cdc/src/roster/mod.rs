@@ -114,6 +114,11 @@ impl Roster {
         &self.entries
     }
 
+    /// Whether it has that table's columns, and need not look for them.
+    pub fn knows(&self, name: &TableName) -> bool {
+        self.entries.get(name).is_some_and(Entry::exists)
+    }
+
     pub fn active(&self) -> impl Iterator<Item = (&TableName, &Entry)> {
         self.active.iter().filter_map(|name| self.entries.get_key_value(name))
     }
@@ -228,7 +233,7 @@ impl Roster {
         stamp: Stamp,
         server: &mut Server,
     ) -> Result<(), Halt> {
-        if self.entries.get(name).is_some_and(Entry::exists) {
+        if self.knows(name) {
             return self.captured(name, server).await.map(drop).map_err(|halt| match halt {
                 Halt::Other(error) => Halt::of_table(name, error),
                 halt => halt,
