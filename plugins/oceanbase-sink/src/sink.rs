@@ -83,29 +83,14 @@ impl Sink for Writer {
     async fn write(&mut self, batch: &Batch, upto: &Offsets) -> Result<Vec<Reject>> {
         let moved = upto.iter().filter(|&(partition, offset)| self.durable.get(partition) != Some(offset));
         let moved: Offsets = moved.map(|(partition, &offset)| (partition.clone(), offset)).collect();
-        let (began, mut since, mut failures) = (Instant::now(), None, 0);
-        while !batch.is_empty() || self.ledger.is_some() && !moved.is_empty() {
-            let changes = self.targets.changes;
-            match self.attempt(batch, &moved, began, since, failures > 0).await {
-                Ok(rejects) if rejects.is_empty() => break,
-                // A target may have been altered since it was described.
-                Ok(_) if since.is_none() || self.targets.changes != changes => {}
-                Ok(rejects) => return Ok(rejects),
-                Err(Failure::InDoubt(error)) if self.ledger.is_some() => return Err(error),
-                Err(Failure::Undone(Error::Retry(fault)) | Failure::InDoubt(Error::Retry(fault)))
-                    if failures < self.options.max_retries =>
-                {
-                    self.lanes = Lanes::default();
-                    back_off(&mut failures, &fault).await;
-                }
-                Err(Failure::Undone(error) | Failure::InDoubt(error) | Failure::Waiting(error)) => return Err(error),
-            }
-            since = Some(began);
-        }
+        let outcome = self.keep_trying(batch, &moved).await;
         // Or an outsize row's SQL would be held until the next batch.
         self.writes.clear();
-        self.durable.extend(moved);
-        Ok(Vec::new())
+        outcome.inspect(|rejects| {
+            if rejects.is_empty() {
+                self.durable.extend(moved);
+            }
+        })
     }
 
     async fn flush(&mut self, _: Flush) -> Result<Offsets> {
@@ -129,6 +114,29 @@ impl Writer {
             assignment,
             durable,
         }
+    }
+
+    async fn keep_trying(&mut self, batch: &Batch, moved: &Offsets) -> Result<Vec<Reject>> {
+        let (began, mut since, mut failures) = (Instant::now(), None, 0);
+        while !batch.is_empty() || self.ledger.is_some() && !moved.is_empty() {
+            let changes = self.targets.changes;
+            match self.attempt(batch, moved, began, since, failures > 0).await {
+                Ok(rejects) if rejects.is_empty() => break,
+                // A target may have been altered since it was described.
+                Ok(_) if since.is_none() || self.targets.changes != changes => {}
+                Ok(rejects) => return Ok(rejects),
+                Err(Failure::InDoubt(error)) if self.ledger.is_some() => return Err(error),
+                Err(Failure::Undone(Error::Retry(fault)) | Failure::InDoubt(Error::Retry(fault)))
+                    if failures < self.options.max_retries =>
+                {
+                    self.lanes = Lanes::default();
+                    back_off(&mut failures, &fault).await;
+                }
+                Err(Failure::Undone(error) | Failure::InDoubt(error) | Failure::Waiting(error)) => return Err(error),
+            }
+            since = Some(began);
+        }
+        Ok(Vec::new())
     }
 
     /// Targets are taken as described at `since` or later. With `has_failed`, lanes may have been in each other's way.
