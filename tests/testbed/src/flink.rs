@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::process::last_lines;
 use crate::{Process, install, tools};
 
-const ARTIFACTS: [&str; 9] = [
+const CORE: [&str; 7] = [
     "org.apache.flink:flink-clients:1.20.3",
     "org.apache.flink:flink-table-api-java-bridge:1.20.3",
     "org.apache.flink:flink-table-planner-loader:1.20.3",
@@ -18,9 +18,10 @@ const ARTIFACTS: [&str; 9] = [
     "org.apache.flink:flink-json:1.20.3",
     "org.apache.flink:flink-connector-base:1.20.3",
     "org.apache.flink:flink-connector-files:1.20.3",
-    "org.apache.flink:flink-connector-kafka:3.4.0-1.20",
-    "com.mysql:mysql-connector-j:26.10.0",
 ];
+const KAFKA: &str = "org.apache.flink:flink-connector-kafka:3.4.0-1.20";
+const JDBC_DRIVER: &str = "com.mysql:mysql-connector-j:26.10.0";
+const FOR_THROUGHPUT: [&str; 4] = ["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dreuse=true"];
 
 pub struct Flink {
     pub process: Process,
@@ -32,14 +33,14 @@ impl Flink {
     /// Tuned for throughput. It ends after that many jobs.
     pub fn start_with_oceanbase_sink(jobs: usize) -> Result<Self> {
         // The connector brings its own driver. A newer one formats each value of a batch twice.
-        let artifacts = [&ARTIFACTS[..8], &["com.oceanbase:flink-connector-oceanbase:1.4"]].concat();
+        let artifacts = [&CORE[..], &[KAFKA, "com.oceanbase:flink-connector-oceanbase:1.4"]].concat();
         let libraries = tools::maven_package("flink-1.20.3-oceanbase-sink-1.4", &artifacts)?;
-        Self::start(&[libraries], &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dreuse=true"], jobs)
+        Self::start(&[libraries], &FOR_THROUGHPUT, jobs)
     }
 
     /// Likewise, with Flink CDC, whose snapshot ends only at a checkpoint.
     pub fn start_with_cdc(jobs: usize) -> Result<Self> {
-        let own = ARTIFACTS[..7].iter().map(|artifact| artifact.replace("1.20.3", "2.2.1"));
+        let own = CORE.iter().map(|artifact| artifact.replace("1.20.3", "2.2.1"));
         let connectors = ["flink-connector-kafka:5.0.0-2.2", "flink-connector-mysql-cdc:3.6.0-2.2"];
         let artifacts = Vec::from_iter(own.chain(connectors.map(|name| format!("org.apache.flink:{name}"))));
         let artifacts = Vec::from_iter(artifacts.iter().map(String::as_str));
@@ -48,11 +49,7 @@ impl Flink {
         let guava = install::once("flink-2.2.1-guava", |directory| {
             tools::maven_file("org.apache.flink:flink-shaded-guava:33.4.0-jre-20.0", directory)
         })?;
-        Self::start(
-            &[libraries, guava],
-            &["-Xmx2g", "-XX:+UseParallelGC", "-Dparallelism=2", "-Dreuse=true", "-Dcheckpoints=3s"],
-            jobs,
-        )
+        Self::start(&[libraries, guava], &[&FOR_THROUGHPUT[..], &["-Dcheckpoints=3s"]].concat(), jobs)
     }
 
     fn start(libraries: &[PathBuf], flags: &[&str], jobs: usize) -> Result<Self> {
@@ -90,7 +87,7 @@ impl Flink {
 
 /// Runs statements that end at semicolons, and returns when the last job has.
 pub fn run_flink_sql(statements: &str) -> Result<()> {
-    let libraries = tools::maven_package("flink-1.20.3", &ARTIFACTS)?;
+    let libraries = tools::maven_package("flink-1.20.3", &[&CORE[..], &[KAFKA, JDBC_DRIVER]].concat())?;
     // These hold all that they need.
     let bundles = install::once("flink-1.20.3-bundles", |directory| {
         tools::maven_file("org.apache.flink:flink-sql-avro-confluent-registry:1.20.0", directory)?;
