@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use fastrand::Rng;
+use tidewire_testbed::Kafka;
 
 use crate::bank::Bank;
 use crate::faults::{Fault, Tally};
@@ -41,6 +42,9 @@ struct Options {
     /// Give up a guarantee, to see the audit fail.
     #[arg(long)]
     sabotage: Option<Sabotage>,
+    /// The broker's release.
+    #[arg(long, default_value = Kafka::CRASH_SAFE)]
+    kafka: String,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -53,7 +57,7 @@ pub enum Sabotage {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let mut rig = Rig::start(options.sabotage)?;
+    let mut rig = Rig::start(&options.kafka, options.sabotage)?;
     let mut tally = Tally::default();
     let outcome = run(&mut rig, &options, &mut tally);
     tally.print();

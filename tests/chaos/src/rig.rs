@@ -31,9 +31,10 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn start(sabotage: Option<Sabotage>) -> Result<Self> {
-        eprintln!("Starting Kafka, two of OceanBase's engines, a log for the first, and {WORKERS} workers");
-        let (kafka, source, mysql, target) = (Kafka::start()?, Engine::start()?, start_mysql()?, Engine::start()?);
+    pub fn start(kafka: &str, sabotage: Option<Sabotage>) -> Result<Self> {
+        eprintln!("Starting Kafka {kafka}, two of OceanBase's engines, a log for the first, and {WORKERS} workers");
+        let (kafka, source, mysql, target) =
+            (Kafka::start_release(kafka)?, Engine::start()?, start_mysql()?, Engine::start()?);
         let relay = Relay::start(&source.database, &mysql.database, "bank")?;
         let mut rig = Self {
             workers: Vec::new(),

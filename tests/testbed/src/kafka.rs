@@ -12,28 +12,34 @@ use crate::{Certificates, Process, free_port, install, tools};
 
 /// The jars of the broker and of Kafka Connect.
 pub(crate) fn libraries() -> Result<PathBuf> {
-    tools::maven_package(
-        "kafka-4.4.0",
-        &[
-            "org.apache.kafka:kafka_2.13:4.4.0",
-            "org.apache.kafka:kafka-tools:4.4.0",
-            "org.apache.kafka:connect-runtime:4.4.0",
-            "org.apache.kafka:connect-json:4.4.0",
-            "org.apache.kafka:connect-transforms:4.4.0",
-            "org.slf4j:slf4j-simple:1.7.36",
-        ],
-    )
+    let parts = ["kafka_2.13", "kafka-tools", "connect-runtime", "connect-json", "connect-transforms"];
+    install_parts("kafka", "4.4.0", &parts)
+}
+
+fn install_parts(package: &str, release: &str, parts: &[&str]) -> Result<PathBuf> {
+    let parts = Vec::from_iter(parts.iter().map(|part| format!("org.apache.kafka:{part}:{release}")));
+    let artifacts = Vec::from_iter(parts.iter().map(String::as_str).chain(["org.slf4j:slf4j-simple:1.7.36"]));
+    tools::maven_package(&format!("{package}-{release}"), &artifacts)
 }
 
 pub struct Kafka {
     process: Process,
     address: String,
     directory: TempDir,
+    libraries: PathBuf,
 }
 
 impl Kafka {
+    /// The release for a broker that is to be killed. Those from 4.3.0 to 4.4.0 can lose the end of a transaction as they
+    /// start again (KAFKA-20734).
+    pub const CRASH_SAFE: &str = "4.2.2";
+
     pub fn start() -> Result<Self> {
-        Self::start_with("", "", &[])
+        Self::start_with(libraries()?, "", "", &[])
+    }
+
+    pub fn start_release(release: &str) -> Result<Self> {
+        Self::start_with(install_parts("broker", release, &["kafka_2.13"])?, "", "", &[])
     }
 
     /// It listens by SASL_SSL and by mutual TLS too, at the addresses that are returned. The users `plain` and `scram` have
@@ -58,14 +64,19 @@ super.users=User:ANONYMOUS;User:CN=client;User:plain
         );
         let scram = format!("SCRAM-SHA-512=[name=scram,password={password}]");
         Ok((
-            Self::start_with(&format!(",SASL_SSL://{sasl},SSL://{tls}"), &settings, &["--add-scram", &scram])?,
+            Self::start_with(
+                libraries()?,
+                &format!(",SASL_SSL://{sasl},SSL://{tls}"),
+                &settings,
+                &["--add-scram", &scram],
+            )?,
             [sasl, tls],
         ))
     }
 
     /// Allows the user `scram` what `arguments` of `kafka-acls` say, on resources with those prefixes.
     pub fn grant(&self, arguments: &str) -> Result<()> {
-        let mut command = tools::java(&libraries()?)?;
+        let mut command = tools::java(&self.libraries)?;
         command.args(["org.apache.kafka.tools.AclCommand", "--bootstrap-server", &self.address, "--add"]);
         run(command
             .args(["--allow-principal", "User:scram", "--resource-pattern-type", "prefixed"])
@@ -73,7 +84,7 @@ super.users=User:ANONYMOUS;User:CN=client;User:plain
         .map(drop)
     }
 
-    fn start_with(listeners: &str, more: &str, formatting: &[&str]) -> Result<Self> {
+    fn start_with(libraries: PathBuf, listeners: &str, more: &str, formatting: &[&str]) -> Result<Self> {
         let directory = install::scratch()?;
         let (address, controller) = (format!("127.0.0.1:{}", free_port()?), format!("127.0.0.1:{}", free_port()?));
         let settings = format!(
@@ -95,8 +106,8 @@ log.segment.delete.delay.ms=1000
         );
         fs::write(directory.path().join("server.properties"), settings)?;
         let format = ["kafka.tools.StorageTool", "format", "-t", "dGlkZXdpcmUtdGVzdGJlZA", "-c", "server.properties"];
-        run(tools::java(&libraries()?)?.args(format).args(formatting).current_dir(&directory))?;
-        Ok(Self { process: launch(&directory, &address)?, address, directory })
+        run(tools::java(&libraries)?.args(format).args(formatting).current_dir(&directory))?;
+        Ok(Self { process: launch(&libraries, &directory, &address)?, address, directory, libraries })
     }
 
     pub fn address(&self) -> &str {
@@ -115,15 +126,15 @@ log.segment.delete.delay.ms=1000
 
     /// Starts it again after [`Self::kill`], with the same data and address.
     pub fn revive(&mut self) -> Result<()> {
-        self.process = launch(&self.directory, &self.address)?;
+        self.process = launch(&self.libraries, &self.directory, &self.address)?;
         Ok(())
     }
 }
 
-fn launch(directory: &TempDir, address: &str) -> Result<Process> {
+fn launch(libraries: &Path, directory: &TempDir, address: &str) -> Result<Process> {
     let log = directory.path().join("kafka.log");
     fs::write(&log, "")?;
-    let mut command = tools::java(&libraries()?)?;
+    let mut command = tools::java(libraries)?;
     command.args(["-Xmx1g", "kafka.Kafka", "server.properties"]).current_dir(directory);
     let mut process = Process::start("Kafka", &mut command, &log)?;
     process.wait_until_ready(|| {
