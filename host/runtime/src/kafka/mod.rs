@@ -47,6 +47,8 @@ impl Brokers {
             .set("enable.metrics.push", "false")
             .set("socket.nagle.disable", "true")
             .set("socket.keepalive.enable", "true")
+            // A new client also waits half of this between its first connection and its second.
+            .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "1000")
             .extend(self.common.iter().cloned());
         config
@@ -73,6 +75,8 @@ impl Brokers {
             .set("queued.max.messages.kbytes", (memory_budget / 16 / 1024).to_string())
             .set("queued.min.messages", (memory_budget / 4096).to_string())
             .set("fetch.queue.backoff.ms", "5")
+            // A broker refuses fetches for a moment after it has created a topic.
+            .set("fetch.error.backoff.ms", "50")
             .set("fetch.wait.max.ms", "100");
         config
     }
