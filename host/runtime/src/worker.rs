@@ -15,7 +15,7 @@ use crate::cluster::membership::{Identity, Membership};
 use crate::cluster::placement::Plan;
 use crate::connector::Connector;
 use crate::history::{History, SAMPLE_EVERY, Sample};
-use crate::kafka::topics::Cluster;
+use crate::kafka::cluster::Cluster;
 use crate::kafka::writer::Writer;
 use crate::loggers::Loggers;
 use crate::offsets::{self, Alteration};

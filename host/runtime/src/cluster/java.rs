@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tidewire_sdk::{Error, Json, Result};
 
+use crate::kafka::cluster::Cluster;
 use crate::kafka::reader::read_to_end;
-use crate::kafka::topics::Cluster;
 use crate::worker_config::WorkerConfig;
 
 pub fn ensure_none_is_live(cluster: &Cluster, config: &WorkerConfig) -> Result<()> {

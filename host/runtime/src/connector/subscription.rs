@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tidewire_sdk::{Config, Pattern, Result};
 
 use super::keys::{TOPICS, TOPICS_REGEX};
-use crate::kafka::topics::Cluster;
+use crate::kafka::cluster::Cluster;
 use crate::worker_config::WorkerConfig;
 
 pub struct Subscription {

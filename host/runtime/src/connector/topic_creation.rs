@@ -2,7 +2,8 @@
 
 use tidewire_sdk::{Config, Finding, Opt, OptionValue, Pattern, Result, Settings, Spec};
 
-use crate::kafka::topics::{Cluster, Count};
+use crate::kafka::cluster::Cluster;
+use crate::kafka::topics::Count;
 use crate::prefixes::take_prefixed;
 
 const PREFIX: &str = "topic.creation.";

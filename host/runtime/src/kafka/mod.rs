@@ -1,6 +1,7 @@
 //! Kafka clients, set up as Kafka Connect's would be rather than by librdkafka's defaults.
 //! Everything here blocks, and belongs on a thread of its own.
 
+pub mod cluster;
 pub mod group_offsets;
 mod members;
 pub mod reader;

@@ -10,7 +10,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tidewire_sdk::{Error, Result};
 
-use super::topics::Cluster;
+use super::cluster::Cluster;
 use super::{PATIENCE, Watch};
 
 /// Short, since errors queue up in an outage, and records wait behind them.

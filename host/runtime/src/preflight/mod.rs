@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use crate::connector::Connector;
 use crate::connector::errors::TOLERANCE;
 use crate::connector::keys::OptionGroup;
-use crate::kafka::topics::Cluster;
+use crate::kafka::cluster::Cluster;
 use crate::worker_config::{BOOTSTRAP_SERVERS, WorkerConfig};
 
 #[derive(Default)]

@@ -9,7 +9,7 @@ use crate::connector::errors::{DEAD_LETTER_REPLICATION, DEAD_LETTER_TOPIC, TOLER
 use crate::connector::keys::{TASKS_MAX, TOPIC_PREFIX, TOPICS, TOPICS_REGEX};
 use crate::connector::subscription::Subscription;
 use crate::connector::{Connector, topic_creation};
-use crate::kafka::topics::Cluster;
+use crate::kafka::cluster::Cluster;
 use crate::worker_config::WorkerConfig;
 
 /// Returns the topics that a sink would read, with the number of partitions of each.

@@ -12,8 +12,8 @@ use tidewire_sdk::{Error, Result};
 
 use super::config_records::{self, Entry, FORMAT, View};
 use crate::kafka::PATIENCE;
+use crate::kafka::cluster::Cluster;
 use crate::kafka::reader::{Reader, held_up};
-use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::threads::{Signal, lock};
 use crate::worker_config::WorkerConfig;

@@ -6,8 +6,8 @@ use serde_json::json;
 use tidewire_sdk::{Error, Json, Polled, Result, Stored};
 
 use crate::connector::Connector;
+use crate::kafka::cluster::Cluster;
 use crate::kafka::reader::{Record, read_to_end};
-use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::worker_config::WorkerConfig;
 

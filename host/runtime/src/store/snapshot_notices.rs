@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 use tidewire_sdk::{Json, Polled, Result, Stored};
 
+use crate::kafka::cluster::Cluster;
 use crate::kafka::reader::{Reader, catch_up, ends_of, partitions_of};
-use crate::kafka::topics::Cluster;
 
 const SNAPSHOT: &str = "tidewire:snapshot";
 const TOPIC: &str = "tidewire:topic:";

@@ -15,8 +15,8 @@ use tidewire_sdk::{Json, Result, Timestamp};
 use super::config_records::Slot;
 use super::status::Status;
 use crate::kafka::Brokers;
+use crate::kafka::cluster::Cluster;
 use crate::kafka::reader::{Reader, partitions_of};
-use crate::kafka::topics::Cluster;
 use crate::kafka::writer::Writer;
 use crate::threads::{Signal, lock, spawn};
 

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use crate::cluster::membership::Identity;
 use crate::connector::Connector;
-use crate::kafka::topics::Cluster;
+use crate::kafka::cluster::Cluster;
 use crate::kafka::writer::Writer;
 use crate::loggers::Loggers;
 use crate::store::config_log::ConfigLog;

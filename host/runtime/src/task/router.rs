@@ -11,7 +11,7 @@ use tidewire_sdk::{ChangeView, Error, Message, Result, Schema, SchemaCache, Task
 use crate::connector::Connector;
 use crate::connector::keys::{PARTITION, PARTITION_BY, PARTITION_COLUMNS};
 use crate::connector::topic_creation::TopicCreation;
-use crate::kafka::topics::Cluster;
+use crate::kafka::cluster::Cluster;
 
 pub struct Router<'a> {
     topics: Topics<'a>,
