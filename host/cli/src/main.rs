@@ -1,25 +1,27 @@
-use std::thread::{Builder, sleep};
-use std::time::Duration;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
-    // Without it, all still works.
-    let _ = Builder::new().name("purge".into()).spawn(purge);
+    #[cfg(target_env = "gnu")]
+    tune_allocator();
     tidewire::main(tidewire::bundled())
 }
 
-/// mimalloc gives freed memory back only in the course of other work, so a worker that falls idle would keep it.
-fn purge() {
-    // mimalloc ignores a thread that has never allocated.
-    drop(std::hint::black_box(Box::new(0)));
-    loop {
-        sleep(Duration::from_secs(1));
-        // SAFETY: It takes no pointer, and any thread may call it.
-        #[allow(unsafe_code)]
-        unsafe {
-            libmimalloc_sys::mi_collect(false);
-        }
+/// glibc's allocator holds a third less memory here than mimalloc, for a few percent more CPU. Left to itself, it would hand
+/// each batch's buffers back to the kernel, and yet keep what a worker that has fallen idle has freed.
+#[cfg(target_env = "gnu")]
+#[allow(unsafe_code)]
+fn tune_allocator() {
+    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, malloc_trim, mallopt};
+
+    // SAFETY: It takes no pointer, and no other thread runs yet.
+    unsafe {
+        mallopt(M_MMAP_THRESHOLD, 4 << 20);
+        mallopt(M_TRIM_THRESHOLD, 8 << 20);
     }
+    // Without it, all still works.
+    let _ = std::thread::Builder::new().name("trim".into()).spawn(|| {
+        loop {
+            std::thread::sleep(std::time::Duration::from_secs(3));
+            // SAFETY: It takes no pointer, and any thread may call it.
+            unsafe { malloc_trim(0) };
+        }
+    });
 }
