@@ -8,6 +8,7 @@ use serde_json::Value;
 use tidewire_testbed::{Endpoints, Sql};
 
 use crate::contender::Contender;
+use crate::measure::wait_for_calm;
 use crate::report::{judge, medians_in_turn};
 use crate::topic::Topic;
 use crate::{Job, Options, workload};
@@ -19,6 +20,11 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
     let (mut sql, mut contenders) = (servers.mysql.connect()?, Contender::both(servers, name, options.alone)?);
     let unfenced =
         Contender::tidewire_with("Tidewire, no transactions", "exactly.once.source.support=disabled", servers, name)?;
+    // Tuned for delay here, and not for throughput.
+    for debezium in &mut contenders[1..] {
+        debezium.options["poll.interval.ms"] = 1.into();
+        debezium.options["producer.override.linger.ms"] = 0.into();
+    }
     contenders.insert(1, unfenced);
     workload::prepare(&mut sql, name, Job::Stream, 0)?;
     workload::fill_unlogged(&mut sql, COMMITS / 1000)?;
@@ -47,6 +53,7 @@ fn delays(servers: &Endpoints, sql: &mut Sql, contender: &Contender, run: &str, 
     let topic = Topic::create(servers, &contender.topic(run, run), 1)?;
     contender.create_stream(sql, (run, run), Job::Stream)?;
     let reader = topic.reader(0)?;
+    wait_for_calm()?;
     let arrival = |id: u32| {
         let (message, at) = (reader.wait_for_next()?, Instant::now());
         let value: Value = serde_json::from_slice(message.payload().context("a tombstone")?)?;

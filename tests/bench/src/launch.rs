@@ -2,10 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use rdkafka::Message;
+use serde_json::Value;
 use tidewire_testbed::Endpoints;
 
 use crate::contender::{Contender, DEBEZIUM, TIDEWIRE, topic_of};
+use crate::measure::wait_for_calm;
 use crate::report::{judge, medians_in_turn};
 use crate::topic::Topic;
 use crate::{Job, Options, workload};
@@ -23,10 +26,15 @@ pub fn race(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> 
     let medians = medians_in_turn(entrants, options.runs, |(entrant, start), round| {
         let run = format!("{name}_{round}");
         let topic = Topic::create(servers, &topic_of(entrant, &run, name), 1)?;
-        let (reader, launched) = (topic.reader(0)?, Instant::now());
+        let reader = topic.reader(0)?;
+        ensure!(reader.next_at_hand()?.is_none(), "the topic is not new");
+        wait_for_calm()?;
+        let launched = Instant::now();
         let contender = start(servers, &run)?;
         contender.create(&run, name, Job::Snapshot)?;
-        let first_row = reader.wait_for_next().map(|_| launched.elapsed())?;
+        let (message, first_row) = (reader.wait_for_next()?, launched.elapsed());
+        let value: Value = serde_json::from_slice(message.payload().context("a tombstone")?)?;
+        ensure!(value["op"] == "r" && value["after"]["id"].is_number(), "{value} is no row of the snapshot");
         std::thread::sleep(IDLE_AFTER);
         let megabytes = |figure| contender.worker.process.figure(figure).map(|size| size as f64 * 1024.0 / 1e6);
         let figures = [

@@ -42,7 +42,7 @@ impl Reading {
 }
 
 impl Run {
-    /// From the first row to the last, so that no entrant is charged for its start.
+    /// From the first rows to the last, so that no entrant is charged for its start. `rows` leaves out those first ones.
     pub fn new(rows: i64, [first, last]: [Reading; 2], peak_rss_megabytes: f64) -> Result<Self> {
         let (millions, seconds) = (rows as f64 / 1e6, (last.at - first.at).as_secs_f64());
         Ok(Self {
@@ -101,9 +101,11 @@ impl Topic {
         process.map(Process::reset_peak_rss).transpose()?;
         let requested = Instant::now();
         start()?;
-        while end(&uncommitted)? == 0 {
+        let mut head_start = 0;
+        while head_start == 0 {
             ensure!(requested.elapsed() < PATIENCE, "no record came");
             sleep(SAMPLE_EVERY / 4);
+            head_start = end(&uncommitted)?;
         }
         let mut samples = vec![(0, Reading::of(process)?)];
         while let Some(&(latest, Reading { at, .. })) =
@@ -116,6 +118,6 @@ impl Topic {
                 samples.push((now, Reading::of(process)?));
             }
         }
-        Ok(Timing { rows, samples, peak_rss_megabytes: peak_rss_megabytes(process)? })
+        Ok(Timing { rows: rows - head_start, samples, peak_rss_megabytes: peak_rss_megabytes(process)? })
     }
 }

@@ -98,6 +98,15 @@ impl<'a> Track<'a> {
         self.engine.value(&format!("SELECT COUNT(*) FROM orders WHERE id IN ({ids})"))
     }
 
+    fn wait_for_rows(&mut self, ids: &[i64], least: usize) -> Result<()> {
+        let began = Instant::now();
+        while self.count(ids)? < least {
+            ensure!(began.elapsed() < Duration::from_secs(300), "the rows did not come");
+            sleep(SAMPLE_EVERY);
+        }
+        Ok(())
+    }
+
     /// Whether the last row of each partition is in the table.
     pub fn has_last_rows(&mut self) -> Result<bool> {
         Ok(self.count(&self.ends[1].clone())? == self.ends[1].len())
@@ -113,15 +122,10 @@ impl<'a> Track<'a> {
         self.clear().and_then(|()| wait_for_calm())?;
         process.map(Process::reset_peak_rss).transpose()?;
         start()?;
-        let mut wait = |ids: &[i64], least: usize| {
-            let began = Instant::now();
-            while self.count(ids)? < least {
-                ensure!(began.elapsed() < Duration::from_secs(300), "the rows did not come");
-                sleep(SAMPLE_EVERY);
-            }
-            Reading::of(process)
-        };
-        let run = Run::new(rows, [wait(&firsts, 1)?, wait(&lasts, lasts.len())?], peak_rss_megabytes(process)?);
+        self.wait_for_rows(&firsts, 1)?;
+        let (first, head_start) = (Reading::of(process)?, self.engine.value::<i64>("SELECT COUNT(*) FROM orders")?);
+        self.wait_for_rows(&lasts, lasts.len())?;
+        let run = Run::new(rows - head_start, [first, Reading::of(process)?], peak_rss_megabytes(process)?);
         self.check().and(run)
     }
 }
