@@ -1,9 +1,11 @@
 //! Lining a snapshot up with the log. Flashback reads run on OceanBase's engine, with a mirror's log.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tidewire_oceanbase_cdc::OceanBaseCdc;
 use tidewire_relay::Mirror;
+use tidewire_sdk::{Batch, Config, Plugin, Stored, TaskInfo};
 
 use super::changelog::{Rule, settle};
 use super::*;
@@ -90,6 +92,31 @@ fn the_changelog_is_exact_under_writes_kills_and_a_log_that_trails() -> Result<(
         assert_eq!(records[0].key.is_none(), table.starts_with("keyless"));
     }
     Ok(())
+}
+
+/// The host commits after an empty batch. Without Kafka's transactions, nothing else keeps a row from overtaking its claim.
+#[test]
+fn an_empty_batch_comes_between_a_claim_and_its_rows_even_with_heartbeats() -> Result<()> {
+    let (scene, _mirror) = hundred_rows(TABLE)?;
+    let options =
+        scene.source_config(json!({"heartbeat.interval.ms": "1", "port": scene.relay().database.port.to_string()}));
+    let config = Config::new(serde_json::from_value(options)?);
+    let mut source = OceanBaseCdc.build(&config, &TaskInfo::new("source", 0, &scene.name, 32 << 20))?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    runtime.block_on(source.open(Stored::default()))?;
+
+    let (mut is_claimed, mut is_committed, deadline) = (false, false, Instant::now() + Duration::from_secs(120));
+    loop {
+        ensure!(Instant::now() < deadline, "no row came");
+        let mut batch = Batch::default();
+        let polled = runtime.block_on(source.poll(&mut batch, Instant::now() + Duration::from_millis(5)))?;
+        if batch.changes().any(|change| change.event.is_none()) {
+            assert!(is_claimed && is_committed);
+            return Ok(());
+        }
+        is_claimed |= polled.state.iter().flat_map(|(_, value)| value).any(|value| value["ranges"][0]["at"].is_i64());
+        is_committed |= is_claimed && batch.is_empty();
+    }
 }
 
 fn hundred_rows(table: &str) -> Result<(Scene, Mirror)> {
