@@ -31,8 +31,10 @@ pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
     if filter.is_none() {
         cargo::run(chaos()?.arg("--minutes=1"))?;
         if full {
-            catch_sabotage("source", "is no valid changelog")?;
-            catch_sabotage("sink", "is not the source's")?;
+            let wrong_changelog = ["a gap or a wrong before image", "a duplicate", "and first differs at"];
+            catch_sabotage("source", &wrong_changelog)?;
+            catch_sabotage("skip", &wrong_changelog)?;
+            catch_sabotage("sink", &["is not the source's"])?;
         }
     }
     Ok(())
@@ -44,12 +46,13 @@ fn chaos() -> Result<Command> {
     Ok(command)
 }
 
-/// With that end's guarantee given up, the audit must fail with `verdict`.
-fn catch_sabotage(end: &str, verdict: &str) -> Result<()> {
+/// The audit must fail with one of `verdicts`.
+fn catch_sabotage(kind: &str, verdicts: &[&str]) -> Result<()> {
     let output =
-        chaos()?.args(["--minutes=2", "--fault=kill-worker,delay-target-commit", "--sabotage", end]).output()?;
+        chaos()?.args(["--minutes=2", "--fault=kill-worker,delay-target-commit", "--sabotage", kind]).output()?;
     let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(!output.status.success() && said.contains(verdict), "the audit missed the sabotage of the {end}:\n{said}");
-    println!("The audit caught the sabotage of the {end}.");
+    let is_caught = !output.status.success() && verdicts.iter().any(|verdict| said.contains(verdict));
+    ensure!(is_caught, "the audit missed --sabotage {kind}:\n{said}");
+    println!("The audit caught --sabotage {kind}.");
     Ok(())
 }

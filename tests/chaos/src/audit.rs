@@ -1,41 +1,19 @@
 //! Judging the topics and the target by the source.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value;
 use tidewire_testbed::{Changelog, Row, Sql};
 
 use crate::bank::{Bank, default_of};
 use crate::pipeline::Pipeline;
 use crate::rig::Rig;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Of committed records, and past the proxy.
-pub fn consumer(rig: &Rig) -> Result<BaseConsumer> {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", rig.kafka.address()).set("group.id", "audit").set("enable.auto.commit", "false");
-    config.set("isolation.level", "read_committed").set("enable.partition.eof", "true");
-    Ok(config.set("fetch.queue.backoff.ms", "10").create()?)
-}
-
-/// For each of a bank's tables, where its partitions end.
-pub fn ends(consumer: &BaseConsumer, bank: &str) -> Result<BTreeMap<String, Vec<i64>>> {
-    let mut ends = BTreeMap::new();
-    for topic in consumer.fetch_metadata(None, TIMEOUT)?.topics() {
-        if let Some(table) = topic.name().strip_prefix(&format!("{bank}.{bank}.")) {
-            let end = |number| Ok(consumer.fetch_watermarks(topic.name(), number, TIMEOUT)?.1);
-            ends.insert(table.to_owned(), (0..topic.partitions().len() as i32).map(end).collect::<Result<_>>()?);
-        }
-    }
-    Ok(ends)
-}
+use crate::topics::{TIMEOUT, consumer, ends};
 
 /// Returns what it has checked.
 pub fn audit(rig: &Rig, bank: &Bank, pipeline: &mut Pipeline) -> Result<String> {
@@ -90,12 +68,12 @@ fn check_topic(rig: &Rig, bank: &str, table: &str, source: &mut Sql) -> Result<u
     }
     consumer.assign(&partitions)?;
 
-    let (mut log, mut changes, mut unfinished) = (Changelog::default(), 0, partitions.count());
+    let (mut log, mut changes, mut finished) = (Changelog::default(), 0, BTreeSet::new());
     let (mut awaiting_tombstones, mut latest) = (BTreeSet::new(), HashMap::new());
-    while unfinished > 0 {
+    while finished.len() < partitions.count() {
         let message = match consumer.poll(TIMEOUT).context("it cannot be read")? {
-            Err(KafkaError::PartitionEOF(_)) => {
-                unfinished -= 1;
+            Err(KafkaError::PartitionEOF(number)) => {
+                finished.insert(number);
                 continue;
             }
             message => message?,

@@ -13,6 +13,8 @@ use crate::pipeline::Pipeline;
 use crate::rig::Rig;
 
 const MOST_AT_ONCE: usize = 6;
+/// A worker's session is eight seconds, and its successor needs a moment to write.
+const PAST_SESSION: Duration = Duration::from_secs(12);
 
 /// In the order in which they strike. They are mended in the opposite one, but workers last, as those need Kafka to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -35,8 +37,10 @@ pub enum Fault {
     StallTarget,
     StopWorker,
     KillWorker,
-    /// For less or more than its session's timeout.
+    /// Mostly for less than its session's timeout.
     FreezeWorker,
+    /// It thaws after the others have taken it for dead.
+    FreezeWorkerPastSession,
     RestartBroker,
     RestartSource,
     RestartTarget,
@@ -48,7 +52,7 @@ impl Fault {
         match self {
             Self::RestartBroker | Self::RestartSource | Self::RestartTarget => 1,
             Self::EditConnector | Self::KillWorker => 6,
-            Self::StopWorker => 2,
+            Self::StopWorker | Self::FreezeWorkerPastSession => 2,
             _ => 4,
         }
     }
@@ -64,7 +68,7 @@ impl Fault {
     }
 
     fn is_of_worker(self) -> bool {
-        matches!(self, Self::StopWorker | Self::KillWorker | Self::FreezeWorker)
+        matches!(self, Self::StopWorker | Self::KillWorker | Self::FreezeWorker | Self::FreezeWorkerPastSession)
     }
 }
 
@@ -106,8 +110,8 @@ pub fn deal(
     hand.dedup();
     let drawn = hand.clone();
     hand.retain(|fault| fault.is_hidden_by().is_none_or(|other| !drawn.contains(&other)));
-    // The longest outlasts a worker's session.
-    let lasting = Duration::from_millis(if random.u8(..8) == 0 { 10_000 } else { random.u64(200..2500) });
+    let is_long = random.u8(..16) == 0 || hand.contains(&Fault::FreezeWorkerPastSession);
+    let lasting = if is_long { PAST_SESSION } else { Duration::from_millis(random.u64(200..2500)) };
     eprintln!("{hand:?} for {lasting:.1?}");
 
     let (mut owners, mut mends) = (pipeline.owners.clone(), Vec::new());
@@ -166,7 +170,9 @@ fn strike(
         (Fault::StallKafka, _) => stall(rig, |rig| &rig.to_kafka.links),
         (Fault::StallSource, _) => stall(rig, |rig| &rig.to_source.links),
         (Fault::StallTarget, _) => stall(rig, |rig| &rig.to_target.links),
-        (Fault::StopWorker | Fault::KillWorker | Fault::FreezeWorker, None) => over(false),
+        (Fault::StopWorker | Fault::KillWorker | Fault::FreezeWorker | Fault::FreezeWorkerPastSession, None) => {
+            over(false)
+        }
         (Fault::StopWorker, Some(index)) => {
             rig.workers[index].process.signal(Signal::SIGTERM)?;
             Box::new(move |rig| {
@@ -180,7 +186,7 @@ fn strike(
             let keeps_address = random.u8(..4) > 0;
             Box::new(move |rig| rig.replace_worker(index, keeps_address).map(|()| true))
         }
-        (Fault::FreezeWorker, Some(index)) => {
+        (Fault::FreezeWorker | Fault::FreezeWorkerPastSession, Some(index)) => {
             rig.workers[index].process.signal(Signal::SIGSTOP)?;
             Box::new(move |rig| rig.workers[index].process.signal(Signal::SIGCONT).map(|()| true))
         }

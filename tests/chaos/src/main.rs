@@ -9,6 +9,7 @@ mod faults;
 mod outage;
 mod pipeline;
 mod rig;
+mod topics;
 
 use std::time::{Duration, Instant};
 
@@ -53,6 +54,8 @@ pub enum Sabotage {
     Source,
     /// The sink keeps its offsets apart from its rows.
     Sink,
+    /// The source passes over some transactions, and nothing else strikes.
+    Skip,
 }
 
 fn main() -> Result<()> {
@@ -61,6 +64,9 @@ fn main() -> Result<()> {
     let mut tally = Tally::default();
     let outcome = run(&mut rig, &options, &mut tally);
     tally.print();
+    if options.sabotage.is_some() {
+        return outcome;
+    }
     outcome.with_context(|| {
         let (logs, topics) = (rig.keep_logs(), rig.kafka.keep_data().display());
         format!(
@@ -85,6 +91,9 @@ fn run(rig: &mut Rig, options: &Options, tally: &mut Tally) -> Result<()> {
             pipeline.wait_until_moving(rig)?;
             if let Some(victim) = options.outage {
                 return outage::sit_out(rig, bank, &mut pipeline, victim, span);
+            }
+            if options.sabotage == Some(Sabotage::Skip) {
+                return pipeline.skip_transactions(rig, bank);
             }
             let end = Instant::now() + span;
             while Instant::now() < end {

@@ -22,10 +22,7 @@ pub enum Victim {
 }
 
 pub fn sit_out(rig: &mut Rig, bank: &Bank, pipeline: &mut Pipeline, victim: Victim, lasting: Duration) -> Result<()> {
-    pipeline.wait_for(rig, "the snapshot", |tasks| {
-        ensure!(tasks[0]["progress"]["phase"] == "streaming", "it is under way");
-        Ok(())
-    })?;
+    pipeline.wait_for_snapshot(rig)?;
     let megabytes = |rig: &Rig, figure| -> Result<Vec<f64>> {
         rig.workers.iter().map(|worker| Ok(worker.process.figure(figure)? as f64 * 1024.0 / 1e6)).collect()
     };

@@ -1,6 +1,7 @@
 //! A bank's two connectors, exactly once at both ends.
 
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow, ensure};
 use fastrand::Rng;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use tidewire_testbed::wait_for;
 
 use crate::Sabotage;
-use crate::bank::ACCOUNTS;
+use crate::bank::{ACCOUNTS, Bank};
 use crate::rig::Rig;
 
 pub struct Pipeline {
@@ -31,6 +32,7 @@ impl Pipeline {
             ("value.converter.schemas.enable", json!(true)),
             ("value.converter.decimal.handling.mode", json!("string")),
             ("heartbeat.interval", json!("1s")),
+            ("heartbeat.interval.ms", json!(200)),
             ("scan.incremental.snapshot.chunk.size", json!(500)),
             ("scan.snapshot.max-rows-per-second", json!(2 * ACCOUNTS / snapshot_time.as_secs())),
         ] {
@@ -76,6 +78,29 @@ impl Pipeline {
         }
     }
 
+    pub fn wait_for_snapshot(&mut self, rig: &Rig) -> Result<()> {
+        self.wait_for(rig, "the snapshot", |tasks| {
+            ensure!(tasks[0]["progress"]["phase"] == "streaming", "it is under way");
+            Ok(())
+        })
+    }
+
+    /// Moves the source past transactions that it has not read.
+    pub fn skip_transactions(&mut self, rig: &Rig, bank: &Bank) -> Result<()> {
+        self.wait_for_snapshot(rig)?;
+        self.wait_until_moving(rig)?;
+        let (rest, name) = (rig.rest(), &self.connectors[0].0);
+        rest.call("PUT", &format!("/connectors/{name}/stop"), &Value::Null)?;
+        let enough = bank.transactions.load(Ordering::SeqCst) + 100;
+        wait_for("transactions to skip", || {
+            ensure!(bank.transactions.load(Ordering::SeqCst) >= enough, "they are too few");
+            Ok(())
+        })?;
+        let now = json!({"timestamp": UNIX_EPOCH.elapsed()?.as_millis()});
+        rest.call("PATCH", &format!("/connectors/{name}/offsets"), &now)?;
+        rest.resume(name)
+    }
+
     /// Waits for `probe`, but a task that has failed ends the wait.
     pub fn wait_for(&mut self, rig: &Rig, what: &str, mut probe: impl FnMut(&[Value]) -> Result<()>) -> Result<()> {
         let outcome = wait_for(what, || {
@@ -99,11 +124,11 @@ impl Pipeline {
     /// Until every task runs, the source commits to Kafka, and the sink to the target. Nothing helps them.
     pub fn wait_until_moving(&mut self, rig: &Rig) -> Result<()> {
         let (bank, mut first) = (self.bank.clone(), None);
-        let (topics, mut target) = (crate::audit::consumer(rig)?, rig.target.database.connect()?);
+        let (topics, mut target) = (crate::topics::consumer(rig)?, rig.target.database.connect()?);
         self.wait_for(rig, "rows to move again", |_| {
             let rows = format!("SELECT (SELECT COUNT(*) FROM {bank}.accounts) + (SELECT COUNT(*) FROM {bank}.ledger)");
             let now =
-                (crate::audit::ends(&topics, &bank)?.values().flatten().sum::<i64>(), target.value::<u64>(&rows)?);
+                (crate::topics::ends(&topics, &bank)?.values().flatten().sum::<i64>(), target.value::<u64>(&rows)?);
             let first = *first.get_or_insert(now);
             ensure!(now.0 > first.0 && now.1 != first.1, "Kafka and the target have gone from {first:?} to {now:?}");
             Ok(())

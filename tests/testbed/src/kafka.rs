@@ -133,12 +133,12 @@ log.segment.delete.delay.ms=1000
 
 fn launch(libraries: &Path, directory: &TempDir, address: &str) -> Result<Process> {
     let log = directory.path().join("kafka.log");
-    fs::write(&log, "")?;
+    let earlier = fs::read_to_string(&log).unwrap_or_default().len();
     let mut command = tools::java(libraries)?;
     command.args(["-Xmx1g", "kafka.Kafka", "server.properties"]).current_dir(directory);
     let mut process = Process::start("Kafka", &mut command, &log)?;
     process.wait_until_ready(|| {
-        ensure!(fs::read_to_string(&log)?.contains("Kafka Server started"), "it has not logged its start");
+        ensure!(fs::read_to_string(&log)?[earlier..].contains("Kafka Server started"), "it has not logged its start");
         Ok(TcpStream::connect(address).map(drop)?)
     })?;
     Ok(process)
