@@ -26,7 +26,7 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use tidewire_testbed::Endpoints;
 
-/// As in the program.
+/// For the ceilings, it is faster than the program's.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -6,7 +6,6 @@ use tidewire_sdk::{
     Command, Config, Decoder, Encoder, Fault, Finding, Format, Plugin, Plugins, Result, Spec, TaskInfo, async_trait,
 };
 
-/// As `tidewire` has.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
