@@ -6,9 +6,6 @@ use tidewire_sdk::{
     Command, Config, Decoder, Encoder, Fault, Finding, Format, Plugin, Plugins, Result, Spec, TaskInfo, async_trait,
 };
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 struct Renamed<T: ?Sized>(Arc<T>);
 
 fn renamed(mut spec: Spec) -> Spec {
