@@ -31,9 +31,8 @@ pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
     if filter.is_none() {
         cargo::run(chaos()?.arg("--minutes=1"))?;
         if full {
-            let wrong_changelog = ["a gap or a wrong before image", "a duplicate", "and first differs at"];
-            catch_sabotage("source", &wrong_changelog)?;
-            catch_sabotage("skip", &wrong_changelog)?;
+            catch_sabotage("source", &["a gap or a wrong before image", "a duplicate", "and first differs at"])?;
+            catch_sabotage("skip", &["a gap or a wrong before image", "and first differs at"])?;
             catch_sabotage("sink", &["is not the source's"])?;
         }
     }
