@@ -56,6 +56,10 @@ pub async fn ensure_own_table(session: &mut Session, name: &TableName, columns: 
     ensure_transactional(session, &table.name).await.map(|()| table.name)
 }
 
+pub fn unknown_version(table: &TableName, found: &str, known: u32) -> Error {
+    Error::stop(format!("{table} has a row of version {found}, and this program reads {known}"), "Upgrade Tidewire")
+}
+
 pub async fn ensure_transactional(session: &mut Session, name: &TableName) -> Result<()> {
     if session.flavor == Flavor::OceanBase {
         return Ok(());
@@ -103,9 +107,7 @@ impl Ledger {
             );
             for [version, topic, number, offset, epoch] in connection.records(&query).await? {
                 let (Ok(VERSION), Ok(number), Ok(epoch)) = (version.parse(), number.parse(), epoch.parse()) else {
-                    let cause =
-                        format!("{} has a row of version {version}, and this program reads {VERSION}", self.name);
-                    return Err(Error::stop(cause, "Upgrade Tidewire"));
+                    return Err(unknown_version(&self.name, &version, VERSION));
                 };
                 let partition = Partition { topic, number };
                 offsets.extend(offset.parse().map(|offset| (partition.clone(), offset)));

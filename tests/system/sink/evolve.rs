@@ -160,6 +160,27 @@ fn a_truncate_is_refused_unless_its_place_among_the_rows_is_known_and_they_are_a
 }
 
 #[test]
+fn origins_of_version_1_are_heeded_and_a_later_version_is_refused() -> Result<()> {
+    let mut scene = Scene::new(
+        "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1);
+         CREATE TABLE _tidewire_offsets_origins (tidewire_version INT NOT NULL, target VARCHAR(260) NOT NULL,
+           origin VARCHAR(500) NOT NULL, PRIMARY KEY (target, origin));
+         INSERT INTO _tidewire_offsets_origins VALUES (2, CONCAT(DATABASE(), '.t'), 'shard.t in elsewhere')",
+    )?;
+    let (topic, name, worker) = (scene.topic("t"), scene.sink_name(), scene.worker()?);
+    scene.kafka.create_topic(&topic, 1)?;
+    scene.kafka.produce(&topic, [ddl("t", "TRUNCATE TABLE t")])?;
+    worker.rest.create(&name, &scene.sink_config(destructive()))?;
+    assert_mentions(&failure_of(&worker, &name)?, &["version 2", "Upgrade"]);
+    scene.target.run("UPDATE _tidewire_offsets_origins SET tidewire_version = 1")?;
+    worker.rest.delete(&name)?;
+    worker.rest.create(&name, &scene.sink_config(destructive()))?;
+    assert_mentions(&failure_of(&worker, &name)?, &["also has rows from: shard.t in elsewhere"]);
+    assert_eq!(lines(&mut scene.target, "SELECT id FROM t")?, ["1"]);
+    Ok(())
+}
+
+#[test]
 fn text_from_a_topic_is_never_run() -> Result<()> {
     let tables = "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)";
     let messages = [

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tidewire_oceanbase_sql::{OWN_TABLE_MARK, Session, TableName};
 use tidewire_sdk::{Result, Schema};
 
-use crate::offsets::{ensure_own_table, name_type};
+use crate::offsets::{ensure_own_table, name_type, unknown_version};
 use crate::target::Target;
 
 const VERSION: u32 = 1;
@@ -88,9 +88,13 @@ impl Origins {
     }
 
     async fn of(&self, session: &mut Session, target: &str) -> Result<Vec<String>> {
-        let dialect = session.dialect;
-        let query =
-            format!("SELECT origin FROM {} WHERE target = {}", dialect.table(&self.name), dialect.string(target));
-        Ok(session.rows(&query).await?.into_iter().flatten().collect())
+        let (table, target) = (session.dialect.table(&self.name), session.dialect.string(target));
+        let rows =
+            session.records(&format!("SELECT {OWN_TABLE_MARK}, origin FROM {table} WHERE target = {target}")).await?;
+        let origin = |[version, origin]: [String; 2]| match version.parse() {
+            Ok(VERSION) => Ok(origin),
+            _ => Err(unknown_version(&self.name, &version, VERSION)),
+        };
+        rows.into_iter().map(origin).collect()
     }
 }
