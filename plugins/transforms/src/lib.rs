@@ -4,14 +4,15 @@
 
 mod bundled;
 mod cast;
+mod date_pattern;
 mod fields;
 mod headers;
-mod java;
 mod layout;
 mod lookup;
 mod mask;
 mod membership;
 mod nested;
+mod rewrite;
 mod routers;
 mod scope;
 mod sql;

@@ -8,9 +8,10 @@ use tidewire_sdk::{
 };
 
 use crate::bundled::{Bundled, Each, conflict, connect_spec, pass};
+use crate::date_pattern::DatePattern;
 use crate::fields::time_of;
-use crate::java::{DatePattern, Rewrite};
 use crate::layout::{Image, Layout, Plan, Source};
+use crate::rewrite::Rewrite;
 use crate::scope::{Keys, all_key};
 
 fn is_about_no_table(change: &ChangeView<'_>) -> bool {

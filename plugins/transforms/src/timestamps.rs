@@ -5,7 +5,7 @@ use tidewire_sdk::{
 };
 
 use crate::bundled::{Bundled, DEFAULTS, conflict, connect_spec, find_if_there};
-use crate::java::DatePattern;
+use crate::date_pattern::DatePattern;
 use crate::layout::{Layout, Source, push};
 use crate::scope::Scope;
 
