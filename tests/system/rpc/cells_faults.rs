@@ -11,7 +11,7 @@ fn follow(class: &str, partitions: &str, options: Value) -> Result<()> {
     scene.source.run(&format!("INSERT INTO accounts SELECT n * 2, n / 100, 'first' FROM {}", numbers(8000)))?;
     scene.kafka.create_topic(&topic, 3)?;
     let relay = RpcRelay::as_server(&scene.servers.oceanbase)?;
-    let refusals = [-4038, -4725, -5150, -10509, -6005, -4012].map(Mishap::Refused);
+    let refusals = [-4038, -4722, -4725, -5150, -10509, -6005, -4012].map(Mishap::Refused);
     for mishap in [Mishap::Lost, Mishap::Unanswered].into_iter().chain(refusals) {
         relay.mishandle(Kind::Write, vec![None; random.usize(2..12)].into_iter().chain([Some(mishap)]));
     }

@@ -58,11 +58,14 @@ impl Failure {
                 }
                 // Schemas, log streams and tablets.
                 4029 | 4138 | 4242 | 4283 | 4346 | 4719 | 4723 | 4725 | 5019 | 5269 | 5627 | 10653 => Class::Moved,
+                4390 | 4664 | 4721 | 4722 | 6231 | 6232 => Class::Moved,
                 5150 | 10509 => Class::LogInAgain,
                 // Memory, full queues, locks, and transactions that were rolled back. The engine gives -4016 under contention.
                 4013 | 4016 | 4018 | 4019 | 4023 | 4030 | 4072 | 4179 | 5827 | 6001..=6005 | 6210 | 6211 | 6224 => {
                     Class::Busy
                 }
+                // No transaction id, or no room for the DDL that begins a load.
+                4383 | 11048 => Class::Busy,
                 4012 | 6225 | 10650 => Class::InDoubt,
                 _ => Class::Permanent,
             },

@@ -123,7 +123,39 @@ pub fn classify(address: &str, error: &Driver) -> Error {
         1021 | 1037..=1041 | 1053 | 1114 | 1135 | 1152 | 1158..=1161 | 1184 | 1203 | 1205 | 1213 | 1226 | 1236 | 1290 | 1317 | 1412
         | 1637 | 1836 | 1927 | 2006 | 2013 | 3024 | 3032 | 3101
         // OceanBase's own: its engine, its transactions, and a server that is starting or stopping.
-        | 4000..=4999 | 6000..=6999 | 8000..=8999 => Error::retry(cause, "If it lasts, look at the server's health"),
+        | 4000..=4999 | 6000..=6999 | 8000..=8999
+        // Among those of its SQL: a killed session, a moved tenant or replica, DDL under way, and no worker or lock to be had.
+        | 5066 | 5150 | 5296 | 5345 | 5434 | 5627 | 5684 | 5827 | 5848 | 11048 | 13937 => {
+            Error::retry(cause, "If it lasts, look at the server's health")
+        }
         _ => Error::stop(cause, "Mend that on the server, then restart the task"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mysql_async::ServerError;
+
+    use super::*;
+
+    fn is_retried(code: u16, message: &str) -> bool {
+        let answer = ServerError { code, message: message.into(), state: "HY000".into() };
+        matches!(classify("db", &Driver::Server(answer)), Error::Retry(_))
+    }
+
+    /// The numbers are from OceanBase's `ob_errno.def`, and its `ob_query_retry_ctrl.cpp` retries these.
+    #[test]
+    fn what_the_server_would_try_again_is_retried_in_both_modes() {
+        for code in [4038, 4242, 4722, 5150, 5296, 5345, 5434, 5627, 5827, 6235, 8002, 13937] {
+            assert!(is_retried(code, "try again"), "{code}");
+            assert!(is_retried(code, "ORA-00600: internal error code"), "{code}");
+        }
+    }
+
+    #[test]
+    fn what_would_fail_again_stops() {
+        for code in [1064, 1146, 1235, 5157, 5269] {
+            assert!(!is_retried(code, "no"), "{code}");
+        }
     }
 }
