@@ -41,6 +41,9 @@ use crate::server::Server;
 
 /// How long a batch waits to fill once it has a change.
 const LINGER: Duration = Duration::from_millis(5);
+/// With fewer changes than this by then, it would not fill anyway, and waiting longer only delays them.
+const TRICKLE_LINGER: Duration = Duration::from_millis(2);
+const TRICKLE_CHANGES: usize = 32;
 /// Events between looks at the clock, for a log that is busy with other tables.
 const EVENTS_PER_LOOK: usize = 4096;
 
@@ -148,12 +151,13 @@ impl Log {
         server: &mut Server,
     ) -> Result<Pause, Halt> {
         self.interpreter.begin_batch();
-        let mut lingering_until = None;
+        let mut first_change_at = None;
         for count in 1.. {
-            if lingering_until.is_none() && !out.is_empty() {
-                lingering_until = Some(Instant::now() + LINGER);
+            if first_change_at.is_none() && !out.is_empty() {
+                first_change_at = Some(Instant::now());
             }
-            let deadline = lingering_until.unwrap_or(until);
+            let linger = if out.len() < TRICKLE_CHANGES { TRICKLE_LINGER } else { LINGER };
+            let deadline = first_change_at.map_or(until, |first| first + linger);
             let is_over = out.is_full() || count % EVENTS_PER_LOOK == 0 && Instant::now() >= deadline;
             let raw = match self.held.take() {
                 Some(raw) => raw,
