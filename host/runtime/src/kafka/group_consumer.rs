@@ -95,10 +95,16 @@ impl GroupConsumer {
         self.check("pausing a partition", self.consumer.pause(&list))
     }
 
-    pub fn resume(&self, topic: &str, number: i32) -> Result<()> {
+    /// Fetches a paused partition again. `position` is the offset after the last record that was polled from it.
+    pub fn resume(&self, topic: &str, number: i32, position: i64) -> Result<()> {
         let mut list = TopicPartitionList::new();
         list.add_partition(topic, number);
-        self.check("resuming a partition", self.consumer.resume(&list))
+        // Resuming does not wake librdkafka's thread for the broker, which sleeps for up to a second. Seeking does.
+        let seek = |()| {
+            self.consumer
+                .seek(topic, number, Offset::Offset(position), Duration::ZERO)
+        };
+        self.check("resuming a partition", self.consumer.resume(&list).and_then(seek))
     }
 
     /// Records in the group that the sink follows a checkpoint topic, and that a starting task reads it from `start`.

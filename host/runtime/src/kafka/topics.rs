@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rdkafka::admin::{
-    AdminOptions, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication, TopicResult,
+    AdminOptions, ConfigResource, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication, TopicResult,
 };
 use rdkafka::error::KafkaError;
 use rdkafka::error::RDKafkaErrorCode::{
@@ -151,31 +151,31 @@ impl KafkaCluster {
             .try_for_each(|topic| self.partition_count(topic.name).map(drop))
     }
 
-    /// The topic's `cleanup.policy`, or `None` if Kafka does not show it.
-    pub fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
-        let resources = [ResourceSpecifier::Topic(topic)];
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
-        let described =
-            self.ask_controller(|| self.runtime.block_on(self.admin.describe_configs(&resources, &options)));
-        let described = described.map_err(|error| self.explain(format_args!("describing {topic}"), &error))?;
-        Ok(described
-            .iter()
-            .flatten()
-            .find_map(|resource| resource.get("cleanup.policy")?.value.clone()))
-    }
-
-    /// The `delete.retention.ms` of each of `topics` that Kafka shows to be compacted.
-    pub fn delete_retentions(&self, topics: &[&str]) -> Result<BTreeMap<String, i64>> {
-        let mut retentions = BTreeMap::new();
+    /// The configs of those `topics` for which Kafka shows one.
+    fn configs_of(&self, topics: &[&str]) -> Result<Vec<ConfigResource>> {
         let Some(first) = topics.first() else {
-            return Ok(retentions);
+            return Ok(Vec::new());
         };
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let resources = Vec::from_iter(topics.iter().map(|topic| ResourceSpecifier::Topic(topic)));
         let described =
             self.ask_controller(|| self.runtime.block_on(self.admin.describe_configs(&resources, &options)));
         let described = described.map_err(|error| self.explain(format_args!("describing {first}"), &error))?;
-        for resource in described.iter().flatten() {
+        Ok(described.into_iter().flatten().collect())
+    }
+
+    /// The topic's `cleanup.policy`, or `None` if Kafka does not show it.
+    pub fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
+        Ok(self
+            .configs_of(&[topic])?
+            .iter()
+            .find_map(|resource| resource.get("cleanup.policy")?.value.clone()))
+    }
+
+    /// The `delete.retention.ms` of each of `topics` that Kafka shows to be compacted.
+    pub fn delete_retentions(&self, topics: &[&str]) -> Result<BTreeMap<String, i64>> {
+        let mut retentions = BTreeMap::new();
+        for resource in self.configs_of(topics)? {
             let setting = |name| resource.get(name)?.value.as_deref();
             if let OwnedResourceSpecifier::Topic(topic) = &resource.specifier
                 && setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"))

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tidewire_sdk::{Completion, Error, Json, Messages, Offsets, Partition, Progress, Timestamp};
 
 use super::lag::SourceStanding;
-use crate::config::connector::subscription::HISTORY_TOPIC_PREFIX;
+use crate::config::connector::subscription::is_history_topic;
 use crate::threads::lock;
 
 /// The upper bounds of the buckets of the histogram of batch durations, in seconds.
@@ -196,7 +196,7 @@ impl Meter {
             // A source's history has no rows, and can end in aborted transactions that no sink reads.
             let behind = durable
                 .iter()
-                .filter(|(partition, _)| !partition.topic.starts_with(HISTORY_TOPIC_PREFIX))
+                .filter(|(partition, _)| !is_history_topic(&partition.topic))
                 .map(|(partition, offset)| ends.get(partition).map_or(0, |end| (end - offset).max(0)));
             metrics.lag_records = Some(behind.sum::<i64>() as u64);
         }

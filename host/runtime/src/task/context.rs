@@ -169,6 +169,14 @@ impl Task {
         }
     }
 
+    /// Runs a commit of offsets to the sink's consumer group, unless this worker may have been removed from the cluster.
+    pub(super) fn commit_to_group(&self, commit: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.ensure_lease()?;
+        // A commit that is under way when its broker dies has no time limit in librdkafka. It ends when a broker takes it.
+        self.stall_detector
+            .while_waiting_for("Kafka to store its offsets. Check that the brokers are running", commit)
+    }
+
     pub(super) fn report_running(&self) {
         tracing::info!("running");
         *lock(&self.running_since) = Some(Instant::now());

@@ -13,6 +13,10 @@ use crate::kafka::cluster::KafkaCluster;
 pub const CHECKPOINT_TOPIC_PREFIX: &str = "_tidewire-checkpoints-";
 pub const HISTORY_TOPIC_PREFIX: &str = "_tidewire-history-";
 
+pub fn is_history_topic(topic: &str) -> bool {
+    topic.starts_with(HISTORY_TOPIC_PREFIX)
+}
+
 pub struct Subscription {
     /// The topics that `topics` names. It is empty if the sink has `topics.regex`.
     pub listed: Vec<String>,

@@ -111,17 +111,19 @@ impl<'a> TransformChain<'a> {
                 .as_ref()
                 .is_none_or(|condition| condition.predicate.matches(&change, task, by_topic) != condition.is_negated)
         };
-        let is_selected: Vec<_> = batch.changes().map(applies_to).collect();
+        let mut is_selected: Vec<_> = batch.changes().map(applies_to).collect();
         let Some(transform) = transform else {
             // A table event has no headers and no value, so only its topic can say that it is not wanted.
             let is_by_record = step
                 .condition
                 .as_ref()
                 .is_some_and(|own| !matches!(own.predicate, Predicate::TopicNameMatches(_)));
-            let is_table_event =
-                |change: ChangeView<'_>| matches!(change.event, Some(Event::Ddl(ddl)) if ddl.table_change.is_some());
-            let must_stay = Vec::from_iter(batch.changes().map(|change| is_by_record && is_table_event(change)));
-            batch.retain(|index| !is_selected[index] || must_stay[index]);
+            if is_by_record {
+                for (is_selected, change) in is_selected.iter_mut().zip(batch.changes()) {
+                    *is_selected &= !matches!(change.event, Some(Event::Ddl(ddl)) if ddl.table_change.is_some());
+                }
+            }
+            batch.retain(|index| !is_selected[index]);
             return Ok(Vec::new());
         };
         let positions: Vec<_> = (0..batch.len()).filter(|&index| is_selected[index]).collect();

@@ -150,7 +150,8 @@ impl<'a> SinkOffsets<'a> {
                 withdrawn.insert(found.partition, 0);
             }
         }
-        self.consumer.commit(&withdrawn, OffsetKind::Copy)
+        self.task
+            .commit_to_group(|| self.consumer.commit(&withdrawn, OffsetKind::Copy))
     }
 
     /// Commits all offsets again, unless that was done within `interval`.
@@ -177,11 +178,7 @@ impl<'a> SinkOffsets<'a> {
     fn commit(&mut self, offsets: &Offsets) -> Result<()> {
         self.committed.extend(offsets.clone());
         self.committed_at = Instant::now();
-        self.task.ensure_lease()?;
-        // A commit that is under way when its broker dies has no time limit in librdkafka. It ends when a broker takes it.
-        let commit = || self.consumer.commit(&self.committed, self.kind);
         self.task
-            .stall_detector
-            .while_waiting_for("Kafka to store its offsets. Check that the brokers are running", commit)
+            .commit_to_group(|| self.consumer.commit(&self.committed, self.kind))
     }
 }

@@ -305,9 +305,10 @@ impl<'a> EventApplier<'a> {
                 let ends = self.task.worker.cluster.boundaries(&partitions, Boundary::End)?;
                 start.candidate = Some((follower.latest_offset + 1, ends));
             }
-            self.task.ensure_lease()?;
-            self.consumer
-                .commit_checkpoints(&follower.partition, follower.position, start.committed)?;
+            self.task.commit_to_group(|| {
+                self.consumer
+                    .commit_checkpoints(&follower.partition, follower.position, start.committed)
+            })?;
         }
         self.starts.insert(source, start);
         Ok(())

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::request::{OffsetChange, requested_time};
 use crate::cluster::worker_context::WorkerContext;
-use crate::config::connector::subscription::{HISTORY_TOPIC_PREFIX, Subscription};
+use crate::config::connector::subscription::{Subscription, is_history_topic};
 use crate::config::connector::validated::Connector;
 use crate::kafka::group_consumer::{GroupConsumer, GroupOffset, OffsetKind};
 use crate::store::checkpoints::header::SourceId;
@@ -95,7 +95,7 @@ pub fn alter_sink_offsets(
     if matches!(change, OffsetChange::Set(_)) {
         // An operator skips a source's event by moving the offset in that source's history.
         let consumed = state.keys().filter_map(|key| consumed_partition(key));
-        known.extend(consumed.filter(is_history));
+        known.extend(consumed.filter(|partition| is_history_topic(&partition.topic)));
     }
     if !matches!(change, OffsetChange::To(_)) {
         // A task may have stopped at the offset of a history before it stored anything about that history.
@@ -144,7 +144,7 @@ pub fn alter_sink_offsets(
             moved
                 .keys()
                 .chain(reset.keys())
-                .filter(|partition| is_history(partition) && present_entry(partition).is_some()),
+                .filter(|partition| is_history_topic(&partition.topic) && present_entry(partition).is_some()),
         )? {
             if moved.get(&found.partition).copied() < found.offset {
                 return Err(RequestError::Invalid(format!(
@@ -207,10 +207,6 @@ fn followed_histories(worker: &WorkerContext, group: &GroupConsumer) -> Result<V
         number: 0,
     };
     Ok(sources.into_iter().map(history).collect())
-}
-
-fn is_history(partition: &Partition) -> bool {
-    partition.topic.starts_with(HISTORY_TOPIC_PREFIX)
 }
 
 fn parse_entry(

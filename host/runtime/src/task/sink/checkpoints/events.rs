@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 use std::time::Instant;
 
-use tidewire_sdk::{BatchPolicy, DdlKind, TableEvent, TableEventKind, Timestamp};
+use tidewire_sdk::{BatchPolicy, DdlKind, RowsChange, TableEvent, TableEventKind, Timestamp};
 
 use crate::store::checkpoints::records::Cut;
 
@@ -66,8 +66,15 @@ impl EventPolicy {
             bounded_input,
             ..
         } = self.batch_policy;
+        let changes_columns = match kind {
+            TableEventKind::Ddl(details) => details.changes.iter().any(|change| {
+                change.rows == RowsChange::Unlogged && !change.columns.is_empty() && !change.replaces_table
+            }),
+            _ => false,
+        };
         match kind.ddl() {
-            Some(_) if kind.removes_rows() => !self.skips_truncates,
+            // An ALTER that also removes rows is not skipped, because the other rows would miss their new columns.
+            Some(_) if kind.removes_rows() => !self.skips_truncates || (changes_columns && applies_table_events),
             Some(ddl) => applies_table_events || (accepts_ddl && ddl.kind != DdlKind::Other),
             // A bulk load would have to commit at the end of each table's snapshot, in the middle of the other tables.
             None => applies_table_events && bounded_input.is_none(),

@@ -142,8 +142,10 @@ impl<'a> Gate<'a> {
             start.unwrap_or(0),
         )?;
         if start.is_none() {
-            self.consumer
-                .commit_checkpoints(&follower.partition, follower.position, 0)?;
+            self.task.commit_to_group(|| {
+                self.consumer
+                    .commit_checkpoints(&follower.partition, follower.position, 0)
+            })?;
         }
         self.followers.insert(source, follower);
         self.take_definitions(source);
@@ -375,8 +377,10 @@ impl<'a> Gate<'a> {
                         Verdict::Wait | Verdict::WaitForOrder | Verdict::WaitForEndOfLoad => break,
                         Verdict::NeedsEarlierCheckpoints(source) => {
                             let follower = &self.followers[&source];
-                            self.consumer
-                                .commit_checkpoints(&follower.partition, follower.position, 0)?;
+                            self.task.commit_to_group(|| {
+                                self.consumer
+                                    .commit_checkpoints(&follower.partition, follower.position, 0)
+                            })?;
                             self.needs_restart = true;
                         }
                     }
@@ -438,7 +442,7 @@ impl<'a> Gate<'a> {
                 let is_empty = queue.held.is_empty();
                 if queue.is_paused && may_hold_more(topic, number, self.held_bytes, resume_limit) {
                     topic.queue(number).is_paused = false;
-                    self.consumer.resume(&partition.topic, number)?;
+                    self.consumer.resume(&partition.topic, number, fetched)?;
                 }
                 if is_empty && !self.needs_restart {
                     topic.check_for_missing(number, self.task, &mut self.followers)?;

@@ -13,7 +13,7 @@ use crate::store::checkpoints::records::{Definition, StoredEvent};
 
 #[derive(Default)]
 pub struct SecondSnapshots {
-    /// For each topic, the tables that have had a snapshot.
+    /// For each topic, the tables that have had a snapshot, or are about to.
     topics: BTreeMap<String, BTreeMap<TableName, Standing>>,
 }
 
@@ -21,16 +21,17 @@ type TableName = (String, String);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
-    /// A snapshot is under way, or DDL has announced one.
-    BeingRead,
-    Read,
+    /// DDL has announced a snapshot, which has not begun.
+    Announced,
+    /// A snapshot has begun, so some or all of the table's rows have been sent.
+    Sent,
 }
 
 impl SecondSnapshots {
     /// Takes a history's next event, and returns whether it begins a snapshot that may leave stray rows.
     pub fn observe(&mut self, event: &StoredEvent) -> bool {
         let mut is_second = false;
-        let mut standing = Standing::BeingRead;
+        let mut standing = Standing::Sent;
         let mut tables = Vec::from_iter(&event.tables);
         match &event.kind {
             Some(TableEventKind::SnapshotBegin(details)) => {
@@ -47,11 +48,14 @@ impl SecondSnapshots {
                         .iter()
                         .any(|table| has_records(&table.topic) && self.may_have_been_sent(table));
             }
-            Some(TableEventKind::SnapshotEnd(_)) => standing = Standing::Read,
-            Some(TableEventKind::Ddl(details)) => tables.retain(|table| {
-                let mut changes = details.changes.iter();
-                changes.any(|own| own.is_read_again && own.database == table.database && own.table == table.table)
-            }),
+            Some(TableEventKind::SnapshotEnd(_)) => {}
+            Some(TableEventKind::Ddl(details)) => {
+                standing = Standing::Announced;
+                tables.retain(|table| {
+                    let mut changes = details.changes.iter();
+                    changes.any(|own| own.is_read_again && own.database == table.database && own.table == table.table)
+                });
+            }
             _ => tables.clear(),
         }
         for table in tables {
@@ -64,7 +68,7 @@ impl SecondSnapshots {
     /// Whether the earlier records of the table's topic may be this table's, from before the present snapshot.
     fn may_have_been_sent(&self, table: &Definition) -> bool {
         match self.topics.get(&table.topic) {
-            Some(tables) => tables.get(&name_of(table)) == Some(&Standing::Read),
+            Some(tables) => tables.get(&name_of(table)) == Some(&Standing::Sent),
             // The records are from the log alone, or from before the source wrote checkpoints.
             None => true,
         }
@@ -112,9 +116,7 @@ mod tests {
         );
         assert!(after_first(&[(filtered, "t", 9)]).is_empty());
         assert!(after_first(&[(begin, "added", 9)]).is_empty());
-        assert!(
-            second_ones(&[(begin, "t", 0), (begin, "t", 3)]).is_empty(),
-            "started again"
-        );
+        assert_eq!(second_ones(&[(begin, "t", 0), (begin, "t", 3)]), [1], "started again");
+        assert!(second_ones(&[(begin, "t", 0), (ddl, "t", 3), (begin, "t", 3)]).is_empty());
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tidewire_sdk::{Error, Json, Result};
 
-use crate::config::connector::subscription::HISTORY_TOPIC_PREFIX;
+use crate::config::connector::subscription::is_history_topic;
 use crate::store::sink_state::ConsumedEntry;
 
 /// Fails if the sink's `state` says that it has seen records in a topic of this name with another id than `id`.
@@ -22,7 +22,7 @@ pub fn ensure_same_topic(connector: &str, topic: &str, id: &str, state: &BTreeMa
          {old_id}, and the topic's id is now {id}"
     );
     let path = format!("/connectors/{connector}/offsets");
-    let remedy = if topic.starts_with(HISTORY_TOPIC_PREFIX) {
+    let remedy = if is_history_topic(topic) {
         format!(
             "The sink may have missed DDL, so compare the target with the source. Then stop the connector, and PATCH \
              {path} with that kafka_topic, kafka_partition 0 and kafka_offset 0"

@@ -9,7 +9,7 @@ use tidewire_sdk::{Error, Json, Offsets, Partition, Result, Timestamp};
 use super::compaction::{CompactionGuard, PartitionWatch};
 use super::topic_ids::ensure_same_topic;
 use crate::config::connector::keys::CHECKPOINTS;
-use crate::config::connector::subscription::HISTORY_TOPIC_PREFIX;
+use crate::config::connector::subscription::is_history_topic;
 use crate::kafka::cluster::Boundary;
 use crate::kafka::describe::TopicDescription;
 use crate::store::sink_state::{ConsumedEntry, consumed_key};
@@ -82,7 +82,7 @@ impl<'a> TopicWatch<'a> {
             } else {
                 old.caught_up_at.unwrap_or(now)
             };
-            let is_history = partition.topic.starts_with(HISTORY_TOPIC_PREFIX);
+            let is_history = is_history_topic(&partition.topic);
             let is_from_earlier_release = stored.as_ref() == Some(&ConsumedEntry::default());
             let begins_to_follow = !ignores_checkpoints && (old.ignores_checkpoints || is_from_earlier_release);
             let entry = ConsumedEntry {
