@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tidewire_sdk::{
-    AddedValue, Batch, ChangeView, ColumnChange, Conventions, Ddl, Event, Schema, Scratch, is_same_name,
+    AddedValue, Batch, ChangeView, ColumnChange, Conventions, Ddl, Event, RowsChange, Schema, Scratch, is_same_name,
 };
 
 use super::layout::{ColumnSource, RowPlan};
@@ -34,7 +34,12 @@ pub fn push_table(change: &ChangeView<'_>, ddl: Ddl, schema: &Schema, out: &mut 
 
 /// Appends the change as `plan` makes it.
 pub fn push_planned_table(change: &ChangeView<'_>, ddl: &Ddl, plan: &mut RowPlan, out: &mut Batch) {
-    let input = change.schema;
+    let ddl = planned_ddl(change.schema, ddl, plan);
+    push_table(change, ddl, &plan.schema, out);
+}
+
+/// Returns what the DDL of a table with the schema `input` does to the columns that `plan` makes.
+pub fn planned_ddl(input: &Schema, ddl: &Ddl, plan: &mut RowPlan) -> Ddl {
     let mut ddl = ddl.clone();
     let is_copied = |index| {
         plan.sources
@@ -49,7 +54,7 @@ pub fn push_planned_table(change: &ChangeView<'_>, ddl: &Ddl, plan: &mut RowPlan
             add_planned(column, input, plan, &mut table_change.columns);
         }
     }
-    push_table(change, ddl, &plan.schema, out);
+    ddl
 }
 
 /// Appends the change for a table whose rows the transform would refuse. It shows no value of any column.
@@ -62,6 +67,39 @@ pub fn push_refused_table(change: &ChangeView<'_>, ddl: &Ddl, out: &mut Batch) {
         }
     }
     push_table(change, ddl, change.schema, out);
+}
+
+/// Whether the DDL gives the table's existing rows other values in any of the columns `names`.
+pub fn changes_values_of(ddl: &Ddl, names: &[&str]) -> bool {
+    let is_named = |name: &str| names.iter().any(|own| is_same_name(own, name));
+    let mut columns = ddl.table_change.iter().flat_map(|own| &own.columns);
+    columns.any(|column| match column {
+        // A column that did not exist was read as NULL, or its rows were refused.
+        ColumnChange::Added { name, value } => *value != AddedValue::Null && is_named(name),
+        ColumnChange::Dropped { name } => is_named(name),
+        ColumnChange::Renamed { from, to } => is_named(from) || is_named(to),
+        ColumnChange::Redefined { name, keeps_values } => !keeps_values && is_named(name),
+    })
+}
+
+/// Makes the DDL say that no sink can know what the existing rows now have in the computed column `name`.
+pub fn outdate_column(ddl: &mut Ddl, name: &str) {
+    if let Some(table_change) = &mut ddl.table_change {
+        let outdated = ColumnChange::Added {
+            name: name.to_owned(),
+            value: AddedValue::Unknown,
+        };
+        if !table_change.columns.contains(&outdated) {
+            table_change.columns.push(outdated);
+        }
+    }
+}
+
+/// Makes the DDL say that other rows than before may now pass the transform.
+pub fn outdate_rows(ddl: &mut Ddl) {
+    if let Some(table_change) = ddl.table_change.as_mut().filter(|own| own.rows == RowsChange::Kept) {
+        table_change.rows = RowsChange::Unlogged;
+    }
 }
 
 /// Adds to `changes` what the change of one input column does to the output columns.

@@ -13,7 +13,10 @@ use tidewire_sdk::{
 use super::cache::Cache;
 use super::options::{self, LookupOptions, TABLE_NAME};
 use super::table::{self, Key, LookupTable, Matches};
-use crate::common::{Image, copy_unchanged, find_column, for_each_change, push_table, table_ddl};
+use crate::common::{
+    Image, changes_values_of, copy_unchanged, find_column, for_each_change, outdate_column, outdate_rows, push_table,
+    table_ddl,
+};
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -201,7 +204,16 @@ impl LookupJoin {
             if let Some(ddl) = table_ddl(change)
                 && let Ok(plan) = JoinPlan::new(change.schema, options, lookup_table)
             {
-                push_table(change, ddl.clone(), &plan.schema, out);
+                let mut ddl = ddl.clone();
+                if changes_values_of(&ddl, &Vec::from_iter(options.on.iter().map(|(own, _)| own.as_str()))) {
+                    for column in &lookup_table.columns {
+                        outdate_column(&mut ddl, &column.name);
+                    }
+                    if options.is_inner {
+                        outdate_rows(&mut ddl);
+                    }
+                }
+                push_table(change, ddl, &plan.schema, out);
                 return Ok(());
             }
             if change.event.is_some() {

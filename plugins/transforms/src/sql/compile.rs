@@ -14,7 +14,7 @@ use super::functions::{casts, dates, logic, numbers, strings};
 const MAX_DEPTH: usize = 200;
 
 /// A column that an expression names.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Input {
     Column(usize),
     Missing(String),

@@ -10,8 +10,8 @@ use super::datum::{Datum, Kind};
 use super::expression::Typed;
 use super::parse::{Condition, Item, Projection};
 use crate::common::{
-    ChangeTransform, ColumnSource, INSERTS, Image, KeyPolicy, Layout, RowFilter, RowPlan, SimplePlugin, find_column,
-    invalid_config, push, push_planned_table,
+    ChangeTransform, ColumnSource, INSERTS, Image, KeyPolicy, Layout, RowFilter, RowPlan, SimplePlugin,
+    changes_values_of, find_column, invalid_config, outdate_column, outdate_rows, planned_ddl, push, push_table,
 };
 
 const SELECT: Opt<Projection> = Opt::new(
@@ -89,6 +89,8 @@ struct CompiledQuery {
     missing: Option<Fault>,
     /// The columns outside the incoming key from which a column of the outgoing key is computed.
     key_inputs: Vec<usize>,
+    /// The name of each computed column, with the columns that its expression reads.
+    computed_from: Vec<(String, Vec<Input>)>,
 }
 
 impl ChangeTransform for Sql {
@@ -98,6 +100,7 @@ impl ChangeTransform for Sql {
             filter,
             missing,
             key_inputs,
+            ..
         } = self
             .plans
             .get_or_make(change.schema, || self.query.compile(change.schema))?;
@@ -137,7 +140,21 @@ impl ChangeTransform for Sql {
         if let Some(fault) = query.missing {
             return Err(fault);
         }
-        push_planned_table(change, ddl, &mut query.plan, out);
+        let is_outdated = |inputs: &[Input]| {
+            let names = inputs.iter().map(|input| match input {
+                Input::Column(column) => change.schema.columns()[*column].name.as_str(),
+                Input::Missing(name) => name.as_str(),
+            });
+            changes_values_of(ddl, &Vec::from_iter(names))
+        };
+        let mut planned = planned_ddl(change.schema, ddl, &mut query.plan);
+        for (name, _) in query.computed_from.iter().filter(|(_, inputs)| is_outdated(inputs)) {
+            outdate_column(&mut planned, name);
+        }
+        if query.filter.is_some_and(|filter| is_outdated(&filter.inputs)) {
+            outdate_rows(&mut planned);
+        }
+        push_table(change, planned, &query.plan.schema, out);
         Ok(())
     }
 }
@@ -232,6 +249,7 @@ impl Query {
         let mut starred = Some(std::mem::take(&mut layout.columns));
         let mut replaceable = 0..0;
         let mut key_inputs = Vec::new();
+        let mut computed_from = Vec::new();
         for item in &self.items {
             let Item::Named(name, expression) = item else {
                 replaceable = layout.columns.len()..layout.columns.len() + schema.columns().len();
@@ -249,6 +267,7 @@ impl Query {
                     {
                         key_inputs.extend(expression.inputs_outside_key(schema));
                     }
+                    computed_from.push((name.clone(), expression.inputs.clone()));
                     computed(schema, name, expression)
                 }
             };
@@ -275,6 +294,7 @@ impl Query {
             filter,
             missing: if self.missing_is_null { None } else { missing.map(hint) },
             key_inputs,
+            computed_from,
         })
     }
 }

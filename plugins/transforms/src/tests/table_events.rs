@@ -1,7 +1,7 @@
 //! The tables of table events, which must come out as their rows do.
 
 use serde_json::json;
-use tidewire_sdk::{AddedValue, Batch, ColumnChange, Ddl, Event, Schema, TableChange, Type};
+use tidewire_sdk::{AddedValue, Batch, ColumnChange, Ddl, Event, RowsChange, Schema, TableChange, Type};
 
 use super::support::{Input, Step, apply};
 
@@ -118,4 +118,21 @@ fn a_rename_is_passed_on_only_if_the_transform_leaves_both_names_alone() {
         let (_, ddl) = transformed(&[("ReplaceField", json!({"renames": renames}))], rename());
         assert_eq!(ddl.table_change.unwrap().columns, [expected], "{renames}");
     }
+}
+
+#[test]
+fn new_values_in_an_expressions_input_outdate_what_was_computed_or_filtered() {
+    let outcome = |query, column| {
+        let change = transformed(&[("Sql", query)], column).1.table_change.unwrap();
+        (change.columns, change.rows)
+    };
+    let select = || json!({"select": "id, CONCAT(s, old) AS u, id + 1 AS next", "missing.columns": "null"});
+    let outdated = (vec![added("u", AddedValue::Unknown)], RowsChange::Kept);
+    assert_eq!(outcome(select(), secret()), outdated);
+    let (columns, _) = outcome(select(), ColumnChange::Dropped { name: "old".into() });
+    assert!(columns.contains(&outdated.0[0]), "{columns:?}");
+    assert_eq!(outcome(select(), added("s", AddedValue::Null)).0, []);
+
+    assert_eq!(outcome(json!({"where": "s = 'x'"}), secret()).1, RowsChange::Unlogged);
+    assert_eq!(outcome(json!({"where": "id > 0"}), secret()).1, RowsChange::Kept);
 }
