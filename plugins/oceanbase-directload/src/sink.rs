@@ -170,7 +170,7 @@ impl Sink for DirectLoadSink {
 impl DirectLoadSink {
     pub fn new(options: LoadOptions, task: &TaskInfo) -> Result<Self> {
         let sql_sink = if options.streams_changes {
-            Some(SqlSink::new(&options.sql_sink_config, task)?)
+            Some(SqlSink::beside_load(&options.sql_sink_config, task)?)
         } else {
             None
         };

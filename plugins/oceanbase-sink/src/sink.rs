@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use tidewire_oceanbase_sql::SourceTables;
+use tidewire_oceanbase_sql::{Session, SourceTables};
 use tidewire_sdk::{
     Assignment, Batch, BatchPolicy, ChangeView, Config, Error, EventPlace, Flush, Offsets, Reject, Result, Sink,
     TableEvent, TaskInfo, async_trait,
@@ -44,6 +44,8 @@ pub struct SqlSink {
     durable: Offsets,
     /// Whether a write has ended with an error that leaves its result unknown, or that asks for a restart.
     needs_restart: bool,
+    /// Whether no transform and no direct load comes between the topic and this sink.
+    gets_changes_as_produced: bool,
 }
 
 #[async_trait]
@@ -89,6 +91,11 @@ impl Sink for SqlSink {
         let Some(offsets_table) = &mut self.offsets_table else {
             return Ok(None);
         };
+        if self.gets_changes_as_produced {
+            let single_partitions = assignment.topics.iter().filter(|(_, count)| **count == 1);
+            self.buffer
+                .set_ordered_topics(single_partitions.map(|(topic, _)| topic.as_str()));
+        }
         let mut connection = self.pool.acquire(&self.options.write).await?;
         let offsets = offsets_table.claim(&mut connection, &assignment.partitions).await?;
         self.pool.release(connection);
@@ -133,18 +140,8 @@ impl Sink for SqlSink {
     async fn apply_event(&mut self, event: &TableEvent, place: &EventPlace) -> Result<()> {
         self.source_tables.follow_renames(event);
         let mut connection = self.connect_with_retries().await?;
-        let mut evolution = Evolution {
-            session: &mut connection,
-            options: &self.options,
-            targets: &mut self.targets,
-            offsets_table: self.offsets_table.as_ref(),
-            origins_table: self.origins_table.as_mut(),
-            snapshots_table: &mut self.snapshots_table,
-            assignment: &self.assignment,
-            batch_received_at: Instant::now(),
-            event_place: Some(place),
-            expected_events: &self.expected_events,
-        };
+        let (mut evolution, _) = self.evolution(&mut connection, Instant::now());
+        evolution.event_place = Some(place);
         evolution.apply_event(event).await?;
         self.pool.release(connection);
         self.forget_tables();
@@ -181,7 +178,16 @@ impl SqlSink {
             expected_events: Vec::new(),
             durable: Offsets::new(),
             needs_restart: false,
+            gets_changes_as_produced: !config.connector().has_transforms(),
             options,
+        })
+    }
+
+    /// Returns a sink that gets only the changes which a direct load has not taken.
+    pub fn beside_load(config: &Config, task: &TaskInfo) -> Result<Self> {
+        Ok(Self {
+            gets_changes_as_produced: false,
+            ..Self::new(config, task)?
         })
     }
 
@@ -228,6 +234,27 @@ impl SqlSink {
             reject.input = indexes[reject.input];
         }
         Ok(rejects)
+    }
+
+    /// Lends out the parts of the sink that create and alter tables, and apart from them the buffer for writes.
+    fn evolution<'a>(
+        &'a mut self,
+        session: &'a mut Session,
+        batch_received_at: Instant,
+    ) -> (Evolution<'a>, &'a mut WriteBuffer) {
+        let evolution = Evolution {
+            session,
+            options: &self.options,
+            targets: &mut self.targets,
+            offsets_table: self.offsets_table.as_ref(),
+            origins_table: self.origins_table.as_mut(),
+            snapshots_table: &mut self.snapshots_table,
+            assignment: &self.assignment,
+            batch_received_at,
+            event_place: None,
+            expected_events: &self.expected_events,
+        };
+        (evolution, &mut self.buffer)
     }
 
     async fn connect_with_retries(&mut self) -> Result<WriterConnection> {
@@ -285,19 +312,8 @@ impl SqlSink {
         if let Some(memstore) = &mut self.memstore {
             memstore.wait_for_room(&mut connection).await?;
         }
-        let mut evolution = Evolution {
-            session: &mut connection,
-            options: &self.options,
-            targets: &mut self.targets,
-            offsets_table: self.offsets_table.as_ref(),
-            origins_table: self.origins_table.as_mut(),
-            snapshots_table: &mut self.snapshots_table,
-            assignment: &self.assignment,
-            batch_received_at: retries.batch_received_at,
-            event_place: None,
-            expected_events: &self.expected_events,
-        };
-        let rejects = render_batch(batch, &mut evolution, retries.freshness, &mut self.buffer).await?;
+        let (mut evolution, buffer) = self.evolution(&mut connection, retries.batch_received_at);
+        let rejects = render_batch(batch, &mut evolution, retries.freshness, buffer).await?;
         self.pool.release(connection);
         Ok(rejects)
     }

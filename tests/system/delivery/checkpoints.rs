@@ -1,11 +1,5 @@
 //! What a sink learns from its source's checkpoints: the order of partitions, and whether a record is missing.
 
-use std::time::Duration;
-
-use rdkafka::ClientConfig;
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-
 use crate::support::*;
 
 const HEADER: &str = "__tidewire.checkpoint";
@@ -85,6 +79,35 @@ fn keys_that_move_between_partitions_end_with_their_newest_rows() -> Result<()> 
     Ok(())
 }
 
+/// The older records have no header, so only their partitions' ends show that they come first.
+#[test]
+fn records_from_before_checkpoints_are_written_before_the_later_ones_of_a_text_key() -> Result<()> {
+    let mut fixture = Fixture::new("CREATE TABLE t (k VARCHAR(9) COLLATE utf8mb4_general_ci PRIMARY KEY, v INT)")?;
+    fixture
+        .source
+        .run(&format!("INSERT INTO t SELECT CONCAT('k', n), 0 FROM {}", numbers(900)))?;
+    let worker = fixture.capture(with(three_partitions(), json!({"checkpoints.enable": false})))?;
+    wait_until_streaming(&worker, "source")?;
+    fixture.source.run("UPDATE t SET v = 1")?;
+    fixture.changes("t", 1800)?;
+    let config = fixture.source_config(three_partitions());
+    worker.rest.call("PUT", "/connectors/source/config", &config)?;
+    wait_until("a record with a checkpoint", || {
+        fixture.source.run("UPDATE t SET v = v + 1 WHERE k = 'k1'")?;
+        let records = fixture.kafka.read(&fixture.topic("t"), Isolation::Committed)?;
+        Ok(records.iter().any(|record| record.checkpoint.is_some()))
+    })?;
+    fixture.source.run("UPDATE t SET k = UPPER(k), v = -1")?;
+    fixture.changes("t", 4500)?;
+
+    let options = json!({"tasks.max": 3, "consumer.override.max.poll.records": 50});
+    worker
+        .rest
+        .create(&fixture.sink_name(), &fixture.sink_config(options))?;
+    assert_eq!(fixture.converge(&worker, "SELECT * FROM t")?, 900);
+    Ok(())
+}
+
 #[test]
 fn a_repeated_record_and_a_replay_across_a_truncate_stop_the_sink() -> Result<()> {
     let mut fixture = Fixture::new("CREATE TABLE t (id INT PRIMARY KEY, v INT)")?;
@@ -99,16 +122,10 @@ fn a_repeated_record_and_a_replay_across_a_truncate_stop_the_sink() -> Result<()
 
     let first = fixture.kafka.wait_for_records(&topic, 2)?.remove(0);
     let repeat_at = fixture.kafka.end(&topic, Isolation::Uncommitted)?;
-    let producer: BaseProducer = ClientConfig::new()
-        .set("bootstrap.servers", &fixture.servers.kafka)
-        .create()?;
-    let headers = OwnedHeaders::new().insert(Header {
-        key: HEADER,
-        value: first.checkpoint.as_ref(),
-    });
-    let repeat = BaseRecord::to(&topic).key(&first.key_bytes).payload(&first.value_bytes);
-    producer.send(repeat.headers(headers)).map_err(|(error, _)| error)?;
-    producer.flush(Duration::from_secs(60))?;
+    let header = (HEADER, first.checkpoint.as_deref().unwrap());
+    fixture
+        .kafka
+        .produce_with_header(&topic, (&first.key_bytes, &first.value_bytes), header)?;
     let place = format!("offset {repeat_at} of {topic} partition 0");
     assert_mentions(&failure_of(&worker, &sink)?, &[&place, "repeated on the way"]);
     fixture.source.same_rows(&mut fixture.target, "SELECT * FROM t")?;

@@ -207,8 +207,11 @@ impl History {
         }
     }
 
+    /// Waits until the target has the source's values, whatever other columns it has.
     fn converge(&mut self, table: &str) -> Result<()> {
-        let query = format!("SELECT * FROM {table}");
+        let columns = crate::sink::lines(&mut self.fixture.source, &format!("SHOW COLUMNS FROM {table}"))?;
+        let names = Vec::from_iter(columns.iter().filter_map(|line| line.split(' ').next()));
+        let query = format!("SELECT {} FROM {table}", names.join(", "));
         self.fixture.converge(&self.worker, &query).map(drop)
     }
 }
@@ -232,7 +235,9 @@ fn a_sink_that_follows_ddl_ends_equal(route: Route) -> Result<()> {
     history.create_table(Key::Number)?;
     history.write(history.tables.len() - 1)?;
     for name in Vec::from_iter(history.tables.iter().rev().map(|table| table.name.clone())) {
-        history.converge(&name)?;
+        history
+            .fixture
+            .converge(&history.worker, &format!("SELECT * FROM {name}"))?;
     }
     let Fixture { source, target, .. } = &mut history.fixture;
     let mut tables = target.rows("SHOW TABLES")?;
@@ -267,9 +272,26 @@ fn a_mismatched_target_ends_equal_or_stops_with_the_cause(route: Route) -> Resul
     ];
     let mut history = History::begin(route, seed_or(1)?, &cases.map(|case| case.0))?;
     let sink_of = |history: &History, index: usize| format!("{}-{index}", history.fixture.sink_name());
+    // Each target also gets a random choice of differences that are harmless, alone and together.
+    let harmless = [
+        ("VARBINARY(20)", "TEXT"),
+        ("VARBINARY(20)", "LONGBLOB"),
+        ("id INT", "id BIGINT"),
+        ("id INT", "id DECIMAL(12,0)"),
+        ("tenant INT", "tenant BIGINT"),
+        ("tenant INT", "extra INT DEFAULT 7, tenant INT"),
+        ("VARCHAR(12)", "VARCHAR(40)"),
+    ];
     for (index, (key, (from, to), _)) in cases.iter().enumerate() {
         let name = &history.tables[index].name;
-        let definition = key.definition().replace(from, to);
+        let mut definition = key.definition().replace(from, to);
+        for (from, to) in harmless {
+            // A row of a table with no key is found by all of the target's columns.
+            if history.random.u8(..3) == 0 && !(*key == Key::None && to.starts_with("extra")) {
+                definition = definition.replacen(from, to, 1);
+            }
+        }
+        println!("the target of {name} is {definition}");
         history
             .fixture
             .target

@@ -93,7 +93,7 @@ fn a_topic_that_is_created_again_stops_the_sinks_that_had_read_it() -> Result<()
 
 #[test]
 fn a_sink_stops_where_compaction_has_removed_deletes_that_it_had_not_read() -> Result<()> {
-    let mut fixture = fixture_with(&["stopped", "running", "fresh", "idle"])?;
+    let mut fixture = fixture_with(&["stopped", "running", "fresh", "idle", "restored"])?;
     let [topic, idle_topic] = ["t", "idle"].map(|name| fixture.topic(name));
     let eager_compaction = [
         ("cleanup.policy", "compact"),
@@ -106,13 +106,19 @@ fn a_sink_stops_where_compaction_has_removed_deletes_that_it_had_not_read() -> R
         fixture.kafka.create_topic_with(topic, 3, &eager_compaction)?;
         fixture.kafka.produce(topic, rows(0..100, 1))?;
     }
-    for (topic, table) in [("t", "stopped"), ("t", "running"), ("idle", "idle")] {
+    for (topic, table) in [("t", "stopped"), ("t", "running"), ("idle", "idle"), ("t", "restored")] {
         create_sink(&fixture, &worker, topic, table, json!({}))?;
     }
-    for table in ["stopped", "running", "idle"] {
+    for table in ["stopped", "running", "idle", "restored"] {
         wait_for_table(&mut fixture, table, 100, 1)?;
     }
-    let [stopped, idle] = ["stopped", "idle"].map(|table| sink_name(&fixture, table));
+    let [stopped, idle, restored] = ["stopped", "idle", "restored"].map(|table| sink_name(&fixture, table));
+    let own_rows = format!("WHERE connector = '{restored}'");
+    let offset_tables = ["_tidewire_offsets", "_tidewire_offsets_progress"];
+    for table in offset_tables {
+        let backup = format!("CREATE TABLE backup{table} AS SELECT * FROM {table} {own_rows}");
+        fixture.target.run(&backup)?;
+    }
     stop(&worker, &stopped)?;
     stop(&worker, &idle)?;
 
@@ -125,11 +131,19 @@ fn a_sink_stops_where_compaction_has_removed_deletes_that_it_had_not_read() -> R
         let records = fixture.kafka.read(&topic, Isolation::Committed)?;
         Ok(records.iter().all(|record| record.value["op"] == "c"))
     })?;
-    worker.rest.resume(&stopped)?;
-    worker.rest.resume(&idle)?;
+    // This sink has kept up, but its target goes back to before the deletes.
+    stop(&worker, &restored)?;
+    for table in offset_tables {
+        let restore = format!("DELETE FROM {table} {own_rows}; INSERT INTO {table} SELECT * FROM backup{table}");
+        fixture.target.run(&restore)?;
+    }
+    for sink in [&stopped, &idle, &restored] {
+        worker.rest.resume(sink)?;
+    }
     create_sink(&fixture, &worker, "t", "fresh", json!({}))?;
     let words = ["compaction may have removed deletes from offsets", &topic, "is 100"];
     assert_mentions(&failure_of(&worker, &stopped)?, &words);
+    assert_mentions(&failure_of(&worker, &restored)?, &words);
 
     stop(&worker, &stopped)?;
     fixture.target.run("DELETE FROM stopped")?;

@@ -22,9 +22,10 @@ fn omss_null_for_an_untouched_large_value_erases_nothing() -> Result<()> {
     ];
     let table = "CREATE TABLE t (id INT PRIMARY KEY, v INT, body TEXT)";
     let format = json!({"value.converter": "oms-json"});
+    apply(table, format.clone(), &messages, &["2 1 long"], None)?;
     apply(
         table,
-        format.clone(),
+        with(format.clone(), json!({"delivery.guarantee": "at-least-once"})),
         &messages,
         &["1 1 long"],
         Some((2, &["column body", "null.lobs=null"])),

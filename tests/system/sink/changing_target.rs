@@ -83,6 +83,25 @@ fn a_narrowed_column_and_an_internal_error_that_repeats_both_reject_the_row() ->
 }
 
 #[test]
+fn an_internal_error_for_every_row_rejects_none() -> Result<()> {
+    let mut fixture = Fixture::new(
+        "CREATE TABLE t (id INT PRIMARY KEY);
+         CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 4016",
+    )?;
+    let rows = (0..3).map(|id| keyed_insert(json!({"id": id})));
+    fixture.kafka.create_topic(&fixture.topic("t"), 1)?;
+    fixture.kafka.produce(&fixture.topic("t"), rows)?;
+    let worker = fixture.worker()?;
+    let name = fixture.sink_name();
+    worker
+        .rest
+        .create(&name, &fixture.sink_config(json!({"errors.tolerance": "all"})))?;
+    assert_mentions(&retries_of(&worker, &name, 1)?, &["error 4016"]);
+    fixture.target.run("DROP TRIGGER g")?;
+    wait_for_rows(&mut fixture.target, "SELECT COUNT(*) FROM t", &["3"])
+}
+
+#[test]
 fn a_silent_connection_is_replaced_and_a_long_statement_is_waited_for() -> Result<()> {
     // The row with id 2 takes longer than it takes to give up on a silent connection.
     let fixture = Fixture::new(

@@ -7,6 +7,7 @@ use tidewire_sdk::{
     AddedValue, Assignment, Column, ColumnChange, Config, DdlDetails, EventPlace, Partition, Plugin, RowsChange,
     Schema, Sink, TableChange, TableEvent, TableEventKind, TaskInfo, Type,
 };
+use tidewire_testbed::Proxy;
 
 use super::direct::settings_of;
 use super::*;
@@ -72,8 +73,14 @@ fn with_the_three_auto_options_the_target_follows_every_statement(route: Route) 
         ),
     )?;
     let options = json!({"auto.create": true, "auto.evolve": true, "auto.evolve.destructive": true});
-    let worker = start(&fixture, json!({}), options)?;
+    let proxy = Proxy::start(&fixture.servers.oceanbase)?;
+    let url = json!({"url": proxy.database.jdbc_url(&fixture.target_database)});
+    let worker = start(&fixture, json!({}), with(options, url))?;
     converge_tables(&mut fixture, &worker, &["t", "p", "keyless", "g"])?;
+    // On one route, the task ends after each statement that it runs, and so between any two of one event.
+    if route == Route::Direct {
+        proxy.lose_answers_to_ddl();
+    }
 
     // The sink can compute the result of each of these.
     fixture.source.run(
@@ -106,7 +113,16 @@ fn with_the_three_auto_options_the_target_follows_every_statement(route: Route) 
         "UPDATE g SET n = 1 WHERE id < 3; CREATE TABLE _g_gho (id INT PRIMARY KEY, d DECIMAL(9,3), n INT, UNIQUE (n));
          INSERT IGNORE INTO _g_gho SELECT * FROM g; RENAME TABLE g TO _g_del, _g_gho TO g; DROP TABLE _g_del",
     )?;
-    converge_tables(&mut fixture, &worker, &["g"])
+    converge_tables(&mut fixture, &worker, &["g"])?;
+
+    fixture.source.run(
+        "CREATE TABLE staged (id INT PRIMARY KEY, d DECIMAL(9,3)); INSERT INTO staged VALUES (20, 1), (21, 2);
+         ALTER TABLE p EXCHANGE PARTITION p1 WITH TABLE staged WITHOUT VALIDATION;
+         ALTER TABLE t DROP b; ALTER TABLE t ADD b INT DEFAULT 3",
+    )?;
+    converge_tables(&mut fixture, &worker, &["t", "p", "staged"])?;
+    assert!(route != Route::Direct || proxy.lost_answer_count() > 15);
+    Ok(())
 }
 
 #[test]
@@ -220,6 +236,40 @@ fn rows_stay_if_truncates_are_skipped_and_a_filter_by_header_hides_no_ddl() -> R
     wait_until_streaming(&worker, "source")?;
     fixture.source.run("ALTER TABLE p ADD s INT DEFAULT 7")?;
     wait_for_rows(&mut fixture.target, "SELECT COUNT(*) FROM p WHERE s = 7", &["5"])
+}
+
+#[test]
+fn the_sink_stops_where_kept_or_computed_rows_would_be_wrong() -> Result<()> {
+    let mut fixture =
+        Fixture::new("CREATE TABLE keyless (id INT, d DECIMAL(9,3)); CREATE TABLE t (id INT PRIMARY KEY)")?;
+    fixture.target.run("ALTER TABLE t ADD twice INT")?;
+    fixture
+        .source
+        .run(&format!("INSERT INTO keyless VALUES {ROWS}; INSERT INTO t VALUES (1)"))?;
+    let only = |table| json!({"topics.regex": fixture.topic(table)});
+    let computing = json!({
+        "transforms": "s", "transforms.s.type": "Sql", "transforms.s.select": "id, n * 2 AS twice",
+        "transforms.s.missing.columns": "null"});
+    let computing = fixture.sink_config(with(only("t"), computing));
+    let worker = start(
+        &fixture,
+        json!({}),
+        with(only("keyless"), json!({"stray-rows": "keep"})),
+    )?;
+    worker.rest.create(&fixture.name, &computing)?;
+    fixture.converge(&worker, "SELECT * FROM keyless")?;
+    wait_for_rows(&mut fixture.target, "SELECT * FROM t", &["1 NULL"])?;
+
+    fixture
+        .source
+        .run("ALTER TABLE t ADD n INT DEFAULT 7; ALTER TABLE keyless MODIFY d DECIMAL(9,1)")?;
+    assert_mentions(&failure_of(&worker, &fixture.name)?, &["column twice", "snapshot"]);
+    stops_until(&mut fixture, &worker, &["stored twice"], "DELETE FROM keyless")?;
+    wait_for_rows(
+        &mut fixture.target,
+        "SELECT COUNT(*), SUM(d) FROM keyless",
+        &["5 12.500"],
+    )
 }
 
 #[test]

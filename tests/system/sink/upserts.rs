@@ -196,24 +196,69 @@ fn names_with_special_characters_are_quoted() -> Result<()> {
 }
 
 #[test]
-fn a_partial_row_cannot_change_its_key_unless_the_other_columns_are_the_targets_own() -> Result<()> {
+fn a_partial_row_takes_its_other_columns_to_its_new_key() -> Result<()> {
     let messages = [
         insert(json!({"id": 1, "a": "kept", "b": 1})),
-        update(json!({"id": 1, "b": 1}), json!({"id": 2, "b": 1})),
+        update(json!({"id": 1, "b": 1}), json!({"id": 2, "b": 2})),
     ];
-    apply_directly(
-        TABLE,
-        json!({}),
-        &messages,
-        &["1 kept 1"],
-        Some((1, &["changes the row's key", "no column a"])),
-    )?;
-    apply(TABLE, json!({"columns": "id, b"}), &messages, &["2 x 1"], None)?;
+    apply_directly(TABLE, json!({}), &messages, &["2 kept 2"], None)?;
+    let stop = Some((1, &["changes the row's key", "no column a"][..]));
+    let at_least_once = json!({"delivery.guarantee": "at-least-once"});
+    apply_directly(TABLE, at_least_once, &messages, &["1 kept 1"], stop)?;
+    apply_directly(TABLE, json!({}), &messages[1..], &[], Some((0, &["lacks"])))?;
+    apply(TABLE, json!({"columns": "id, b"}), &messages, &["2 x 2"], None)?;
 
     // With a key, the decoder makes a delete and an insert of the update.
-    let [first, second] = messages.map(|(_, value)| (json!({"id": 1}).to_string(), value));
-    let words = ["changes the row's key", "no column a"];
-    apply(TABLE, json!({}), &[first, second], &["1 kept 1"], Some((1, &words)))
+    let keyed = messages.map(|(_, value)| (json!({"id": 1}).to_string(), value));
+    apply_directly(TABLE, json!({}), &keyed, &["2 kept 2"], None)?;
+    // The filter drops the insert, so the delete must not have moved the row.
+    let filter = json!({"transforms": "s", "transforms.s.type": "Sql", "transforms.s.where": "id < 2"});
+    apply(TABLE, filter, &keyed, &[], None)
+}
+
+#[test]
+fn a_key_change_in_two_partial_records_moves_its_row_or_stops_if_they_have_no_order() -> Result<()> {
+    let mut fixture = Fixture::new(&format!("{TABLE}; CREATE TABLE unordered LIKE t"))?;
+    let worker = fixture.worker()?;
+    for (table, partitions) in [("t", 1), ("unordered", 3)] {
+        let topic = fixture.topic(table);
+        let name = format!("{}-{table}", fixture.name);
+        fixture.kafka.create_topic(&topic, partitions)?;
+        fixture
+            .target
+            .run(&format!("INSERT INTO {table} VALUES (1, 'kept', 1)"))?;
+        let config = fixture.sink_config(json!({"topics.regex": topic, "table-name": table}));
+        worker.rest.create(&name, &config)?;
+        let [old_key, new_key] = [r#"{"id":1}"#, r#"{"id":2}"#];
+        let produce = |key: &str, (_, value): Message, header| {
+            fixture
+                .kafka
+                .produce_with_header(&topic, (key.as_bytes(), value.as_bytes()), header)
+        };
+        let query = format!("SELECT * FROM {table}");
+
+        produce(
+            old_key,
+            delete(json!({"id": 1, "b": 1})),
+            ("__debezium.newkey", new_key),
+        )?;
+        if partitions == 1 {
+            // The two records are in different batches.
+            wait_for_rows(&mut fixture.target, &query, &["2 kept 1"])?;
+            fixture.kafka.produce(&topic, [(old_key.into(), String::new())])?;
+        }
+        produce(
+            new_key,
+            insert(json!({"id": 2, "b": 2})),
+            ("__debezium.oldkey", old_key),
+        )?;
+        if partitions == 1 {
+            wait_for_rows(&mut fixture.target, &query, &["2 kept 2"])?;
+        } else {
+            assert_mentions(&failure_of(&worker, &name)?, &["changes the row's key", "no column a"]);
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -10,7 +10,7 @@ use rdkafka::admin::{
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::Headers;
+use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
@@ -295,6 +295,18 @@ impl Broker {
                 })
                 .map_err(|(error, _)| error)?;
         }
+        Ok(producer.flush(KAFKA_TIMEOUT)?)
+    }
+
+    /// Produces one record with a header.
+    pub fn produce_with_header(&self, topic: &str, (key, value): (&[u8], &[u8]), header: (&str, &str)) -> Result<()> {
+        let producer: BaseProducer = self.config.create()?;
+        let headers = OwnedHeaders::new().insert(Header {
+            key: header.0,
+            value: Some(header.1),
+        });
+        let record = BaseRecord::to(topic).key(key).payload(value).headers(headers);
+        producer.send(record).map_err(|(error, _)| error)?;
         Ok(producer.flush(KAFKA_TIMEOUT)?)
     }
 

@@ -53,7 +53,7 @@
 //! - **A second unique key** can make the collapsed order fail: two rows that swap a unique value need the temporary
 //!   value that collapsing removes. But a conflict is always refused, and never overwrites the other row, because every
 //!   upsert has a [guard](crate::OVERFLOW_GUARD). So the caller falls back on the original order.
-//! - **Inserts, and writes to a table with no key,** are never merged, because each must be checked or counted.
+//! - **Inserts, moves to another key, and writes to a table with no key** are never merged, because each must be checked or counted.
 //!
 //! A trigger on the target sees the collapsed writes, and not every step.
 

@@ -398,6 +398,15 @@ fn row_too_large(write: &Write<'_>, statement_bytes: usize) -> Fault {
 
 fn row_not_found(write: &Write<'_>) -> Fault {
     let table = &write.target.table;
+    if write.kind == WriteKind::Update {
+        return Fault::new(
+            format!(
+                "it changes the key of a row that {} lacks, and it has only some of that row's columns",
+                table.name
+            ),
+            "Copy the row again, and move the offset past this record",
+        );
+    }
     if write.kind == WriteKind::Upsert
         && let Some(column) = write.missing_required_column()
     {

@@ -57,7 +57,7 @@ impl WriteStatement {
         let can_only_update = first.kind == WriteKind::Upsert && first.missing_required_column().is_some();
         let inserts = matches!(first.kind, WriteKind::Upsert | WriteKind::Insert) && !can_only_update;
         let matches_whole_row = matches!(first.kind, WriteKind::UpdateOne | WriteKind::DeleteOne);
-        let must_match_a_row = can_only_update || matches_whole_row;
+        let must_match_a_row = can_only_update || matches_whole_row || first.kind == WriteKind::Update;
         let template = match first.target.dialect {
             Dialect::MySql if inserts => insert_template(first),
             Dialect::Oracle if inserts => merge_template(first),

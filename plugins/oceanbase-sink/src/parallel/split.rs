@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use tidewire_sdk::Batch;
-use tidewire_sql_writer::{Write, hash_of_key};
+use tidewire_sql_writer::{Write, WriteKind, hash_of_key};
 
 /// A batch is split only as far as its transactions have at least this many writes on average. A smaller transaction is
 /// not worth its round trips to the server.
@@ -63,15 +63,16 @@ impl Groups {
 /// Returns the index of the transaction for each write.
 ///
 /// Writes stay together if they have the same key or come from the same message. A table stays together as a whole if it
-/// is not known which of its keys are equal, or if its rows can conflict on another unique key. Such tables go to the
-/// transactions in turn. Keys fill one transaction after another, in the order in which they first appear. That gives full
-/// statements, and rows that are close together in the table.
+/// is not known which of its keys are equal, if a row is moved to another key, or if its rows can conflict on another
+/// unique key. Such tables go to the transactions in turn. Keys fill one transaction after another, in the order in which
+/// they first appear. That gives full statements, and rows that are close together in the table.
 fn place(writes: &[Write<'_>], batch: &Batch, count: usize, rows_per_statement: usize) -> Vec<usize> {
     let hashes: Vec<_> = writes.iter().map(hash_of_key).collect();
     let mut whole_tables = HashMap::new();
     for (index, (write, hash)) in writes.iter().zip(&hashes).enumerate() {
         let target = write.target;
-        if hash.is_none() || write.key.is_empty() || !target.has_key() || target.has_secondary_unique_key {
+        let has_one_key = !write.key.is_empty() && target.has_key() && write.kind != WriteKind::Update;
+        if hash.is_none() || !has_one_key || target.has_secondary_unique_key {
             whole_tables.entry(&target.quoted_name).or_insert(index);
         }
     }

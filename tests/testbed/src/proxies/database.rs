@@ -1,6 +1,6 @@
 //! A TCP proxy in front of a database, for outages that affect only one test.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,7 @@ use crate::clients::sql::Database;
 use crate::proxies::links::{Link, Links};
 
 const LATE_COMMIT_DELAY: Duration = Duration::from_secs(3);
+const DDL_DURATION: Duration = Duration::from_millis(200);
 
 /// How the proxy makes a COMMIT fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +35,8 @@ struct PendingFaults {
     cuts: VecDeque<Option<Cut>>,
     /// The error packet that the next client gets in place of the server's handshake.
     refusal: Option<Vec<u8>>,
+    /// The DDL statements whose answers have been lost, if that is asked for.
+    unanswered_ddl: Option<HashSet<String>>,
 }
 
 /// A proxy in front of one database server. It listens until the process ends.
@@ -111,6 +114,20 @@ impl Proxy {
             .count()
     }
 
+    /// From now on, closes the client's connection in place of the first answer to each DDL statement. Statements about
+    /// the sink's own tables are answered.
+    pub fn lose_answers_to_ddl(&self) {
+        self.faults
+            .lock()
+            .expect("a thread panicked with this lock")
+            .unanswered_ddl = Some(HashSet::new());
+    }
+
+    pub fn lost_answer_count(&self) -> usize {
+        let faults = self.faults.lock().expect("a thread panicked with this lock");
+        faults.unanswered_ddl.as_ref().map_or(0, HashSet::len)
+    }
+
     /// Answers the next client with this error.
     pub fn refuse_once(&self, code: u16, message: &str) {
         let error = [&[0xff][..], &code.to_le_bytes(), message.as_bytes()].concat();
@@ -126,6 +143,24 @@ fn next_cut(faults: &Mutex<PendingFaults>) -> Option<Cut> {
         .cuts
         .pop_front()
         .flatten()
+}
+
+fn must_lose_answer(packet: &[u8], faults: &Mutex<PendingFaults>) -> bool {
+    let Some([3, query @ ..]) = packet.get(4..) else {
+        return false;
+    };
+    // The sink sends its DDL in one query with the statement that fences it.
+    let query = String::from_utf8_lossy(query);
+    let statement = query.rsplit("; ").next().unwrap_or_default();
+    let verbs = ["ALTER ", "CREATE ", "DROP ", "RENAME ", "TRUNCATE "];
+    if !verbs.iter().any(|verb| statement.starts_with(verb)) || statement.contains("_tidewire_offsets") {
+        return false;
+    }
+    let mut faults = faults.lock().expect("a thread panicked with this lock");
+    faults
+        .unanswered_ddl
+        .as_mut()
+        .is_some_and(|lost| lost.insert(statement.to_owned()))
 }
 
 fn forward(mut from: TcpStream, mut to: TcpStream, link: &Link, faults: &Mutex<PendingFaults>) {
@@ -150,6 +185,13 @@ fn forward(mut from: TcpStream, mut to: TcpStream, link: &Link, faults: &Mutex<P
             // Only the writing half is closed, so that the server's connection is not reset before it has read
             // everything.
             return drop(to.shutdown(Shutdown::Write));
+        }
+        if must_lose_answer(&buffer[..length], faults) {
+            link.silence();
+            let _ = to.write_all(&buffer[..length]);
+            // The client waits until the server has had time to run the statement.
+            thread::sleep(DDL_DURATION);
+            return drop((from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Write)));
         }
         if link.should_forward() && to.write_all(&buffer[..length]).is_err() {
             break;

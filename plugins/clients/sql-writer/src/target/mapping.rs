@@ -10,6 +10,9 @@ use super::column_notes::has_former_name;
 use super::keys::{KeyComparison, KeyMatch, inexact_collation};
 use super::table::Target;
 
+/// The header by which Debezium marks the delete of a key change, and its tombstone.
+pub(crate) const NEW_KEY_HEADER: &str = "__debezium.newkey";
+
 /// The mapping of one schema to one target. It is made once, and used for every row of that schema.
 pub struct TableMapping {
     pub target: Arc<Target>,
@@ -132,7 +135,9 @@ impl TableMapping {
         }
         let has_only_key = change.consumed.is_some_and(|record| record.is_tombstone)
             || self.columns.len() <= self.target.table.key.len();
-        if change.op == Op::Delete && has_only_key && !change.schema.conventions().has_source_definition {
+        let is_from_row = change.schema.conventions().has_source_definition
+            || change.headers().any(|(name, _)| name == NEW_KEY_HEADER);
+        if change.op == Op::Delete && has_only_key && !is_from_row {
             KeyMatch::Any
         } else {
             KeyMatch::Bytes

@@ -14,6 +14,7 @@ pub use self::column_mapping::ColumnMapping;
 pub use self::column_notes::{DROPPED_NOTE, former_name_note};
 pub use self::describe::{TargetLookup, describe_target, ensure_transactional};
 pub use self::keys::KeyMatch;
+pub(crate) use self::mapping::NEW_KEY_HEADER;
 pub use self::mapping::TableMapping;
 pub use self::table::{ColumnAttributes, Partitioning, Target};
 pub use self::type_check::{TypeCheck, ensure_same_types};

@@ -4,8 +4,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidewire_sdk::{ChangeView, Conventions, Fault, Op, Row, Timestamp, Type, Value};
+use hashbrown::HashSet;
+use tidewire_sdk::{ChangeView, Consumed, Conventions, Fault, Op, Row, Timestamp, Type, Value};
 
+use super::key_change::{
+    ensure_all_columns_mapped, ensure_whole_row, is_insert_of_key_change, new_key_in_header, value_in_key,
+};
 use super::row::{Cell, Write, WriteKind};
 use crate::literal::{LiteralEncoder, LiteralUse};
 use crate::options::{WriteMode, WriteOptions};
@@ -53,6 +57,8 @@ pub struct WriteBuffer {
     cells: Vec<Cell>,
     writes: Vec<BufferedWrite>,
     encoder: LiteralEncoder,
+    /// The hashes of the topics whose changes are written once each, and all in their order.
+    ordered_topics: HashSet<u64>,
 }
 
 impl WriteBuffer {
@@ -60,6 +66,12 @@ impl WriteBuffer {
         let mut buffer = Self::default();
         buffer.encoder.stores_empty_as_null = options.stores_empty_as_null;
         buffer
+    }
+
+    /// Sets the topics whose changes are written once each, and all in their order. Only their rows can be moved to
+    /// another key.
+    pub fn set_ordered_topics<'t>(&mut self, topics: impl Iterator<Item = &'t str>) {
+        self.ordered_topics = topics.map(Consumed::hash_of_topic).collect();
     }
 
     /// Removes all writes. It keeps the memory, except for what a very large row has added.
@@ -129,7 +141,8 @@ impl WriteBuffer {
         Ok(())
     }
 
-    /// Adds a delete of the old key, an upsert of the new key, or both if the change gives the row another key.
+    /// Adds a delete of the old key, an upsert of the new key, or both if the change gives the row another key. A row
+    /// that lacks a value is moved to its new key instead.
     fn add_keyed(
         &mut self,
         input: usize,
@@ -148,31 +161,40 @@ impl WriteBuffer {
             (old_key, _) => old_key,
         };
 
-        // Reject a change of key that lacks a column's value. The row is deleted and inserted again, so that column
-        // could not keep its old value.
-        let row_under_old_key = match change.counterpart {
-            None if deleted_key.is_some() => before,
-            None if is_insert_of_key_change(change) => change.after,
-            counterpart => counterpart,
-        };
-        if let Some(row) = change.after
-            && row_under_old_key.is_some()
-            && let Some(name) = mapping.first_absent_column(row, row_under_old_key)
+        if let Some((key, row)) = new_key.clone().zip(change.after)
+            && (deleted_key.is_some() || is_insert_of_key_change(change))
         {
-            return Err(Fault::new(
-                format!("it changes the row's key, and may not have the value of column {name}"),
-                "Change the key in the target, and move the offset past this record. If the value really is null, set value.converter.null.lobs=null",
-            )
-            .into());
-        }
-        // A record with the source's definition has the whole row, so no value of the source's stays behind.
-        let may_be_partial = !change.schema.conventions().has_source_definition;
-        if (deleted_key.is_some() && new_key.is_some()) || (may_be_partial && is_insert_of_key_change(change)) {
-            ensure_all_columns_mapped(mapping, options, "it changes the row's key")?;
+            let old_row = change.counterpart.or(before).or(change.after);
+            if let Err(fault) = ensure_whole_row(change, row, old_row, mapping, options) {
+                if !self.can_move(change, mapping) {
+                    return Err(fault.into());
+                }
+                let values = self.render_values(mapping, row, old_row)?;
+                let key = deleted_key.unwrap_or(key);
+                self.push(
+                    WriteKind::Update,
+                    mapping,
+                    key,
+                    mapping.delete_match(change),
+                    values,
+                    input,
+                );
+                return Ok(());
+            }
         }
 
         if let Some(key) = deleted_key {
-            self.add_delete(input, change, mapping, key)?;
+            match self.render_key_to_move_to(change, mapping, options)? {
+                Some(values) => self.push(
+                    WriteKind::Update,
+                    mapping,
+                    key,
+                    mapping.delete_match(change),
+                    values,
+                    input,
+                ),
+                None => self.add_delete(input, change, mapping, key)?,
+            }
         }
         if let Some((key, row)) = new_key.zip(change.after) {
             let values = self.render_values(mapping, row, change.before)?;
@@ -186,6 +208,55 @@ impl WriteBuffer {
             );
         }
         Ok(())
+    }
+
+    fn can_move(&self, change: &ChangeView<'_>, mapping: &TableMapping) -> bool {
+        // A source that sends definitions can leave out either half of a key change during a snapshot.
+        !change.schema.conventions().has_source_definition
+            && mapping.target.soft_delete_column.is_none()
+            && change
+                .consumed
+                .is_some_and(|record| self.ordered_topics.contains(&record.topic_hash))
+    }
+
+    /// Returns the cells of the row's new key, if the change is the delete of a key change that must move its row.
+    fn render_key_to_move_to(
+        &mut self,
+        change: &ChangeView<'_>,
+        mapping: &TableMapping,
+        options: &WriteOptions,
+    ) -> Result<Option<CellRange>, RenderError> {
+        let (Op::Delete, Some(old_row)) = (change.op, change.before) else {
+            return Ok(None);
+        };
+        // A tombstone does not show which columns its row has.
+        if !self.can_move(change, mapping) || change.consumed.is_some_and(|record| record.is_tombstone) {
+            return Ok(None);
+        }
+        let start = self.cells.len();
+        let is_partial = |row| ensure_whole_row(change, row, Some(old_row), mapping, options).is_err();
+        if let Some(new_row) = change.counterpart {
+            if !is_partial(new_row) {
+                return Ok(None);
+            }
+            self.render_key(mapping, new_row)?;
+        } else {
+            let Some(new_key) = new_key_in_header(change).filter(|_| is_partial(old_row)) else {
+                return Ok(None);
+            };
+            for column in mapping.key_of(old_row).unwrap_or_default() {
+                let value = value_in_key(&new_key, change, mapping, column)?;
+                self.render_cell(
+                    &mapping.target,
+                    column.target,
+                    value,
+                    Conventions::default(),
+                    LiteralUse::Stored,
+                )?;
+            }
+        }
+        self.cells[start..].sort_by_key(|cell| cell.column);
+        Ok(Some(start..self.cells.len()))
     }
 
     fn add_delete(
@@ -382,28 +453,4 @@ impl WriteBuffer {
         self.text.push(b',');
         Ok(())
     }
-}
-
-/// Whether the change is the insert of a row that has had another key. Debezium marks that by a header. The delete
-/// before it cannot be judged, because its old row may lack columns that the insert has.
-fn is_insert_of_key_change(change: &ChangeView<'_>) -> bool {
-    change.op == Op::Insert
-        && (change.counterpart.is_some() || change.headers().any(|(name, _)| name == "__debezium.oldkey"))
-}
-
-/// Fails if the target has a column that the schema lacks, unless the option `columns` says which columns come from the
-/// source.
-///
-/// The schema of a schemaless record has only the columns that the record mentions, so a missing column is the only
-/// sign that the record is partial. `reason` says why the whole row is needed, for the error message.
-fn ensure_all_columns_mapped(mapping: &TableMapping, options: &WriteOptions, reason: &str) -> Result<(), Fault> {
-    if options.columns.is_empty()
-        && let Some(name) = mapping.first_unmapped_column()
-    {
-        return Err(Fault::new(
-            format!("{reason}, and it has no column {name}"),
-            "Have the producer send whole rows. If that column exists only in the target, list the others in columns",
-        ));
-    }
-    Ok(())
 }

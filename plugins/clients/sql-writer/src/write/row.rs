@@ -11,6 +11,8 @@ pub enum WriteKind {
     Upsert,
     /// Inserts the row. If the table already has exactly this row under its key, the write does nothing.
     Insert,
+    /// Sets the given columns of the row that has the key, which must exist. The columns may give the row another key.
+    Update,
     /// Deletes the row that has the key, if there is one.
     Delete,
     /// Sets the soft-delete column of the row that has the key, if there is one.

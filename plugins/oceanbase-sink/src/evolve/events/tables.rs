@@ -2,7 +2,7 @@
 
 use tidewire_oceanbase_sql::Dialect;
 use tidewire_sdk::{DdlDetails, Fault, RowsChange, TableEvent};
-use tidewire_sql_writer::{Target, TargetLookup};
+use tidewire_sql_writer::{Target, TargetLookup, WriteMode};
 
 use super::table::{EventTable, OtherRows};
 use crate::evolve::context::{Evolution, EvolveError, EvolveResult};
@@ -76,6 +76,15 @@ impl Evolution<'_> {
         }
         if change.rows == RowsChange::Removed {
             self.empty_target(table, &target).await?;
+        }
+        let keeps_every_row = self.options.keeps_stray_rows && self.options.write.mode != WriteMode::Insert;
+        if change.is_read_again && keeps_every_row && !target.has_key() && !self.is_empty(&target).await? {
+            let cause = format!(
+                "the source reads {} again, and {} has no key, so with stray-rows=keep its rows would be stored twice",
+                table.schema, table.target_name
+            );
+            let remedy = "Give the target a key, or move all rows out of it until the task has passed this event";
+            return Err(Fault::new(cause, remedy).into());
         }
         self.follow_columns(table, target).await
     }
