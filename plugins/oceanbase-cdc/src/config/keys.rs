@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidewire_oceanbase_sql::{PASSWORD, SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD, SSL_MODE, USERNAME};
-use tidewire_sdk::{Opt, Pattern, Spec};
+use tidewire_sdk::{Opt, Pattern, Secret, Spec};
 
 use super::values::{KeyColumns, MetadataColumns, Patterns, RpcAddresses, ServerId};
 use crate::position::GtidSet;
@@ -34,6 +34,22 @@ pub const RPC_ADDRESSES: Opt<RpcAddresses> = Opt::new(
     "Maps the RPC addresses that observers advertise to addresses that the worker can reach, as behind NAT. It is a \
      comma-separated list of `advertised-host:port=reachable-host:port`.",
 );
+pub const SYS_USERNAME: Opt<String> = Opt::new(
+    "sys.username",
+    "A user of OceanBase's sys tenant, such as `root@sys`. Set it if `username` cannot be granted SELECT on \
+     `oceanbase.*`. It is used only to read the tenant's catalogue.",
+);
+pub const SYS_PASSWORD: Opt<Secret> = Opt::new("sys.password", "The password of `sys.username`.");
+pub const SYS_HOSTNAME: Opt<String> = Opt::new(
+    "sys.hostname",
+    "The observer to which `sys.username` connects. It must have a unit of the tenant. The default is `hostname`.",
+);
+pub const SYS_PORT: Opt<u64> = Opt::new(
+    "sys.port",
+    "The SQL port of that observer. A proxy's port does not work.",
+)
+.default("2881")
+.range(1, 65_535);
 pub const UNLOGGED_CHANGES: Opt<&str> = Opt::choice(
     "scan.unlogged-changes",
     &["fail", "snapshot"],
@@ -245,6 +261,10 @@ pub fn own_spec() -> Spec {
     .option(&LOG)
     .option(&RPC_PORT)
     .option(&RPC_ADDRESSES)
+    .option(&SYS_USERNAME)
+    .option(&SYS_PASSWORD)
+    .option(&SYS_HOSTNAME)
+    .option(&SYS_PORT)
     .option(&DATABASE_NAME)
     .option(&TABLE_NAME)
     .option(&EXCLUDED_DATABASES)

@@ -18,6 +18,8 @@ const MAX_CONNECT_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub login: Login,
+    /// The login that reads the catalogue in place of `login`.
+    pub sys_login: Option<Login>,
     connect_retries: u64,
     pub databases: Pattern,
     pub tables: Pattern,
@@ -105,6 +107,18 @@ impl Options {
             tls: Tls::read(config, flink::tls_mode(config)?)?,
             oracle: OracleMode::Refused,
         };
+        let mut sys_login = None;
+        if let Some(user) = config.validate_optional(&SYS_USERNAME)? {
+            sys_login = Some(Login {
+                host: config
+                    .validate_optional(&SYS_HOSTNAME)?
+                    .unwrap_or_else(|| login.host.clone()),
+                port: config.validate(&SYS_PORT)? as u16,
+                user,
+                password: config.validate_optional(&SYS_PASSWORD)?.unwrap_or_default(),
+                ..login.clone()
+            });
+        }
         let tenant_of_login = login.user.split_once('@').and_then(|(_, rest)| rest.split('#').next());
         let tenant = config
             .validate_optional(&TENANT_NAME)?
@@ -121,6 +135,7 @@ impl Options {
         }
         Ok(Self {
             login,
+            sys_login,
             connect_retries: config.validate(&CONNECT_MAX_RETRIES)?,
             databases: config.validate(&DATABASE_NAME)?,
             tables: config.validate(&TABLE_NAME)?,

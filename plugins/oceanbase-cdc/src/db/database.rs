@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::charset::Charset;
 use super::gtids::executed_gtids;
+use super::sys_tenant::enter_tenant;
 use super::xa;
 use crate::config::{LogKind, Metadata, Options};
 use crate::position::Watermark;
@@ -40,11 +41,13 @@ pub struct Database {
     name_case: u8,
     /// The query that gives the current SCN, if this login can run one.
     scn_query: Option<&'static str>,
-    /// The login can read `oceanbase.__all_table`.
+    /// The tables of the database `oceanbase` can be read through [`Self::catalogue`].
     pub can_read_schema_versions: bool,
     /// The server can have an XA commit in its binlog before queries show its rows. See the `xa` module.
     pub logs_xa_commits_early: bool,
     session: Option<Session>,
+    /// The session of `sys.username`, which has changed to the source's tenant.
+    sys_session: Option<Session>,
     last_used: Instant,
     charsets: HashMap<String, Charset>,
 }
@@ -59,7 +62,8 @@ impl Database {
                     scn_query = Some(query);
                 }
             }
-            can_read_schema_versions = can_run(&mut session, "SELECT 1 FROM oceanbase.__all_table LIMIT 1").await?;
+            can_read_schema_versions = options.sys_login.is_some()
+                || can_run(&mut session, "SELECT 1 FROM oceanbase.__all_table LIMIT 1").await?;
         }
         let mut logs_xa_commits_early = false;
         if session.flavor == Flavor::MySql {
@@ -76,6 +80,7 @@ impl Database {
             can_read_schema_versions,
             logs_xa_commits_early,
             session: Some(session),
+            sys_session: None,
             last_used: Instant::now(),
             charsets: HashMap::new(),
         })
@@ -91,9 +96,28 @@ impl Database {
         Ok(self.session.insert(session))
     }
 
-    /// Closes the session. The next query opens a new one.
+    /// The session for queries on the tenant's database `oceanbase`. It must not be used to read users' rows or grants,
+    /// because it may have the rights of the sys tenant.
+    pub async fn catalogue(&mut self) -> Result<&mut Session> {
+        let options = self.options.clone();
+        let Some(login) = &options.sys_login else {
+            return self.session().await;
+        };
+        self.last_used = Instant::now();
+        let session = match self.sys_session.take() {
+            Some(session) => session,
+            None => {
+                let entered = enter_tenant(login, self.session().await?).await;
+                entered.map_err(|error| error.at("sys.username"))?
+            }
+        };
+        Ok(self.sys_session.insert(session))
+    }
+
+    /// Closes the sessions. The next query opens a new one.
     pub fn disconnect(&mut self) {
         self.session = None;
+        self.sys_session = None;
     }
 
     pub fn close_if_idle(&mut self) {

@@ -6,6 +6,7 @@ mod database;
 mod gtids;
 mod like;
 mod signature;
+mod sys_tenant;
 mod xa;
 
 pub use self::cascades::{cascade_error, ensure_no_cascades};

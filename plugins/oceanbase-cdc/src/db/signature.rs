@@ -92,7 +92,7 @@ async fn query_internal_tables(
             sql::string(&group[0].database),
             tables.join(", ")
         );
-        let rows = db.session().await?.records(&query).await?;
+        let rows = db.catalogue().await?.records(&query).await?;
         all.extend(
             rows.into_iter()
                 .map(|[database, table, item]| (TableName::new(database, table), item)),

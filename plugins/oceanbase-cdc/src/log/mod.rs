@@ -3,6 +3,7 @@
 pub mod binlog;
 mod change_log;
 mod choice;
+pub mod history;
 pub mod redo;
 
 pub use self::change_log::{ChangeLog, Destination, PauseReason};

@@ -8,7 +8,7 @@ use tidewire_sdk::{Config, ConfigIssue, Error, Fault, Result};
 use crate::config::keys::{HOSTNAME, TABLE_NAME};
 use crate::config::{LogKind, Options, SQL_MODE};
 use crate::db::{Database, ensure_no_cascades};
-use crate::log::{binlog, choose_log, redo};
+use crate::log::{binlog, choose_log, history, redo};
 use crate::schema::{CapturedTable, EVERY_TABLE, IfNoTables, Scope, new_snapshot, selected_table_names};
 
 pub const MAX_ISSUES: usize = 20;
@@ -30,7 +30,7 @@ pub async fn connect(config: &Config) -> Result<Database, ConfigIssue> {
 /// The tables that the config selects now.
 pub async fn selected_tables(db: &mut Database, if_none: IfNoTables) -> Result<Vec<Table>> {
     if db.log == Some(LogKind::Redo) {
-        return redo::present_tables(db, if_none).await;
+        return history::present_tables(db, if_none).await;
     }
     let names = selected_table_names(db, if_none).await?;
     db.session().await?.describe(&names).await

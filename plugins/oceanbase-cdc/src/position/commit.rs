@@ -59,6 +59,16 @@ impl Watermark {
     }
 }
 
+/// The microsecond in which an SCN lies.
+pub fn micros_of(scn: u64) -> i64 {
+    (scn / 1000) as i64
+}
+
+/// The last SCN of a microsecond.
+pub fn last_scn_of(micros: i64) -> u64 {
+    (micros.max(0) as u64).saturating_mul(1000).saturating_add(999)
+}
+
 /// Returns the order of the next change, which committed at `micros` and is at `offset` within its transaction.
 /// `sequence` holds the number of the last change, and is set to the new one.
 ///

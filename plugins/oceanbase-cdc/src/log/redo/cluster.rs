@@ -6,14 +6,15 @@ use tidewire_oceanbase_redo::{self as redo, Address, Scn, Settings, Stream, Type
 use tidewire_oceanbase_sql::Flavor;
 use tidewire_sdk::{Error, Result, Timestamp, Value};
 
-use super::offset::micros_of;
 use crate::db::Database;
 use crate::error::CaptureError;
+use crate::log::history::Release;
+use crate::position::micros_of;
 
 const UNKNOWN_COLUMN: u16 = 1054;
 /// An SCN in the year 2001. A log that has never been recycled begins at a much smaller number, which is not a time.
 const MIN_REAL_SCN: Scn = 1_000_000_000_000_000_000;
-const GRANT_CATALOGUE: &str = "Run GRANT SELECT ON oceanbase.* for it";
+const GRANT_CATALOGUE: &str = "Run GRANT SELECT ON oceanbase.* for it, or set sys.username and sys.password";
 
 /// The tenant's log streams, and the observers that serve them.
 pub struct Cluster {
@@ -57,10 +58,11 @@ impl Cluster {
             let cause = "the login cannot read OceanBase's catalogue, without which the redo log cannot be decoded";
             return Err(Error::stop(cause, GRANT_CATALOGUE));
         }
+        let release = Release::of(db).await?;
+        release.ensure_known()?;
         let options = db.options.clone();
-        let session = db.session().await?;
-        let tenant = session.records("SELECT effective_tenant_id(), version()").await?.pop();
-        let [tenant_id, version] = tenant.unwrap_or_default();
+        let session = db.catalogue().await?;
+        let tenant_id = session.rows("SELECT effective_tenant_id()").await?.concat().concat();
 
         let extent = "begin_scn, end_scn, end_lsn - begin_lsn FROM oceanbase.GV$OB_LOG_STAT";
         let query = format!(
@@ -111,11 +113,7 @@ impl Cluster {
                 .into_iter()
                 .map(|(id, (replicas, _))| Stream { id, replicas })
                 .collect(),
-            type_numbers: if version.contains("seekdb") {
-                TypeNumbers::Seekdb
-            } else {
-                TypeNumbers::Full
-            },
+            type_numbers: release.type_numbers(),
             retention,
             known_entry: known_entry.unwrap_or(0),
         })

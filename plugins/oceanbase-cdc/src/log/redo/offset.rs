@@ -66,16 +66,6 @@ impl RedoOffset {
     }
 }
 
-/// The microsecond in which an SCN lies.
-pub fn micros_of(scn: Scn) -> i64 {
-    (scn / 1000) as i64
-}
-
-/// The last SCN of a microsecond.
-pub fn last_scn_of(micros: i64) -> Scn {
-    (micros.max(0) as u64).saturating_mul(1000).saturating_add(999)
-}
-
 /// The id by which messages name a transaction.
 pub fn transaction_name(version: Scn, id: u64) -> String {
     format!("{version}:{id}")

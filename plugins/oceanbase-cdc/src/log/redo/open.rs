@@ -6,15 +6,15 @@ use tidewire_oceanbase_redo::RedoReader;
 use tidewire_oceanbase_sql::{Table, TableName};
 use tidewire_sdk::{Stored, TaskInfo};
 
-use super::catalog::wait_for_schema_version;
 use super::cluster::Cluster;
-use super::offset::{RedoOffset, last_scn_of, micros_of};
+use super::offset::RedoOffset;
 use super::reader::RedoLog;
 use super::start::{check_resumable, locate, offset_after};
-use super::tables::{RedoTables, present_tables};
 use crate::db::Database;
 use crate::error::CaptureError;
-use crate::position::{Start, Watermark};
+use crate::log::history::catalog::wait_for_schema_version;
+use crate::log::history::{TablesAtVersion, present_tables};
+use crate::position::{Start, Watermark, last_scn_of, micros_of};
 use crate::schema::{IfNoTables, Scope, SnapshotRequests, TableRegistry};
 
 /// Brings the `registry`, which holds what was stored, in line with the config, the catalogue and the `requests`.
@@ -75,7 +75,7 @@ pub async fn open(
     }
 
     wait_for_schema_version(offset.schema_version, db).await?;
-    let tables = RedoTables::load(cluster.type_numbers, offset.schema_version, registry, db).await?;
+    let tables = TablesAtVersion::load(cluster.type_numbers, offset.schema_version, registry, db).await?;
     let selected = tables.names();
     if selected.is_empty() && (stored_offset.is_none() || starts_over) {
         present_tables(db, IfNoTables::Fail).await?;

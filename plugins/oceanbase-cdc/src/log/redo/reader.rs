@@ -8,14 +8,15 @@ use tidewire_sdk::{Batch, Ddl, Json, Origin, OriginRef, Position, Progress, Time
 use tokio::time::{sleep_until, timeout_at};
 
 use super::cluster::{Cluster, Retention, describe_scn};
-use super::offset::{RedoOffset, micros_of, transaction_name};
+use super::offset::{RedoOffset, transaction_name};
 use super::rows::{OpenTransaction, RowReader};
-use super::tables::{RedoTables, SchemaChange, UnloggedChange, handle_unlogged_change};
+use super::targets::TargetFinder;
 use crate::db::Database;
 use crate::error::CaptureError;
 use crate::handover::Gate;
 use crate::log::change_log::{Activity, BatchTimer, ChangeLog, PauseReason};
-use crate::position::{CommitTime, Watermark, next_order};
+use crate::log::history::{DdlCommit, SchemaChange, TablesAtVersion, UnloggedChange, handle_unlogged_change};
+use crate::position::{CommitTime, Watermark, micros_of, next_order};
 use crate::schema::TableRegistry;
 
 /// How many transactions are read between two checks of the clock, for a log that is busy with other tables.
@@ -35,7 +36,8 @@ enum Stage {
 
 pub struct RedoLog {
     reader: RedoReader,
-    tables: RedoTables,
+    tables: TablesAtVersion,
+    target_finder: TargetFinder,
     rows: RowReader,
     current: Option<Stage>,
     offset: RedoOffset,
@@ -61,12 +63,13 @@ impl RedoLog {
         reader: RedoReader,
         offset: RedoOffset,
         stored: Option<RedoOffset>,
-        tables: RedoTables,
+        tables: TablesAtVersion,
         cluster: &Cluster,
     ) -> Self {
         Self {
             reader,
             tables,
+            target_finder: TargetFinder::default(),
             rows: RowReader::new(cluster.type_numbers),
             current: None,
             latest_scn: offset.scn,
@@ -195,7 +198,12 @@ impl RedoLog {
                 Some(Stage::Applied(plain))
             }
             Stage::Fetched(transaction) => {
-                let ddl = Box::pin(SchemaChange::read(&transaction, &self.tables, db)).await?;
+                let commit = DdlCommit {
+                    versions: transaction.ddl_versions(),
+                    scn: transaction.version(),
+                    name: transaction_name(transaction.version(), transaction.id()),
+                };
+                let ddl = Box::pin(SchemaChange::read(commit, &self.tables, db)).await?;
                 Some(Stage::Examined(transaction, ddl.map(Box::new)))
             }
             Stage::Examined(transaction, ddl) => {
@@ -209,8 +217,8 @@ impl RedoLog {
             }
             Stage::Applied(transaction) => {
                 match self
-                    .tables
-                    .targets(&transaction, self.offset.schema_version, registry, db)
+                    .target_finder
+                    .targets(&transaction, self.offset.schema_version, &mut self.tables, registry, db)
                     .await
                 {
                     Ok(Some(targets)) if targets.is_empty() => {
@@ -301,6 +309,7 @@ impl RedoLog {
         let mut statements = Vec::new();
         if let Some(ddl) = ddl {
             statements = ddl.apply(&mut self.tables, registry, db).await?;
+            self.target_finder.forget_changed_tables(&self.tables);
         }
         for name in &loaded {
             handle_unlogged_change(name, UnloggedChange::DIRECT_LOAD, commit, registry, db).await?;

@@ -3,13 +3,13 @@
 use tidewire_oceanbase_redo::Scn;
 use tidewire_sdk::{Error, Json, Polled, Result, Stored};
 
-use super::catalog::{has_schema_version, schema_version_at};
 use super::cluster::{Cluster, describe_scn};
-use super::offset::{RedoOffset, last_scn_of};
+use super::offset::RedoOffset;
 use crate::db::Database;
 use crate::error::CaptureError;
 use crate::log::change_log::Destination;
-use crate::position::Start;
+use crate::log::history::catalog::{has_schema_version, schema_version_at};
+use crate::position::{Start, last_scn_of};
 use crate::state;
 
 /// The remedy for an offset that cannot be read.

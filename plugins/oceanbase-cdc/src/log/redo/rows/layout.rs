@@ -9,7 +9,7 @@ use tidewire_oceanbase_redo::value::CellType;
 use tidewire_oceanbase_sql::TableName;
 
 use crate::error::CaptureError;
-use crate::log::redo::catalog::TableVersion;
+use crate::log::history::catalog::TableVersion;
 use crate::schema::CapturedTable;
 
 /// The mapping from cells to columns, for the rows that were written at one version of a table.

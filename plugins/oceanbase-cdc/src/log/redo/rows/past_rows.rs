@@ -14,7 +14,9 @@ use tidewire_sdk::{Batch, BoundedCache, Error, Result, RowRef, Value};
 use super::layout::Layout;
 use crate::db::{Database, EXPIRED_OR_GONE};
 use crate::handover::{HIDDEN_KEY, HIDDEN_KEY_HINT, Key, KeyPart};
-use crate::log::redo::catalog::{Catalog, PRESENT, TableVersion, Visibility, present_version, wait_for_schema_version};
+use crate::log::history::catalog::{
+    Catalog, TableVersion, Visibility, latest_schema_version, present_version, wait_for_schema_version,
+};
 use crate::schema::{push_row, selected_key, selection_by_names};
 
 /// The errors for a table or a column that the login may not read under its present name.
@@ -95,7 +97,8 @@ impl PastReader {
                     ..rows.unwrap_or_default()
                 });
             }
-            let found = self.catalog.table(id, PRESENT, db).await?;
+            let now = latest_schema_version(db).await?;
+            let found = self.catalog.table(id, now, db).await?;
             let visible = found.filter(|(header, _)| header.visibility == Visibility::Visible);
             let is_gone = visible.is_none();
             if let Some((header, _)) = &visible {

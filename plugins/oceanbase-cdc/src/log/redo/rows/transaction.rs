@@ -13,8 +13,7 @@ use super::upserts::{RowChange, RowChanges};
 use super::value::ValueDecoder;
 use crate::db::Database;
 use crate::error::CaptureError;
-use crate::log::redo::offset::micros_of;
-use crate::position::next_order;
+use crate::position::{micros_of, next_order};
 
 pub struct OpenTransaction {
     pub transaction: Transaction,

@@ -8,27 +8,34 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tidewire_oceanbase_redo::Transaction;
 use tidewire_oceanbase_sql::statement::{self, Action, Context, Statement};
 use tidewire_oceanbase_sql::{Table, TableColumn, TableName};
 use tidewire_sdk::sql_type::has_words;
 use tidewire_sdk::{Ddl, DdlKind, Result, RowsChange, Type};
 
-use super::tracked::{RedoTables, is_selected};
+use super::tables::{TablesAtVersion, is_selected};
 use super::unlogged::{UnloggedChange, handle_unlogged_change};
 use crate::db::{Database, signatures};
 use crate::error::CaptureError;
 use crate::handover::{Gate, SnapshotProgress};
-use crate::log::redo::catalog::{
+use crate::log::history::catalog::{
     Header, Operation, TableFilter, TableVersion, Visibility, first_statement, headers, is_filled_by_plain_load,
     operations, tablet_owners, wait_for_schema_version,
 };
-use crate::log::redo::offset::{micros_of, transaction_name};
-use crate::position::CommitTime;
+use crate::position::{CommitTime, micros_of};
 use crate::schema::{
     Alteration, DdlEffects, Definition, Lineage, Rename, ReplacedTable, Scope, TableRegistry, TrackedTable,
     is_online_copy, new_snapshot,
 };
+
+/// A committed DDL transaction.
+pub struct DdlCommit<'a> {
+    /// The schema versions of its steps, in order.
+    pub versions: &'a [i64],
+    pub scn: u64,
+    /// The id by which messages name the transaction.
+    pub name: String,
+}
 
 /// A DDL transaction that concerns captured tables, or tables that now will be.
 pub struct SchemaChange {
@@ -63,8 +70,8 @@ enum Arrival {
 
 impl SchemaChange {
     /// Looks up a transaction's DDL in the catalogue. Returns `None` if it concerns no selected table.
-    pub async fn read(transaction: &Transaction, tables: &RedoTables, db: &mut Database) -> Result<Option<Self>> {
-        let versions = transaction.ddl_versions();
+    pub async fn read(commit: DdlCommit<'_>, tables: &TablesAtVersion, db: &mut Database) -> Result<Option<Self>> {
+        let versions = commit.versions;
         let (Some(&first), Some(&last)) = (versions.first(), versions.last()) else {
             return Ok(None);
         };
@@ -99,10 +106,10 @@ impl SchemaChange {
         }
         Ok(Some(Self {
             commit: CommitTime {
-                micros: micros_of(transaction.version()),
+                micros: micros_of(commit.scn),
                 is_exact: true,
             },
-            transaction: transaction_name(transaction.version(), transaction.id()),
+            transaction: commit.name,
             version_before: first - 1,
             version_after: last,
             operations,
@@ -124,7 +131,7 @@ impl SchemaChange {
     /// that it concerns.
     pub async fn apply(
         &self,
-        tables: &mut RedoTables,
+        tables: &mut TablesAtVersion,
         registry: &mut TableRegistry,
         db: &mut Database,
     ) -> Result<Vec<(String, TableName)>, CaptureError> {

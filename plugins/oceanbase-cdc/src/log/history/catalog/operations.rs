@@ -28,7 +28,7 @@ pub async fn operations(versions: &[i64], db: &mut Database) -> Result<Vec<Opera
     );
     let id = |text: &str| text.parse().ok().filter(|&id| id != 0);
     let mut all = Vec::new();
-    for [version, table, database, statement] in db.session().await?.records(&query).await? {
+    for [version, table, database, statement] in db.catalogue().await?.records(&query).await? {
         // Only the listed versions are kept, because another DDL transaction can have taken versions in between.
         if versions.binary_search(&number(&version)?).is_ok() {
             let statement = without_semicolon(&statement);
@@ -55,7 +55,7 @@ pub async fn first_statement(table_id: u64, db: &mut Database) -> Result<String>
          (SELECT MIN(schema_version) FROM oceanbase.__all_table_history WHERE table_id = {table_id})"
     );
     Ok(without_semicolon(
-        &db.session()
+        &db.catalogue()
             .await?
             .rows(&query)
             .await?
@@ -80,5 +80,5 @@ pub async fn is_filled_by_plain_load(table_id: u64, db: &mut Database) -> Result
              WHERE ddl_type = {DIRECT_LOAD_TASK} AND {table_id} IN (object_id, target_object_id)"
         )
     });
-    Ok(!db.session().await?.rows(&query.join(" UNION ALL ")).await?.is_empty())
+    Ok(!db.catalogue().await?.rows(&query.join(" UNION ALL ")).await?.is_empty())
 }

@@ -11,7 +11,8 @@ mod table_version;
 
 pub use self::headers::{Header, TableFilter, Visibility, headers};
 pub use self::history::{
-    PRESENT, has_schema_version, present_version, schema_version_at, tablet_owners, wait_for_schema_version,
+    has_schema_version, latest_schema_version, present_version, schema_version_at, tablet_owners,
+    wait_for_schema_version,
 };
 pub use self::operations::{Operation, first_statement, is_filled_by_plain_load, operations};
 pub use self::table_version::{Catalog, TableVersion};

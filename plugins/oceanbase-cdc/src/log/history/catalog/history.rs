@@ -10,9 +10,6 @@ use tokio::time::sleep;
 
 use crate::db::{Database, EXPIRED};
 
-/// A schema version that is later than any real one.
-pub const PRESENT: i64 = i64::MAX;
-
 const IDS_PER_QUERY: usize = 500;
 const SCHEMA_REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
 const SCHEMA_REFRESH_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -36,7 +33,7 @@ impl HistoryQuery {
              age FROM oceanbase.{table} h WHERE schema_version <= {at} AND {filter}) newest WHERE age = 1 AND \
              is_deleted = 0"
         );
-        db.session().await?.records(&query).await
+        db.catalogue().await?.records(&query).await
     }
 
     /// Returns `items` for each object that exists at the schema version `at`, and has one of these ids in `column`.
@@ -76,7 +73,7 @@ pub fn number<T: FromStr>(text: &str) -> Result<T> {
 pub async fn schema_version_at(scn: Scn, db: &mut Database) -> Result<i64> {
     const NEWEST: &str = "ORDER BY schema_version DESC LIMIT 1";
     const SELECT: &str = "SELECT schema_version FROM oceanbase.__all_ddl_operation";
-    let session = db.session().await?;
+    let session = db.catalogue().await?;
     let rows = match session
         .rows_unless(&EXPIRED, &format!("{SELECT} AS OF SNAPSHOT {scn} {NEWEST}"))
         .await?
@@ -93,9 +90,17 @@ pub async fn schema_version_at(scn: Scn, db: &mut Database) -> Result<i64> {
     rows.concat().first().map_or(Ok(0), |version| number(version))
 }
 
+/// The version of the last DDL that has committed. One table takes several queries, so the present must be read at a
+/// fixed version too. DDL could otherwise come between a table's header and its columns.
+pub async fn latest_schema_version(db: &mut Database) -> Result<i64> {
+    let query = "SELECT schema_version FROM oceanbase.__all_ddl_operation ORDER BY schema_version DESC LIMIT 1";
+    let rows = db.catalogue().await?.rows(query).await?;
+    rows.concat().first().map_or(Ok(0), |version| number(version))
+}
+
 pub async fn has_schema_version(version: i64, db: &mut Database) -> Result<bool> {
     let query = format!("SELECT 1 FROM oceanbase.__all_ddl_operation WHERE schema_version = {version}");
-    Ok(version == 0 || !db.session().await?.rows(&query).await?.is_empty())
+    Ok(version == 0 || !db.catalogue().await?.rows(&query).await?.is_empty())
 }
 
 /// Waits until every server answers queries by this schema version or a later one. A server refreshes its schema some
@@ -104,7 +109,7 @@ pub async fn wait_for_schema_version(version: i64, db: &mut Database) -> Result<
     let began = Instant::now();
     loop {
         let query = "SELECT MIN(refreshed_schema_version) FROM oceanbase.GV$OB_SERVER_SCHEMA_INFO";
-        let [oldest] = db.session().await?.records(query).await?.pop().unwrap_or_default();
+        let [oldest] = db.catalogue().await?.records(query).await?.pop().unwrap_or_default();
         if number::<i64>(&oldest)? >= version {
             return Ok(());
         }
@@ -119,7 +124,7 @@ pub async fn wait_for_schema_version(version: i64, db: &mut Database) -> Result<
 /// The schema version that a table has now, or `None` if it has been dropped.
 pub async fn present_version(table_id: u64, db: &mut Database) -> Result<Option<i64>> {
     let query = format!("SELECT schema_version FROM oceanbase.__all_table WHERE table_id = {table_id}");
-    db.session()
+    db.catalogue()
         .await?
         .records(&query)
         .await?
@@ -137,7 +142,7 @@ pub async fn tablet_owners(tablets: &[u64], at: i64, db: &mut Database) -> Resul
             "SELECT tablet_id, table_id FROM oceanbase.__all_tablet_to_table_history \
              WHERE tablet_id IN ({list}) AND schema_version <= {at} AND is_deleted = 0 ORDER BY schema_version"
         );
-        for [tablet, table] in db.session().await?.records(&query).await? {
+        for [tablet, table] in db.catalogue().await?.records(&query).await? {
             owners.insert(number(&tablet)?, number(&table)?);
         }
     }

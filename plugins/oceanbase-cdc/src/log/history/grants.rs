@@ -9,7 +9,7 @@ use tidewire_sdk::sql_type::{list, split_outside, unquote};
 use tidewire_sdk::{Error, Result};
 
 use crate::db::{Database, is_like};
-use crate::log::redo::catalog::TableVersion;
+use crate::log::history::catalog::TableVersion;
 
 /// The server's error numbers for a missing privilege on a database or a table, and for one that does not exist.
 const TABLE_REFUSED: [u16; 4] = [1044, 1142, 1049, 1146];

@@ -169,13 +169,6 @@ impl Catalog {
         let has_hidden_key = match key {
             [only] if only.is_hidden => true,
             [_, ..] if key.iter().all(|column| !column.is_hidden) => false,
-            // The header and the columns come from two queries, so a later attempt may find that they agree.
-            [] => {
-                return Err(Error::retry(
-                    format!("the catalogue's history has no key for {}", header.name),
-                    "If this lasts and schema_history_expire_time has passed, start from a later position",
-                ));
-            }
             _ => {
                 return Err(Error::stop(
                     format!("the catalogue's history has no usable key for {}", header.name),
