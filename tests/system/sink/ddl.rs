@@ -33,12 +33,30 @@ fn converge_tables(fixture: &mut Fixture, worker: &Worker, tables: &[&str]) -> R
         let names = format!(
             "SELECT column_name FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = '{table}'"
         );
-        if fixture.converge(worker, &names)? > 0 {
+        if converge_without_back_off(fixture, worker, &names)? > 0 {
             let columns = lines(&mut fixture.source, &names)?.join(", ");
-            fixture.converge(worker, &format!("SELECT {columns} FROM {table}"))?;
+            converge_without_back_off(fixture, worker, &format!("SELECT {columns} FROM {table}"))?;
         }
     }
     Ok(())
+}
+
+/// Does what [`Fixture::converge`] does, and meanwhile restarts a sink that has failed several times in a row. Its pauses
+/// would otherwise grow to many seconds.
+fn converge_without_back_off(fixture: &mut Fixture, worker: &Worker, query: &str) -> Result<usize> {
+    let sink = fixture.sink_name();
+    wait_for("the target to equal the source", || {
+        let status = worker.rest.get(&format!("/connectors/{sink}/status"))?;
+        let tasks = status["tasks"].as_array().unwrap();
+        assert!(tasks.iter().all(|task| task["state"] != "FAILED"), "{status}");
+        if tasks
+            .iter()
+            .any(|task| task["state"] == "RESTARTING" && task["failures"].as_u64() > Some(2))
+        {
+            restart(worker, &sink)?;
+        }
+        fixture.source.same_rows(&mut fixture.target, query)
+    })
 }
 
 fn notices(worker: &Worker) -> Result<String> {

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::sync::Mutex;
 
-use tidewire_relay::{Mirror, Relay};
+use tidewire_relay::{ClusterPlan, Mirror, RedoCluster, Relay};
 use tidewire_testbed::{Database, Endpoints, Proxy, Sql, example_connector, free_port};
 
 use super::*;
@@ -102,6 +102,15 @@ impl Fixture {
         };
         fixture.source.run(tables)?;
         fixture.with_route(route)
+    }
+
+    /// Creates the same tables in two databases of the engine. Sources read its redo log from a simulated cluster.
+    pub fn on_cluster(plan: ClusterPlan, tables: &str) -> Result<(Self, RedoCluster)> {
+        let servers = Endpoints::find()?;
+        let mut fixture = Self::on_redo(servers, tables)?;
+        let cluster = RedoCluster::start(&fixture.servers.oceanbase, plan)?;
+        fixture.source_server = cluster.database.clone();
+        Ok((fixture, cluster))
     }
 
     /// Returns the server that sources connect to.

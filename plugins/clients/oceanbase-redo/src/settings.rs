@@ -45,11 +45,13 @@ pub enum TypeNumbers {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub tenant_id: u64,
+    /// The log streams that exist at the start. Later ones may be among them, and are otherwise found in the log.
     pub streams: Vec<Stream>,
     pub type_numbers: TypeNumbers,
     /// The time allowed for one call to one replica, including the time to connect.
     pub timeout: Duration,
-    /// The bytes of rows that are held in memory. Half is for open transactions, whose further rows go to a temporary
-    /// file. Half is for committed transactions that the caller has not taken. The reply being read is not counted.
+    /// The bytes of rows that are held in memory. Half is for open transactions, and a quarter for those that wait for
+    /// another log stream. Further rows of both go to temporary files. A quarter is for transactions that the caller has
+    /// not taken. The replies that are being read are not counted.
     pub memory_limit: usize,
 }

@@ -15,6 +15,7 @@ pub use self::database::{Database, IDLE_SESSION_TIMEOUT};
 pub use self::gtids::{executed_gtids, purged_gtids};
 pub use self::like::is_like;
 pub use self::signature::{is_innodb, partitions, signature_of, signatures, storage_ids};
+pub use self::sys_tenant::tenant_id_of;
 pub use self::xa::{prepared_xids, wait_for_earlier_xa_commits, wait_for_xa_commit};
 
 /// The error codes of a flashback read (`AS OF SNAPSHOT`) whose time is before the table was last rebuilt, or is older

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidewire_oceanbase_sql::{Table, TableName};
 use tidewire_sdk::{Config, ConfigIssue, Error, Fault, Result};
 
-use crate::config::keys::{HOSTNAME, TABLE_NAME};
+use crate::config::keys::{HOSTNAME, LOG, TABLE_NAME};
 use crate::config::{LogKind, Options, SQL_MODE};
 use crate::db::{Database, ensure_no_cascades};
 use crate::log::{binlog, choose_log, history, redo};
@@ -85,11 +85,25 @@ fn table_issues(errors: Vec<Error>) -> Vec<ConfigIssue> {
         .collect()
 }
 
+/// Finds what would stop a new connector in its first moments. Ordinary validation does not check this, because a
+/// connector that has run before may have no snapshot to take, and may be at another place in the log.
+pub async fn startup_errors(config: &Config) -> Vec<ConfigIssue> {
+    let Ok(mut db) = connect(config).await else {
+        return Vec::new();
+    };
+    let mut issues = Vec::new();
+    if db.log == Some(LogKind::Redo)
+        && let Err(error) = redo::ensure_recent_log_is_readable(&mut db).await
+    {
+        issues.push(ConfigIssue::new(LOG.name(), error));
+    }
+    issues.extend(snapshot_errors(db).await.unwrap_or_default());
+    issues
+}
+
 /// Returns an issue for each table whose first snapshot would fail, or `None` if no snapshot is taken or the server
-/// cannot be asked. Ordinary validation does not check this, because a connector that has run before may have no
-/// snapshot to take.
-pub async fn snapshot_errors(config: &Config) -> Option<Vec<ConfigIssue>> {
-    let mut db = connect(config).await.ok()?;
+/// cannot be asked.
+async fn snapshot_errors(mut db: Database) -> Option<Vec<ConfigIssue>> {
     if !db.options.takes_snapshot {
         return None;
     }

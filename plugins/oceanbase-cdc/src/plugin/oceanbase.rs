@@ -23,7 +23,7 @@ impl Plugin<dyn Source> for OceanBaseCdc {
     }
 
     async fn preflight(&self, config: &Config, _: &Batch) -> Vec<ConfigIssue> {
-        check::snapshot_errors(config).await.unwrap_or_default()
+        check::startup_errors(config).await
     }
 
     async fn warnings(&self, config: &Config) -> Vec<ConfigIssue> {

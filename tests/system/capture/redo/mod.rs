@@ -1,6 +1,7 @@
 //! What is particular to OceanBase's redo log. The tests that hold for both logs are in the modules beside this one.
 
 mod access;
+mod cluster;
 mod columns;
 mod own_engine;
 mod random;

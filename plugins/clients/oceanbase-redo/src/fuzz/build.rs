@@ -126,6 +126,23 @@ pub fn commit() -> Vec<u8> {
     record(record::COMMIT, new().varint(0))
 }
 
+pub fn prepare(previous: Option<Lsn>) -> Vec<u8> {
+    record(record::PREPARE, new().varint(0b10).be64(previous.unwrap_or(u64::MAX)))
+}
+
+/// Writes the commit of a two-phase commit.
+pub fn commit_of(version: Scn, participants: &[i64]) -> Vec<u8> {
+    let mut body = new()
+        .varint(0b1001_0001)
+        .varint(version)
+        .varint(2)
+        .varint(participants.len() as u64);
+    for &stream in participants {
+        body = body.envelope(new().be64(stream as u64).be64(0));
+    }
+    record(record::COMMIT, body)
+}
+
 pub fn block(transaction_id: u64, entry_number: u64, records: &[Vec<u8>]) -> Vec<u8> {
     let header = new()
         .varint(0b1_0101)

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::build;
+use super::build::{self, STREAM};
 use super::layers::*;
 use crate::error::Error;
 use crate::log::entry::{Entry, GroupReader};
@@ -25,8 +25,8 @@ pub fn read(choice: u8, parts: &[(u8, &[u8])]) -> Result<(), Error> {
     let memory_limit = if choice & 2 == 0 { usize::MAX } else { 0 };
     let mut run = FuzzRun {
         numbers,
-        assembler: Assembler::new(numbers, 0, START_LSN, memory_limit),
-        order: CommitOrder::new(1, 0),
+        assembler: Assembler::new(STREAM, numbers, 0, START_LSN, memory_limit),
+        order: CommitOrder::new([STREAM], 0, memory_limit),
         missing_blocks: Vec::new(),
         entries: 0,
         next_entry_number: 0,
@@ -39,7 +39,7 @@ pub fn read(choice: u8, parts: &[(u8, &[u8])]) -> Result<(), Error> {
 struct FuzzRun {
     numbers: TypeNumbers,
     assembler: Assembler,
-    order: CommitOrder<Transaction>,
+    order: CommitOrder,
     missing_blocks: Vec<Vec<u8>>,
     entries: u64,
     next_entry_number: u64,
@@ -135,22 +135,19 @@ impl FuzzRun {
     }
 
     fn read_entry(&mut self, entry: &Entry) -> Result<(), Error> {
-        if let Some(mut committing) = self.assembler.read(entry)? {
+        let step = self.assembler.read(entry)?;
+        if let Some(mut committing) = self.order.follow(STREAM, entry.scn, step)? {
             loop {
                 let Some(lsn) = committing.missing().next() else { break };
                 let bytes = build::entry(1, &self.missing_blocks.pop().ok_or_else(refused)?);
                 self.assembler
                     .read_missing(&mut committing, &Entry::read(&mut Input(&bytes), lsn)?)?;
             }
-            if let Some(transaction) = self.assembler.finish(committing)? {
-                self.order.add(transaction.version(), transaction.id(), transaction)?;
-            }
+            self.order.commit(STREAM, self.assembler.finish(committing)?)?;
         }
-        self.order.advance(0, entry.scn);
-        self.order
-            .release()
-            .1
-            .try_for_each(|transaction| read_rows(&transaction))
+        self.order.advance(STREAM, entry.scn);
+        self.order.ensure_no_stall()?;
+        self.order.release().1.iter().try_for_each(read_rows)
     }
 }
 

@@ -142,6 +142,10 @@ fn transaction_with_large_values() -> Vec<(u8, Vec<u8>)> {
             piece(Update, 2, 1, b"new"),
         ]),
         mutations(&[build::mutation(TABLET, Update, 1, &row), piece(Insert, 1, 1, b"ab")]),
-        (RECORDS, build::commit()),
+        (
+            RECORDS,
+            [build::positions(COMMIT_INFO, None, &[]), build::prepare(None)].concat(),
+        ),
+        (RECORDS, build::commit_of(3, &[build::STREAM])),
     ]
 }

@@ -23,6 +23,9 @@ const VERSION_1_PADDING: u64 = 1 << 1;
 const VERSION_2_PADDING: u64 = 1 << 62;
 
 const BASE_TYPE_TRANSACTION: u16 = 1;
+const BASE_TYPE_LIFE_CYCLE: u16 = 9;
+/// The kind of life cycle entry after which a log stream has no more entries.
+const LIFE_CYCLE_OFFLINE: u16 = 2;
 const BASE_FLAG_COMPRESSED: u32 = 1 << 29;
 
 pub struct Entry<'a> {
@@ -65,6 +68,15 @@ impl<'a> Entry<'a> {
             ));
         }
         Ok(Some(input.0))
+    }
+
+    /// Whether this is the last entry of its log stream.
+    pub fn ends_stream(&self) -> bool {
+        let mut input = Input(self.body);
+        let is_life_cycle =
+            read_base_header(&mut input).is_some_and(|(base_type, _)| base_type == BASE_TYPE_LIFE_CYCLE);
+        let _version = input.be16();
+        is_life_cycle && input.be16() == Some(LIFE_CYCLE_OFFLINE)
     }
 }
 

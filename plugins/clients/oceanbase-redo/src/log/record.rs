@@ -20,7 +20,11 @@ const NEW_LEADER: u64 = 0x10_0000;
 const SEGMENT: u64 = 0x20_0000;
 
 const NODE_LOG_STREAM_CHANGE: i32 = 2;
+/// The operation of a log stream change that completes the stream's creation.
+const STREAM_IS_CREATED: i32 = 1;
 const COMMIT_OF_ONE_STREAM: i32 = 0;
+/// The kind of previous entry that says that there is none, because the transaction came with a transferred tablet.
+const PREVIOUS_IS_TRANSFER: u8 = 10;
 const DIRECT_LOAD_DATA: i32 = 1;
 const DIRECT_LOAD_START: i32 = 2;
 const DIRECT_LOAD_END: i32 = 3;
@@ -42,18 +46,15 @@ pub enum Record<'a> {
         to: Sequence,
     },
     SideData {
-        changes_log_streams: bool,
+        new_streams: Vec<i64>,
     },
     DirectLoad {
         tablet: u64,
     },
-    /// A list of earlier entries of the transaction. This is a position list, or the commit info that holds the last
-    /// list.
-    Positions {
-        previous_list: Option<Lsn>,
-        entries: &'a [[u8; 8]],
-    },
-    Prepare,
+    PositionList(Positions<'a>),
+    /// The record after a transaction's last row in one log stream, with its last position list.
+    CommitInfo(Positions<'a>),
+    Prepare(Previous),
     Commit(Commit),
     Abort,
     /// A record that belongs to an open transaction, and holds nothing that this crate needs.
@@ -62,12 +63,27 @@ pub enum Record<'a> {
     Housekeeping,
 }
 
+/// A list of earlier entries of the transaction.
+pub struct Positions<'a> {
+    pub previous_list: Option<Lsn>,
+    pub entries: &'a [[u8; 8]],
+}
+
+/// What comes before a prepare or a commit in its log stream.
+#[derive(Clone, Copy)]
+pub struct Previous {
+    pub entry: Option<Lsn>,
+    /// The transaction came to this log stream with a tablet, after it had written all of its rows.
+    pub is_transfer: bool,
+}
+
 pub struct Commit {
     /// The commit version. With `None`, it is the SCN of the entry.
     pub version: Option<Scn>,
-    pub is_of_several_streams: bool,
-    pub changes_log_streams: bool,
-    pub previous_entry: Option<Lsn>,
+    /// The log streams that prepared a two-phase commit, in order. It is empty for a commit of one phase.
+    pub participants: Vec<i64>,
+    pub new_streams: Vec<i64>,
+    pub previous: Previous,
 }
 
 impl<'a> Block<'a> {
@@ -110,10 +126,13 @@ impl<'a> Block<'a> {
             ROLLBACK_TO => body.and_then(read_rollback_to),
             SIDE_DATA => body.and_then(read_side_data),
             DIRECT_LOAD => body.and_then(read_direct_load),
-            POSITION_LIST => body.and_then(Fields::new).and_then(read_positions),
+            POSITION_LIST => body
+                .and_then(Fields::new)
+                .and_then(read_positions)
+                .map(Record::PositionList),
             COMMIT_INFO => body.and_then(read_commit_info),
             COMMIT => body.and_then(read_commit),
-            PREPARE => body.and(Some(Record::Prepare)),
+            PREPARE => body.and_then(read_prepare),
             ABORT => body.and(Some(Record::Abort)),
             LEADER_HANDOVER => body.and(Some(Record::Skipped)),
             CLEAR | NEW_LEADER => body.and(Some(Record::Housekeeping)),
@@ -175,18 +194,29 @@ fn read_rollback_to(body: Input<'_>) -> Option<Record<'_>> {
 }
 
 fn read_side_data(body: Input<'_>) -> Option<Record<'_>> {
-    let changes_log_streams = Fields::new(body)?.next(has_log_stream_change)?.unwrap_or(false);
-    Some(Record::SideData { changes_log_streams })
+    let new_streams = Fields::new(body)?.next(read_new_streams)?.unwrap_or_default();
+    Some(Record::SideData { new_streams })
 }
 
-/// Reads a list of side-data nodes (metadata that a transaction carries beside its rows), and says whether one of them
-/// changes the set of log streams.
-fn has_log_stream_change(input: &mut Input) -> Option<bool> {
-    let mut is_found = false;
+/// Reads a list of side-data nodes (metadata that a transaction carries beside its rows), and gives the log streams whose
+/// creation they complete.
+fn read_new_streams(input: &mut Input) -> Option<Vec<i64>> {
+    let mut streams = Vec::new();
     for _ in 0..input.varint()? {
-        is_found |= input.envelope()?.varint32()? == NODE_LOG_STREAM_CHANGE;
+        let mut node = input.envelope()?;
+        if node.varint32()? != NODE_LOG_STREAM_CHANGE {
+            continue;
+        }
+        let mut change = Input(node.counted()?).envelope()?;
+        let stream = change.be64()?.cast_signed();
+        let _group = change.varint()?;
+        let _flag = change.varint()?;
+        let _status = change.varint()?;
+        if change.varint32()? == STREAM_IS_CREATED {
+            streams.push(stream);
+        }
     }
-    Some(is_found)
+    Some(streams)
 }
 
 fn read_direct_load(body: Input<'_>) -> Option<Record<'_>> {
@@ -204,10 +234,10 @@ fn read_direct_load(body: Input<'_>) -> Option<Record<'_>> {
     Some(Record::DirectLoad { tablet: data.be64()? })
 }
 
-fn read_positions(mut fields: Fields<'_>) -> Option<Record<'_>> {
+fn read_positions(mut fields: Fields<'_>) -> Option<Positions<'_>> {
     let previous_list = if_valid(fields.next(Input::be64)?);
     let entries = fields.next(Input::be64_list)?.unwrap_or_default();
-    Some(Record::Positions { previous_list, entries })
+    Some(Positions { previous_list, entries })
 }
 
 fn read_commit_info(body: Input<'_>) -> Option<Record<'_>> {
@@ -222,7 +252,26 @@ fn read_commit_info(body: Input<'_>) -> Option<Record<'_>> {
     let _cluster_version = fields.next(Input::varint)?;
     let _trace_id = fields.next(Input::string)?;
     let _trace_info = fields.next(Input::string)?;
-    read_positions(fields)
+    read_positions(fields).map(Record::CommitInfo)
+}
+
+fn read_prepare(body: Input<'_>) -> Option<Record<'_>> {
+    let mut fields = Fields::new(body)?;
+    let _added_participants = fields.next(Input::be64_list)?;
+    let entry = if_valid(fields.next(Input::be64)?);
+    let is_transfer = fields.next(Input::u8)? == Some(PREVIOUS_IS_TRANSFER);
+    Some(Record::Prepare(Previous { entry, is_transfer }))
+}
+
+/// Reads the list of a commit's participants and their prepares, in which a log stream can come twice.
+fn read_participants(input: &mut Input) -> Option<Vec<i64>> {
+    let mut streams = Vec::new();
+    for _ in 0..input.varint()? {
+        streams.push(input.envelope()?.be64()?.cast_signed());
+    }
+    streams.sort_unstable();
+    streams.dedup();
+    Some(streams)
 }
 
 fn read_commit(body: Input<'_>) -> Option<Record<'_>> {
@@ -230,15 +279,23 @@ fn read_commit(body: Input<'_>) -> Option<Record<'_>> {
     let version = if_valid(fields.next(Input::varint)?);
     let _memtable_checksum = fields.next(Input::varint)?;
     let _added_participants = fields.next(Input::be64_list)?;
-    let changes_log_streams = fields.next(has_log_stream_change)?.unwrap_or(false);
+    let new_streams = fields.next(read_new_streams)?.unwrap_or_default();
     let kind = fields.next(Input::varint32)?.unwrap_or(COMMIT_OF_ONE_STREAM);
     let _start_scn = fields.next(Input::envelope)?;
-    let previous_entry = if_valid(fields.next(Input::be64)?);
-    let is_of_several_streams = kind != COMMIT_OF_ONE_STREAM;
+    let entry = if_valid(fields.next(Input::be64)?);
+    let mut participants = Vec::new();
+    let mut is_transfer = false;
+    if kind != COMMIT_OF_ONE_STREAM {
+        participants = fields.next(read_participants)?.filter(|streams| !streams.is_empty())?;
+        let _checksum_signature = fields.next(Input::counted)?;
+        is_transfer = fields.next(Input::u8)? == Some(PREVIOUS_IS_TRANSFER);
+        // Every participant must have the same version, so it cannot be the SCN of an entry.
+        version?;
+    }
     Some(Record::Commit(Commit {
         version,
-        is_of_several_streams,
-        changes_log_streams,
-        previous_entry,
+        participants,
+        new_streams,
+        previous: Previous { entry, is_transfer },
     }))
 }

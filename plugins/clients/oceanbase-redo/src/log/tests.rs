@@ -5,7 +5,7 @@ use super::mutation::read_row_changes;
 use super::record::{Block, Record};
 use crate::fuzz::build;
 use crate::fuzz::seeds::real_group;
-use crate::transaction::Assembler;
+use crate::transaction::tests::read_whole_log;
 use crate::wire::{Input, crc};
 use crate::{Cell, Error, Operation, TypeNumbers, read_cells};
 
@@ -36,9 +36,7 @@ fn a_real_group_gives_its_update() {
     let group = real_group();
     let entries = read_groups(&group).unwrap();
     assert_eq!(entries[0].lsn, LSN + 56);
-    let mut assembler = Assembler::new(TypeNumbers::Seekdb, 0, LSN, 0);
-    let committing = assembler.read(&entries[0]).unwrap().unwrap();
-    let transaction = assembler.finish(committing).unwrap().unwrap();
+    let transaction = read_whole_log(&entries, 0, 0, 0).unwrap().remove(0);
     assert_eq!(
         (transaction.id(), transaction.version()),
         (1_000_091, 1_798_714_721_924_487_000)
@@ -145,9 +143,55 @@ fn a_compressed_entry_is_refused() {
     assert!(matches!(entry.block(), Err(Error::Unsupported(text)) if text.contains("compressed")));
 }
 
+/// The rows were worked out from the server's code that writes them, and not written by a server.
 #[test]
-fn the_newer_row_layout_is_refused() {
-    let mut row = build::stored_row(&[b"a"]);
-    row[0] = 1;
-    assert!(matches!(read_cells(&row, drop), Err(Error::Unsupported(text)) if text.contains("row layout 1")));
+fn rows_of_layout_1_give_their_cells() {
+    let int = |number: u64| Cell::Short(number.to_le_bytes());
+    let eight_ints = Vec::from_iter((1..=8).map(|number| (32 + number as usize, int(number))));
+    // Each case has the number of columns, the mask, the bytes after the key, and the cells that are not absent.
+    let cases: [(u8, u8, &str, Vec<(usize, Cell<'_>)>); 7] = [
+        (
+            5,
+            0,
+            "0012442c016162ffffffffffffffff02020413",
+            vec![
+                (1, int(300)),
+                (2, Cell::Null),
+                (3, Cell::Bytes(b"ab")),
+                (4, Cell::Bytes(&[0xff; 8])),
+            ],
+        ),
+        (7, 4, "20a184050113", vec![(2, int(5)), (5, Cell::Null)]),
+        (
+            41,
+            0,
+            "11027800222222220102030405060708010203040506071316",
+            [&[(3, Cell::Bytes(b"x"))], &eight_ints[..]].concat(),
+        ),
+        (
+            101,
+            4,
+            "310100278045a0686970110100020213",
+            vec![(2, Cell::Bytes(b"hi")), (40, Cell::Null), (70, int(70_000))],
+        ),
+        (5, 4, "0013", vec![]),
+        (
+            4,
+            4,
+            "12017a13",
+            vec![(1, Cell::Null), (2, Cell::Bytes(b"z")), (3, Cell::Null)],
+        ),
+        (1, 0, "", vec![]),
+    ];
+    for (columns, mask, rest, given) in cases {
+        let header = [1, 2, 0, 1, columns, 0, mask, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let row = [&header[..], &[0, 2, 1], &hex::decode(rest).unwrap()].concat();
+        let mut expected = vec![Cell::Absent; columns.into()];
+        expected[0] = int(1);
+        for (column, cell) in given {
+            expected[column] = cell;
+        }
+        assert_eq!(cells(&row), expected, "{rest}");
+    }
+    assert!(matches!(read_cells(&[2], drop), Err(Error::Unsupported(text)) if text.contains("row layout 2")));
 }

@@ -4,7 +4,8 @@ use tokio::task::JoinHandle;
 
 use super::locate;
 use super::output::{Event, EventReceiver, EventSender};
-use super::stream::StreamReader;
+use super::replicas::ReplicaList;
+use super::task::ReadingTask;
 use crate::error::Error;
 use crate::rpc::Fetcher;
 use crate::settings::{Scn, Settings, Stream};
@@ -12,21 +13,28 @@ use crate::settings::{Scn, Settings, Stream};
 /// Gives the committed transactions of a tenant in order. After an error it gives nothing more: start a new one.
 pub struct RedoReader {
     events: EventReceiver,
+    replicas: ReplicaList,
     task: JoinHandle<()>,
 }
 
 impl RedoReader {
     /// Starts a tokio task that reads the commits with a version above `after`. The task ends when this is dropped.
     pub fn start(settings: Settings, after: Scn) -> Result<RedoReader, Error> {
-        let stream = only_stream(&settings)?.clone();
-        let queue_limit = settings.memory_limit / 2;
-        let open_limit = settings.memory_limit - queue_limit;
-        let (mut output, events) = EventSender::new(settings.streams.len(), after, queue_limit);
-        let task = tokio::spawn(async move {
-            let Err(error) = StreamReader::run(&settings, &stream, after, open_limit, &mut output).await;
-            output.fail(error);
-        });
-        Ok(Self { events, task })
+        first_stream(&settings)?;
+        let (output, events) = EventSender::new(settings.memory_limit / 4);
+        let replicas = ReplicaList::new(settings.streams.clone());
+        let task = tokio::spawn(ReadingTask::new(settings, after, replicas.clone(), output).run());
+        Ok(Self { events, replicas, task })
+    }
+
+    /// Whether a log stream has appeared or cannot be fetched, so that the caller should call [`Self::set_replicas`].
+    pub fn needs_replicas(&self) -> bool {
+        self.replicas.is_in_doubt()
+    }
+
+    /// Tells the reader where the log streams are now. It does not change which of them are read.
+    pub fn set_replicas(&self, streams: Vec<Stream>) {
+        self.replicas.replace(streams);
     }
 
     /// Waits for the next event. If the wait is cancelled, no event is lost.
@@ -49,14 +57,18 @@ impl Drop for RedoReader {
 
 /// Checks that a reader could start at `at`. It also succeeds if `at` is later than the last entry of the log.
 pub async fn probe(settings: &Settings, at: Scn) -> Result<(), Error> {
-    let mut fetcher = Fetcher::new(settings, only_stream(settings)?);
-    locate::locate(&mut fetcher, at).await.map(drop)
+    let known = ReplicaList::new(settings.streams.clone());
+    for &Stream { id, .. } in &settings.streams {
+        let replicas = known.of(id);
+        locate::locate(&mut Fetcher::new(settings, &Stream { id, replicas }), at).await?;
+    }
+    Ok(())
 }
 
-/// Checks that the log which the addresses serve has an entry with exactly this SCN. Any server has a log for a given
+/// Checks that the first log stream has an entry with exactly this SCN. Any server has a log for a given
 /// time, so this is how to tell that the log is that of the tenant that gave the SCN.
 pub async fn ensure_has_entry(settings: &Settings, scn: Scn) -> Result<(), Error> {
-    let stream = only_stream(settings)?;
+    let stream = first_stream(settings)?;
     match locate::has_entry(&mut Fetcher::new(settings, stream), scn).await {
         Ok(true) => Ok(()),
         Ok(false) | Err(Error::Recycled(_)) => {
@@ -70,19 +82,7 @@ pub async fn ensure_has_entry(settings: &Settings, scn: Scn) -> Result<(), Error
     }
 }
 
-fn only_stream(settings: &Settings) -> Result<&Stream, Error> {
-    match settings.streams.as_slice() {
-        [stream] => Ok(stream),
-        [] => Err(Error::Unreachable(format!(
-            "no log stream of tenant {} is known",
-            settings.tenant_id
-        ))),
-        streams => {
-            let ids: Vec<_> = streams.iter().map(|stream| stream.id.to_string()).collect();
-            Err(Error::Unsupported(format!(
-                "a tenant with several log streams ({})",
-                ids.join(", ")
-            )))
-        }
-    }
+fn first_stream(settings: &Settings) -> Result<&Stream, Error> {
+    let none = || Error::Unreachable(format!("no log stream of tenant {} is known", settings.tenant_id));
+    settings.streams.first().ok_or_else(none)
 }

@@ -7,6 +7,8 @@
 //!
 //! The oldest entry is found by locating the next microsecond, and going back from there a file at a time. A large
 //! transaction can write several files of entries whose SCNs are all in one microsecond.
+//!
+//! The server also refuses an SCN from before a log stream's first entry. Such a stream is read from its beginning.
 
 use crate::error::Error;
 use crate::log::entry::GroupReader;
@@ -21,6 +23,14 @@ pub const LOG_FILE_BYTES: Lsn = (64 << 20) - 4096;
 /// Gives an LSN from which every entry above `after` will be read, or `None` if the log has not gone far enough
 /// to tell.
 pub async fn locate(fetcher: &mut Fetcher, after: Scn) -> Result<Option<Lsn>, Error> {
+    let outcome = locate_within_log(fetcher, after).await;
+    if outcome.is_err() && matches!(first_scn_at(fetcher, 0, after.max(1)).await, Ok(Some(first)) if first > after) {
+        return Ok(Some(0));
+    }
+    outcome
+}
+
+async fn locate_within_log(fetcher: &mut Fetcher, after: Scn) -> Result<Option<Lsn>, Error> {
     // At least one microsecond is asked for, because the server treats an SCN that rounds down to 0 as an internal
     // error.
     let refusal = match fetcher.locate(after.max(MICROSECOND)).await {
@@ -49,10 +59,10 @@ pub async fn locate(fetcher: &mut Fetcher, after: Scn) -> Result<Option<Lsn>, Er
 /// Gives the SCN of the first entry in the group at `lsn`, or `None` if no group with an entry begins there.
 async fn first_scn_at(fetcher: &mut Fetcher, lsn: Lsn, progress: Scn) -> Result<Option<Scn>, Error> {
     let mut buffer = Buffer::default();
-    let fetched = fetcher.fetch(lsn, progress, &mut buffer).await?;
+    let fetched = fetcher.fetch(lsn, progress, progress, &mut buffer).await?;
     let mut entries = Vec::new();
     if GroupReader::new(lsn)
-        .read(&mut Input(fetched.groups), &mut entries)
+        .read(&mut Input(&buffer.body()[fetched.groups]), &mut entries)
         .is_err()
     {
         return Ok(None);
@@ -68,7 +78,8 @@ pub async fn has_entry(fetcher: &mut Fetcher, scn: Scn) -> Result<bool, Error> {
     let mut groups = GroupReader::new(start);
     let mut buffer = Buffer::default();
     loop {
-        let mut input = Input(fetcher.fetch(groups.lsn, scn, &mut buffer).await?.groups);
+        let fetched = fetcher.fetch(groups.lsn, scn, scn, &mut buffer).await?;
+        let mut input = Input(&buffer.body()[fetched.groups]);
         if input.is_empty() {
             return Ok(false);
         }

@@ -1,10 +1,13 @@
 //! The reader that callers use, and the task that works ahead of it.
 
 mod committed_log;
+mod level;
 mod locate;
 mod output;
 mod pace;
+mod replicas;
 mod stream;
+mod task;
 #[cfg(test)]
 mod tests;
 

@@ -9,10 +9,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::error::Error;
 use crate::settings::Scn;
-use crate::transaction::{CommitOrder, Transaction};
+use crate::transaction::Transaction;
 
-/// A batch is sent at this size even if the server's reply has more transactions, so that the caller can work on it
-/// meanwhile.
+/// A batch is sent at this size even if there are more transactions, so that the caller can work on it meanwhile.
 const BATCH_BYTES: usize = 256 << 10;
 /// The memory that an event takes besides its rows.
 const EVENT_BYTES: usize = 400;
@@ -23,7 +22,7 @@ pub enum Event {
     /// Transactions come in the order of their version, and then of their id.
     Transaction(Transaction),
     /// Every commit with a version up to `scn` has been given. This comes after each fetch that advanced, and about
-    /// four times a second while the server answers. `is_at_end` says that the server had no more log.
+    /// four times a second while the server answers. `is_at_end` says that no log stream had more.
     Progress { scn: Scn, is_at_end: bool },
 }
 
@@ -35,9 +34,6 @@ struct Batch {
 
 /// The task's end of the queue.
 pub struct EventSender {
-    order: CommitOrder<Transaction>,
-    /// The size of the transactions that were added since the last batch.
-    added_bytes: usize,
     sender: mpsc::UnboundedSender<Result<Batch, Error>>,
     free_bytes: Arc<Semaphore>,
     limit: usize,
@@ -46,12 +42,10 @@ pub struct EventSender {
 }
 
 impl EventSender {
-    pub fn new(streams: usize, after: Scn, limit: usize) -> (Self, EventReceiver) {
+    pub fn new(limit: usize) -> (Self, EventReceiver) {
         let limit = limit.clamp(1, u32::MAX as usize);
         let (sender, receiver) = mpsc::unbounded_channel();
         let output = Self {
-            order: CommitOrder::new(streams, after),
-            added_bytes: 0,
             sender,
             free_bytes: Arc::new(Semaphore::new(limit)),
             limit,
@@ -61,62 +55,44 @@ impl EventSender {
         (output, EventReceiver { receiver, batch: None })
     }
 
-    pub fn add(&mut self, transaction: Transaction) -> Result<(), Error> {
-        self.added_bytes += transaction.size() + EVENT_BYTES;
-        self.order.add(transaction.version(), transaction.id(), transaction)
+    pub fn batch_bytes(&self) -> usize {
+        BATCH_BYTES.min(self.limit)
     }
 
-    /// Notes that every transaction that the stream committed up to `time` has been added.
-    pub fn advance(&mut self, stream: usize, time: Scn) {
-        self.order.advance(stream, time);
-    }
-
-    pub fn has_full_batch(&self) -> bool {
-        self.added_bytes >= BATCH_BYTES.min(self.limit)
-    }
-
-    /// Sends the transactions that can be released, and the progress. It waits while the queue is full.
-    pub async fn send(&mut self, is_at_end: bool) {
-        let (scn, transactions) = self.order.release();
+    /// Sends the transactions that have been released up to `scn`, and the progress. It waits while the queue is full.
+    pub async fn send(&mut self, (scn, transactions): (Scn, Vec<Transaction>), is_at_end: bool) {
         let has_changed = self.last_progress != Some((scn, is_at_end));
         if !has_changed && self.last_sent.elapsed() < PROGRESS_INTERVAL {
             return;
         }
-        let mut events = Vec::with_capacity(transactions.len() + 1);
-        let mut bytes = EVENT_BYTES;
+        let mut events = Vec::new();
+        let mut bytes = 0;
         for transaction in transactions {
+            if bytes >= self.batch_bytes() {
+                self.send_batch(std::mem::take(&mut events), std::mem::take(&mut bytes))
+                    .await;
+            }
             bytes += transaction.size() + EVENT_BYTES;
             events.push(Event::Transaction(transaction));
         }
         events.push(Event::Progress { scn, is_at_end });
+        self.send_batch(events, bytes + EVENT_BYTES).await;
+        self.last_progress = Some((scn, is_at_end));
+        self.last_sent = Instant::now();
+    }
 
+    async fn send_batch(&self, events: Vec<Event>, bytes: usize) {
         // A batch that is larger than the queue's limit asks for only the limit, so it waits until the queue is empty.
-        let permit = self
-            .free_bytes
-            .clone()
-            .acquire_many_owned(bytes.min(self.limit) as u32)
-            .await;
+        let share = bytes.min(self.limit) as u32;
+        let permit = self.free_bytes.clone().acquire_many_owned(share).await;
         // A failed send is ignored. If the receiver has gone, this task is being aborted.
         let _ = self.sender.send(Ok(Batch {
             events: events.into_iter(),
             _bytes: permit.ok(),
         }));
-        self.added_bytes = 0;
-        self.last_progress = Some((scn, is_at_end));
-        self.last_sent = Instant::now();
     }
 
-    /// Sends the transactions that were whole before the error, and then the error.
-    pub fn fail(mut self, error: Error) {
-        let (scn, transactions) = self.order.release();
-        let mut events: Vec<_> = transactions.map(Event::Transaction).collect();
-        if !events.is_empty() {
-            events.push(Event::Progress { scn, is_at_end: false });
-            let _ = self.sender.send(Ok(Batch {
-                events: events.into_iter(),
-                _bytes: None,
-            }));
-        }
+    pub fn fail(self, error: Error) {
         let _ = self.sender.send(Err(error));
     }
 }

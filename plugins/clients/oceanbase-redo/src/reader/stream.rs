@@ -1,208 +1,167 @@
-//! Reads one log stream: it locates the start, fetches and verifies groups, and passes their entries to an assembler.
+//! What the reader keeps about one log stream, and the call that it makes for it next.
 
-use std::convert::Infallible;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::level::Level;
 use super::locate::locate;
-use super::output::EventSender;
 use super::pace::{MAX_SILENCE, PollPacer, Silence};
+use super::replicas::ReplicaList;
 use crate::error::Error;
 use crate::log::entry::{Entry, GroupReader};
-use crate::rpc::{Buffer, Fetcher};
+use crate::rpc::{Buffer, Fetched, Fetcher};
 use crate::settings::{Lsn, Scn, Settings, Stream};
 use crate::transaction::{Assembler, Committing};
 use crate::wire::Input;
 
 /// The most entries that one call asks for.
 const MISSING_ENTRIES_PER_CALL: usize = 1000;
-/// How long a reader that holds rows of open transactions tries again by itself. A new reader would have to fetch those
-/// rows again, and the server may have recycled them.
-const RETRY_PERIOD: Duration = Duration::from_secs(60);
-const RETRY_INTERVAL: Duration = Duration::from_millis(200);
-/// The buffer for replies is made small again once no reply has reached this size for `LARGE_REPLY_PERIOD`.
-const LARGE_REPLY_BYTES: usize = 1 << 20;
-const LARGE_REPLY_PERIOD: Duration = Duration::from_secs(2);
 
-pub struct StreamReader<'a> {
-    id: i64,
-    /// The index of the stream in `Settings::streams`.
-    index: usize,
-    after: Scn,
-    fetcher: Fetcher,
-    groups: GroupReader,
-    assembler: Assembler,
-    pace: PollPacer,
-    failing_since: Option<Instant>,
-    last_large_reply: Instant,
-    output: &'a mut EventSender,
+pub struct StreamState {
+    pub id: i64,
+    /// It is `None` while a call has it.
+    fetcher: Option<Fetcher>,
+    /// The version of the [`ReplicaList`] that the fetcher has.
+    pub list_version: u64,
+    /// It is `None` until the start has been located.
+    pub position: Option<Position>,
+    pub level: Level,
+    pub pace: PollPacer,
+    /// The next call is not made before this time.
+    pub due: Instant,
+    /// When the latest reply came, if it reached the end of the log.
+    pub at_end_at: Option<Instant>,
+    /// When the first of the calls that have failed in a row did so, and the version of the [`ReplicaList`] then.
+    pub first_failure: Option<(Instant, u64)>,
 }
 
-impl<'a> StreamReader<'a> {
-    /// Reads until there is an error. `memory_limit` is for the open transactions of this stream.
-    pub async fn run(
-        settings: &Settings,
-        stream: &Stream,
-        after: Scn,
-        memory_limit: usize,
-        output: &'a mut EventSender,
-    ) -> Result<Infallible, Error> {
-        let mut fetcher = Fetcher::new(settings, stream);
-        let start = wait_for_start(&mut fetcher, stream.id, after, output).await?;
-        let mut reader = Self {
-            id: stream.id,
-            index: settings
-                .streams
-                .iter()
-                .position(|other| other.id == stream.id)
-                .unwrap_or(0),
-            after,
-            fetcher,
-            groups: GroupReader::new(start),
-            assembler: Assembler::new(settings.type_numbers, after, start, memory_limit),
+pub struct Position {
+    pub groups: GroupReader,
+    pub assembler: Assembler,
+}
+
+/// A call that has ended, with what it had borrowed.
+pub struct Answer {
+    pub stream: i64,
+    pub fetcher: Fetcher,
+    pub buffer: Buffer,
+    pub outcome: Result<Reply, Error>,
+    pub at: Instant,
+}
+
+pub enum Reply {
+    Located(Option<Lsn>),
+    Fetched(Fetched),
+}
+
+impl StreamState {
+    pub fn new(id: i64, settings: &Settings, replicas: &ReplicaList) -> Self {
+        let list_version = replicas.version();
+        let stream = Stream {
+            id,
+            replicas: replicas.of(id),
+        };
+        Self {
+            id,
+            fetcher: Some(Fetcher::new(settings, &stream)),
+            list_version,
+            position: None,
+            level: Level::new(),
             pace: PollPacer::new(Instant::now()),
-            failing_since: None,
-            last_large_reply: Instant::now(),
-            output,
-        };
-        let mut buffer = Buffer::default();
-        loop {
-            reader.poll(&mut buffer).await?;
+            due: Instant::now(),
+            at_end_at: None,
+            first_failure: None,
         }
     }
 
-    /// The SCN that the server is told the reader has reached. It must be positive.
-    fn progress(&self) -> Scn {
-        self.groups.scn.max(self.after).max(1)
+    pub fn start_at(&mut self, lsn: Lsn, settings: &Settings, after: Scn) {
+        self.position = Some(Position {
+            groups: GroupReader::new(lsn),
+            assembler: Assembler::new(self.id, settings.type_numbers, after, lsn, 0),
+        });
     }
 
-    async fn poll(&mut self, buffer: &mut Buffer) -> Result<(), Error> {
-        let fetched = match self.fetcher.fetch(self.groups.lsn, self.progress(), buffer).await {
-            Err(Error::Unreachable(_))
-                if self.assembler.has_open_rows()
-                    && self.failing_since.get_or_insert_with(Instant::now).elapsed() < RETRY_PERIOD =>
-            {
-                // Progress is sent with `is_at_end` false, so that the caller does not take an outage for an idle log.
-                self.output.send(false).await;
-                tokio::time::sleep(RETRY_INTERVAL).await;
-                return Ok(());
-            }
-            outcome => outcome?,
-        };
-        self.failing_since = None;
-        if fetched.groups.len() >= LARGE_REPLY_BYTES {
-            self.last_large_reply = Instant::now();
+    pub fn is_in_call(&self) -> bool {
+        self.fetcher.is_none()
+    }
+
+    pub fn end_call(&mut self, fetcher: Fetcher) {
+        self.fetcher = Some(fetcher);
+    }
+
+    /// Gives the next call, for a stream that has been read up to `time`.
+    pub fn begin_call(
+        &mut self,
+        time: Scn,
+        replicas: &ReplicaList,
+        mut buffer: Buffer,
+    ) -> impl Future<Output = Answer> + use<> {
+        let mut fetcher = self.fetcher.take().expect("a stream has one call at a time");
+        let list_version = replicas.version();
+        if std::mem::replace(&mut self.list_version, list_version) != list_version {
+            fetcher.set_replicas(&replicas.of(self.id));
         }
-        let has_more = !fetched.groups.is_empty() && !fetched.is_at_end;
-        if fetched.groups.is_empty() {
-            match self.pace.saw_nothing(Instant::now()) {
-                Silence::Normal => {}
-                Silence::TryNextReplica => self.fetcher.prefer_next_replica(),
-                Silence::TooLong => return Err(silent(self.id, &format!("LSN {}", self.groups.lsn))),
+        let stream = self.id;
+        let lsn = self.position.as_ref().map(|position| position.groups.lsn);
+        let limit = self.level.limit(time);
+        async move {
+            let outcome = match lsn {
+                Some(lsn) => fetcher
+                    .fetch(lsn, time.max(1), limit, &mut buffer)
+                    .await
+                    .map(Reply::Fetched),
+                None => locate(&mut fetcher, time).await.map(Reply::Located),
+            };
+            Answer {
+                stream,
+                fetcher,
+                buffer,
+                outcome,
+                at: Instant::now(),
             }
-        } else {
+        }
+    }
+
+    /// Notes a reply with no log. Fails if the stream has had none for too long.
+    pub fn note_silence(&mut self, fetcher: &mut Fetcher, time: Scn, at: Instant) -> Result<(), Error> {
+        // Silence does not count while the start is in the future, because the log cannot have reached that time yet.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        if self.position.is_none() && now < Duration::from_nanos(time) {
             self.pace.saw_log();
-            self.read_groups(Input(fetched.groups)).await?;
         }
-        self.output.send(fetched.is_at_end).await;
-
-        if !has_more {
-            let now = Instant::now();
-            if now - self.last_large_reply > LARGE_REPLY_PERIOD {
-                buffer.shrink();
-            }
-            tokio::time::sleep(self.pace.interval(now)).await;
-        }
-        Ok(())
-    }
-
-    async fn read_groups(&mut self, mut input: Input<'_>) -> Result<(), Error> {
-        let id = self.id;
-        let mut entries = Vec::new();
-        let mut has_rows = false;
-        while !input.is_empty() {
-            self.groups
-                .read(&mut input, &mut entries)
-                .map_err(|error| error.at(id, self.groups.lsn))?;
-            for entry in &entries {
-                let here = |error: Error| error.at(id, entry.lsn);
-                if let Some(mut committing) = self.assembler.read(entry).map_err(here)? {
-                    if committing.missing().len() > 0 {
-                        self.read_missing(&mut committing).await?;
-                    }
-                    if let Some(transaction) = self.assembler.finish(committing).map_err(here)? {
-                        has_rows |= !transaction.tablets().is_empty();
-                        self.output.add(transaction).map_err(here)?;
-                    }
-                }
-                self.output.advance(self.index, entry.scn);
-                if self.output.has_full_batch() {
-                    self.output.send(false).await;
-                    // This yields because a large reply takes tens of milliseconds to read, and other tasks may share
-                    // this thread.
-                    tokio::task::yield_now().await;
-                }
-            }
-        }
-        if has_rows {
-            self.pace.saw_transaction(Instant::now());
-        }
-        Ok(())
-    }
-
-    /// Fetches the entries that a transaction wrote before the reader's start.
-    async fn read_missing(&mut self, committing: &mut Committing) -> Result<(), Error> {
-        let mut buffer = Buffer::default();
-        loop {
-            let lsns: Vec<Lsn> = committing.missing().take(MISSING_ENTRIES_PER_CALL).collect();
-            if lsns.is_empty() {
-                return Ok(());
-            }
-            let mut input = Input(self.fetcher.fetch_missing(&lsns, self.progress(), &mut buffer).await?);
-            for &lsn in &lsns {
-                if input.is_empty() {
-                    break;
-                }
-                let entry = Entry::read(&mut input, lsn).map_err(|error| error.at(self.id, lsn))?;
-                self.assembler
-                    .read_missing(committing, &entry)
-                    .map_err(|error| error.at(self.id, lsn))?;
-            }
-            self.output.send(false).await;
-        }
-    }
-}
-
-async fn wait_for_start(
-    fetcher: &mut Fetcher,
-    stream: i64,
-    after: Scn,
-    output: &mut EventSender,
-) -> Result<Lsn, Error> {
-    let mut pace = PollPacer::new(Instant::now());
-    loop {
-        if let Some(lsn) = locate(fetcher, after).await? {
-            return Ok(lsn);
-        }
-        // The silence timer is reset while `after` is in the future, because the log cannot have reached that time yet.
-        if SystemTime::UNIX_EPOCH
-            .elapsed()
-            .is_ok_and(|now| now < Duration::from_nanos(after))
-        {
-            pace.saw_log();
-        }
-        match pace.saw_nothing(Instant::now()) {
+        match self.pace.saw_nothing(at) {
             Silence::Normal => {}
             Silence::TryNextReplica => fetcher.prefer_next_replica(),
-            Silence::TooLong => return Err(silent(stream, &format!("SCN {after}"))),
+            Silence::TooLong => {
+                return Err(Error::Unreachable(format!(
+                    "log stream {} has had no entry after SCN {time} for {MAX_SILENCE:?}, not even a keep-alive. It may \
+                     have no leader, or its log may end before that position",
+                    self.id
+                )));
+            }
         }
-        output.send(true).await;
-        tokio::time::sleep(pace.interval(Instant::now())).await;
+        Ok(())
     }
 }
 
-fn silent(stream: i64, position: &str) -> Error {
-    Error::Unreachable(format!(
-        "log stream {stream} has had no entry at {position} for {MAX_SILENCE:?}, not even a keep-alive. \
-         It may have no leader, or its log may end before that position"
-    ))
+impl Position {
+    /// Fetches some of the entries that a transaction wrote before the reader's start.
+    pub async fn read_missing(
+        &mut self,
+        stream: i64,
+        committing: &mut Committing,
+        fetcher: &mut Fetcher,
+        buffer: &mut Buffer,
+    ) -> Result<(), Error> {
+        let lsns: Vec<Lsn> = committing.missing().take(MISSING_ENTRIES_PER_CALL).collect();
+        let mut input = Input(fetcher.fetch_missing(&lsns, self.groups.scn, buffer).await?);
+        for &lsn in &lsns {
+            if input.is_empty() {
+                break;
+            }
+            Entry::read(&mut input, lsn)
+                .and_then(|entry| self.assembler.read_missing(committing, &entry))
+                .map_err(|error| error.at(stream, lsn))?;
+        }
+        Ok(())
+    }
 }

@@ -206,17 +206,6 @@ async fn a_reader_stays_only_a_little_ahead_of_a_slow_caller() {
     assert_eq!(read_versions(&mut slow, 40).await.0, (1..=40).collect::<Vec<_>>());
 }
 
-#[tokio::test]
-async fn several_streams_are_refused_by_name() {
-    let mut settings = settings(Vec::new());
-    settings.streams.push(Stream {
-        id: 1001,
-        replicas: Vec::new(),
-    });
-    let result = RedoReader::start(settings, 0);
-    assert!(matches!(result, Err(Error::Unsupported(text)) if text.contains("several log streams (1, 1001)")));
-}
-
 /// Locates `after` on a replica whose first log file has been recycled, and whose other three begin in microsecond 7.
 /// The replica refuses the first locate, as the server does for that microsecond, and answers the next with the last file.
 async fn locate_among_files(after: Scn) -> Result<Option<Lsn>, Error> {

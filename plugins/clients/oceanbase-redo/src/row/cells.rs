@@ -1,51 +1,8 @@
-//! Splits a stored row into its cells.
-//!
-//! A row is a header, **clusters** of cells, and the offset of each cluster. A cluster is a header, the bytes of its
-//! cells, their column numbers if the cluster is sparse, their offsets, and a 4-bit mark for each of them.
+//! Splits a stored row into its cells, by the layout that its first byte names.
 
-use std::ops::RangeInclusive;
-
+use super::cell::Cell;
+use super::{layout_0, layout_1};
 use crate::error::Error;
-use crate::wire::little_endian;
-
-const HEADER_BYTES: usize = 16;
-const SUPPORTED_LAYOUT: u8 = 0;
-const HAS_ONE_CLUSTER: u8 = 1 << 2;
-const CLUSTER_COLUMNS: usize = 32;
-/// A key whose number of columns is in this range has the first cluster (group of cells) of a row to itself.
-const KEY_CLUSTER_COLUMNS: RangeInclusive<usize> = 32..=48;
-
-const CLUSTER_HEADER_BYTES: usize = 2;
-const IS_SPARSE: u8 = 1 << 2;
-const HAS_COLUMN_NUMBERS: u8 = 1 << 3;
-
-const MARK_BYTES: u8 = 0;
-const MARK_ABSENT: u8 = 2;
-const MARK_NULL: u8 = 3;
-const MARK_SHORT: u8 = 4;
-
-/// One column of a stored row. It does not carry its type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cell<'a> {
-    /// The log leaves this column out.
-    Absent,
-    Null,
-    Bytes(&'a [u8]),
-    /// These eight bytes were stored without their final zeros. The column can be of any type.
-    Short([u8; 8]),
-}
-
-impl Cell<'_> {
-    /// Gives the cell's bytes, or `None` if the cell is absent or NULL.
-    #[inline]
-    pub fn bytes(&self) -> Option<&[u8]> {
-        match self {
-            Self::Absent | Self::Null => None,
-            Self::Bytes(bytes) => Some(bytes),
-            Self::Short(bytes) => Some(bytes),
-        }
-    }
-}
 
 /// Calls `each` for every cell of a stored row, and gives their number. Empty bytes are a row with no cells.
 ///
@@ -53,129 +10,11 @@ impl Cell<'_> {
 /// called for some cells.
 #[inline]
 pub fn read_cells<'a>(stored_row: &'a [u8], mut each: impl FnMut(Cell<'a>)) -> Result<usize, Error> {
-    match stored_row.first() {
-        None => Ok(0),
-        Some(&SUPPORTED_LAYOUT) => read_clusters(stored_row, &mut each).ok_or_else(|| Error::malformed("a stored row")),
-        Some(&layout) => Err(unsupported_layout(layout)),
-    }
-}
-
-#[cold]
-fn unsupported_layout(layout: u8) -> Error {
-    Error::Unsupported(format!(
-        "row layout {layout}; only layout 0, of micro block format version 1, can be read"
-    ))
-}
-
-/// Gives the width in bytes of the offsets in a row or a cluster. It is in the two lowest bits of the row's mask, or of
-/// the cluster's info byte.
-#[inline]
-fn offset_width(bits: u8) -> usize {
-    [0, 1, 2, 4][usize::from(bits & 3)]
-}
-
-/// Gives one number from an array of little-endian numbers.
-#[inline]
-fn number_at(numbers: &[u8], width: usize, index: usize) -> Option<usize> {
-    if width == 1 {
-        return numbers.get(index).copied().map(usize::from);
-    }
-    Some(little_endian(numbers.get(index * width..(index + 1) * width)?) as usize)
-}
-
-#[inline]
-fn split_off_end(bytes: &[u8], count: usize) -> Option<(&[u8], &[u8])> {
-    bytes.split_at_checked(bytes.len().checked_sub(count)?)
-}
-
-#[inline]
-fn read_clusters<'a>(row: &'a [u8], each: &mut impl FnMut(Cell<'a>)) -> Option<usize> {
-    let &[_layout, _, _, key_columns, columns_low, columns_high, mask, ..] = row.first_chunk::<HEADER_BYTES>()?;
-    let key_columns = usize::from(key_columns);
-    let columns = usize::from(u16::from_le_bytes([columns_low, columns_high]));
-    let first_cluster_columns = if mask & HAS_ONE_CLUSTER != 0 {
-        columns
-    } else if KEY_CLUSTER_COLUMNS.contains(&key_columns) {
-        key_columns.min(columns)
-    } else {
-        CLUSTER_COLUMNS.min(columns)
+    let count = match stored_row.first() {
+        None => Some(0),
+        Some(0) => layout_0::read_clusters(stored_row, &mut each),
+        Some(1) => layout_1::read_clusters(stored_row, &mut each),
+        Some(layout) => return Err(Error::Unsupported(format!("the unknown row layout {layout}"))),
     };
-    let clusters = 1 + (columns - first_cluster_columns).div_ceil(CLUSTER_COLUMNS);
-    let width = offset_width(mask);
-    let (row, offsets) = split_off_end(row, clusters * width)?;
-
-    let mut start = number_at(offsets, width, 0)?;
-    if start != HEADER_BYTES {
-        return None;
-    }
-    let mut columns_left = columns;
-    for index in 0..clusters {
-        let end = if index + 1 < clusters {
-            number_at(offsets, width, index + 1)?
-        } else {
-            row.len()
-        };
-        let cluster_columns = if index == 0 {
-            first_cluster_columns
-        } else {
-            CLUSTER_COLUMNS.min(columns_left)
-        };
-        read_cluster(row.get(start..end)?, cluster_columns, each)?;
-        columns_left -= cluster_columns;
-        start = end;
-    }
-    Some(columns)
-}
-
-#[inline]
-fn read_cluster<'a>(cluster: &'a [u8], columns: usize, each: &mut impl FnMut(Cell<'a>)) -> Option<()> {
-    let &[_unreliable_count, info] = cluster.first_chunk::<CLUSTER_HEADER_BYTES>()?;
-    let is_sparse = info & IS_SPARSE != 0;
-    let stored = if is_sparse { usize::from(info >> 4 & 3) } else { columns };
-    let offset_width = offset_width(info);
-    let number_width = usize::from(is_sparse && info & HAS_COLUMN_NUMBERS != 0);
-    let (cluster, marks) = split_off_end(cluster, stored.div_ceil(2))?;
-    let (cluster, offsets) = split_off_end(cluster, stored * offset_width)?;
-    let (cluster, column_numbers) = split_off_end(cluster, stored * number_width)?;
-
-    // This is the index of the next stored cell. In a dense cluster it equals the column.
-    let mut index = 0;
-    let mut start = CLUSTER_HEADER_BYTES;
-    for column in 0..columns {
-        let is_stored = !is_sparse || (index < stored && number_at(column_numbers, number_width, index)? == column);
-        let mut cell = Cell::Absent;
-        if is_stored {
-            let end = if index + 1 < stored {
-                number_at(offsets, offset_width, index + 1)?
-            } else {
-                cluster.len()
-            };
-            let mark = marks.get(index / 2)? >> (index % 2 * 4) & 0xF;
-            cell = read_cell(mark, cluster.get(start..end)?)?;
-            start = end;
-            index += 1;
-        }
-        each(cell);
-    }
-    if index == stored { Some(()) } else { None }
-}
-
-#[inline]
-fn read_cell(mark: u8, bytes: &[u8]) -> Option<Cell<'_>> {
-    match mark {
-        MARK_BYTES => Some(Cell::Bytes(bytes)),
-        MARK_SHORT => {
-            let number = match *bytes {
-                [a] => u64::from(a),
-                [a, b] => u64::from(u16::from_le_bytes([a, b])),
-                [a, b, c, d] => u64::from(u32::from_le_bytes([a, b, c, d])),
-                _ if bytes.len() <= 8 => little_endian(bytes),
-                _ => return None,
-            };
-            Some(Cell::Short(number.to_le_bytes()))
-        }
-        MARK_ABSENT => Some(Cell::Absent),
-        MARK_NULL => Some(Cell::Null),
-        _ => None,
-    }
+    count.ok_or_else(|| Error::malformed("a stored row"))
 }

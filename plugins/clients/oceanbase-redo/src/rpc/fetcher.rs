@@ -3,6 +3,7 @@
 //! An LSN means the same on every replica, so a change of replica needs no other step. Log counts as recycled only if
 //! every replica reports that, because a replica that is down may still have it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::connection::Connection;
@@ -24,11 +25,14 @@ pub struct Fetcher {
     /// The index of the replica that is asked first.
     current: usize,
     connection: Option<Connection>,
+    /// The LSN of the latest fetch of groups.
+    last_fetched: Lsn,
 }
 
 /// Whole groups from one fetch.
-pub struct Fetched<'a> {
-    pub groups: &'a [u8],
+pub struct Fetched {
+    /// The groups are this range of the reply's body.
+    pub groups: Range<usize>,
     pub is_at_end: bool,
 }
 
@@ -45,7 +49,19 @@ impl Fetcher {
             replicas: stream.replicas.clone(),
             current: 0,
             connection: None,
+            last_fetched: 0,
         }
+    }
+
+    /// Takes a new list of replicas. Calls go to its first one if that has changed, or if the present one has gone.
+    pub fn set_replicas(&mut self, replicas: &[Address]) {
+        let present = self.replicas.get(self.current);
+        let kept = replicas.iter().position(|replica| Some(replica) == present);
+        self.current = kept.filter(|_| replicas.first() == self.replicas.first()).unwrap_or(0);
+        if Some(self.current) != kept {
+            self.connection = None;
+        }
+        replicas.clone_into(&mut self.replicas);
     }
 
     /// Gives the LSN of a group that is no later than the first entry at or after `scn`, or `None` if the log has no
@@ -58,8 +74,9 @@ impl Fetcher {
         self.call(&Request::Locate(scn), &mut Buffer::default(), read).await
     }
 
-    /// Gives the groups from `lsn` on. There are none if the replica has no more log.
-    pub async fn fetch<'a>(&mut self, lsn: Lsn, progress: Scn, buffer: &'a mut Buffer) -> Result<Fetched<'a>, Error> {
+    /// Gives the groups from `lsn` on, up to about the SCN `limit`. There are none if the replica has no more log.
+    pub async fn fetch(&mut self, lsn: Lsn, progress: Scn, limit: Scn, buffer: &mut Buffer) -> Result<Fetched, Error> {
+        self.last_fetched = lsn;
         let stream = self.sender.stream;
         let read = |body: &[u8]| {
             let reply = read_log_of(stream, body)?;
@@ -71,13 +88,15 @@ impl Fetcher {
             }
             Ok(reply)
         };
-        let reply = self.call(&Request::Fetch { lsn, progress }, buffer, read).await?;
+        let reply = self
+            .call(&Request::Fetch { lsn, progress, limit }, buffer, read)
+            .await?;
         let is_at_end = reply.feedback == NO_FEEDBACK && reply.is_at_end;
         if reply.feedback != NO_FEEDBACK {
             self.prefer_next_replica();
         }
         Ok(Fetched {
-            groups: &buffer.body()[reply.data],
+            groups: reply.data,
             is_at_end,
         })
     }
@@ -139,7 +158,19 @@ impl Fetcher {
     async fn call_current(&mut self, request: &Request<'_>, buffer: &mut Buffer) -> std::io::Result<()> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => Connection::open(&self.replicas[self.current]).await?,
+            None => {
+                let mut connection = Connection::open(&self.replicas[self.current]).await?;
+                // A server gives missing entries only to a client that has fetched groups from it.
+                if let Request::FetchMissing { progress, .. } = *request {
+                    let fetch = Request::Fetch {
+                        lsn: self.last_fetched,
+                        progress,
+                        limit: 1,
+                    };
+                    connection.call(self.sender, &fetch, self.timeout, buffer).await?;
+                }
+                connection
+            }
         };
         connection.call(self.sender, request, self.timeout, buffer).await?;
         self.connection = Some(connection);
@@ -176,7 +207,9 @@ impl Fetcher {
                         self.sender.tenant_id
                     )
                 }
-                CallFailure::Code(RECYCLED) => format!("error {RECYCLED}, it has recycled that log"),
+                CallFailure::Code(RECYCLED) => {
+                    format!("error {RECYCLED}, it has recycled that log, or lacks the stream")
+                }
                 CallFailure::Code(NO_SUCH_STREAM) => {
                     format!("error {NO_SUCH_STREAM}, it does not have that log stream")
                 }

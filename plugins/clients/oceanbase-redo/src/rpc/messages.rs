@@ -8,19 +8,22 @@ use crate::settings::{Lsn, Scn};
 use crate::wire::{Input, Output};
 
 const RPC_VERSION: u64 = 1;
-const NO_SCN_LIMIT: Scn = (1 << 62) - 2;
+pub const NO_SCN_LIMIT: Scn = (1 << 62) - 2;
 const CLIENT_TYPE_CDC: u64 = 1;
 const IP_VERSION: u64 = 4;
 
 pub const SUCCESS: i32 = 0;
+/// The error that a fetch of missing entries gives in place of most others. The true one follows it.
+const SYSTEM_ERROR: i32 = -4015;
 /// The value of a reply's `feedback` when the server has no advice.
 pub const NO_FEEDBACK: i32 = -1;
 
 pub enum Request<'a> {
     /// Asks for the LSN of a group that is no later than the first entry at or after the SCN.
     Locate(Scn),
-    /// Asks for whole groups from the LSN on. A server that reads archived log finds its place by `progress`.
-    Fetch { lsn: Lsn, progress: Scn },
+    /// Asks for whole groups from the LSN on, up to the first one after the SCN `limit`. A server that reads archived log
+    /// finds its place by `progress`.
+    Fetch { lsn: Lsn, progress: Scn, limit: Scn },
     /// Asks for single entries.
     FetchMissing { lsns: &'a [Lsn], progress: Scn },
 }
@@ -54,10 +57,10 @@ impl Request<'_> {
                 .envelope(Output::default().be64(stream).varint(scn))
                 .envelope(client)
                 .u8(flags),
-            Self::Fetch { lsn, progress } => body
+            Self::Fetch { lsn, progress, limit } => body
                 .be64(stream)
                 .be64(lsn)
-                .varint(NO_SCN_LIMIT)
+                .varint(limit.min(NO_SCN_LIMIT))
                 .varint(sender.client_id)
                 .envelope(client)
                 .varint(progress)
@@ -116,18 +119,18 @@ fn read_code(input: &mut Input) -> Result<(), CallFailure> {
     }
 }
 
-/// Checks the two error codes that open every reply, and gives the fields after them.
+/// Checks the error code of the call, and gives the fields from the reply's own error code on.
 fn read_result(body: &[u8]) -> Result<Input<'_>, CallFailure> {
     let mut input = Input(body);
     read_code(&mut input.envelope().ok_or_else(damaged)?)?;
     let mut result = input.envelope().ok_or_else(damaged)?;
     let _rpc_version = result.varint();
-    read_code(&mut result)?;
     Ok(result)
 }
 
 pub fn read_located(body: &[u8]) -> Result<Lsn, CallFailure> {
     let mut result = read_result(body)?;
+    read_code(&mut result)?;
     if result.varint() != Some(1) {
         return Err(damaged());
     }
@@ -155,7 +158,12 @@ pub struct LogReply {
 }
 
 pub fn read_log(body: &[u8]) -> Result<LogReply, CallFailure> {
-    read_log_fields(body, read_result(body)?).ok_or_else(damaged)
+    let mut result = read_result(body)?;
+    match read_code(&mut result) {
+        Err(CallFailure::Code(SYSTEM_ERROR)) => read_code(&mut result).and(Err(CallFailure::Code(SYSTEM_ERROR))),
+        outcome => outcome,
+    }?;
+    read_log_fields(body, result).ok_or_else(damaged)
 }
 
 fn read_log_fields(body: &[u8], mut result: Input) -> Option<LogReply> {

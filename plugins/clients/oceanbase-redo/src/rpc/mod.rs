@@ -5,5 +5,5 @@ mod fetcher;
 pub mod frame;
 pub mod messages;
 
-pub use fetcher::Fetcher;
+pub use fetcher::{Fetched, Fetcher};
 pub use frame::Buffer;

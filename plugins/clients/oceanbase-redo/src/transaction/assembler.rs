@@ -1,19 +1,18 @@
-//! Turns the entries of one log stream into committed transactions.
+//! Turns the entries of one log stream into what each transaction has committed there.
 //!
-//! A transaction is given out only when it is whole. Every entry from the reader's start on passes through here. The
-//! entries before the start are named by the transaction's position lists, and are fetched at its commit. To check that
-//! no entry is lost, the entries that were read must then be numbered from 0 with no gap and no repeat.
+//! Such a part is given out only when it is whole. Every entry from the reader's start on passes through here. The
+//! entries before the start are named by the transaction's position lists, and are fetched at its commit.
 
 use std::collections::HashMap;
 
 use super::chunk::ChunkBuilder;
-use super::committed::Transaction;
+use super::committed::Contents;
 use super::open::{OpenTransaction, insert_sorted};
 use super::rollback::Rollback;
 use crate::error::Error;
 use crate::log::entry::Entry;
 use crate::log::mutation::read_row_changes;
-use crate::log::record::{Block, Commit, Record};
+use crate::log::record::{Block, Commit, Positions, Previous, Record};
 use crate::row::{Operation, read_cells};
 use crate::settings::{Lsn, Scn, TypeNumbers};
 
@@ -22,6 +21,7 @@ const LAST_CATALOGUE_TABLET: u64 = 200_000;
 const DDL_OPERATION_TABLET: u64 = 5;
 
 pub struct Assembler {
+    stream: i64,
     type_numbers: TypeNumbers,
     /// Transactions with a version up to this one are dropped.
     after: Scn,
@@ -29,10 +29,36 @@ pub struct Assembler {
     start: Lsn,
     open: HashMap<u64, OpenTransaction>,
     /// The most bytes of rows that open transactions may have in memory.
-    memory_limit: usize,
+    pub memory_limit: usize,
     /// The bytes of rows that open transactions have in memory now.
-    bytes_in_memory: usize,
+    pub bytes_in_memory: usize,
     builder: ChunkBuilder,
+}
+
+/// What an entry has done to the transaction with this id.
+pub enum Step {
+    Nothing,
+    Prepared(u64),
+    Aborted(u64),
+    /// The transaction has committed with a version that is not wanted.
+    CommittedEarlier(u64),
+    /// The caller must pass the transaction to [`Assembler::finish`].
+    Committing(Committing),
+}
+
+/// What a committed transaction has written to one log stream.
+pub struct Part {
+    pub(super) contents: Contents,
+    /// The log streams that prepared a two-phase commit, in order. It is empty for a commit of one phase.
+    pub(super) participants: Vec<i64>,
+    /// The log streams whose creation the transaction completes.
+    pub new_streams: Vec<i64>,
+}
+
+impl Part {
+    pub fn has_rows(&self) -> bool {
+        !self.contents.chunks.is_empty()
+    }
 }
 
 /// A transaction whose commit has been read. It may still lack entries from before the reader's start.
@@ -40,6 +66,7 @@ pub struct Committing {
     id: u64,
     version: Scn,
     cluster_id: u64,
+    participants: Vec<i64>,
     transaction: OpenTransaction,
 }
 
@@ -56,13 +83,15 @@ enum State {
     /// The entry is not part of an open transaction.
     Unrelated,
     Open,
+    Prepared,
     Committed(Commit),
     Aborted,
 }
 
 impl Assembler {
-    pub fn new(type_numbers: TypeNumbers, after: Scn, start: Lsn, memory_limit: usize) -> Self {
+    pub fn new(stream: i64, type_numbers: TypeNumbers, after: Scn, start: Lsn, memory_limit: usize) -> Self {
         Self {
+            stream,
             type_numbers,
             after,
             start,
@@ -78,11 +107,10 @@ impl Assembler {
         self.open.values().any(|transaction| !transaction.chunks.is_empty())
     }
 
-    /// Reads the next entry of the stream. If the entry commits a transaction with a version above `after`, gives that
-    /// transaction, which the caller must pass to `finish`.
-    pub fn read(&mut self, entry: &Entry) -> Result<Option<Committing>, Error> {
+    /// Reads the next entry of the stream.
+    pub fn read(&mut self, entry: &Entry) -> Result<Step, Error> {
         let Some(block) = entry.block()? else {
-            return Ok(None);
+            return Ok(Step::Nothing);
         };
         let block = Block::read(block)?;
         let cluster_id = block.cluster_id;
@@ -96,21 +124,30 @@ impl Assembler {
             State::Unrelated | State::Open => {
                 self.open.insert(id, transaction);
             }
-            State::Aborted => self.bytes_in_memory -= transaction.bytes_in_memory,
+            State::Prepared => {
+                self.open.insert(id, transaction);
+                return Ok(Step::Prepared(id));
+            }
+            State::Aborted => {
+                self.bytes_in_memory -= transaction.bytes_in_memory;
+                return Ok(Step::Aborted(id));
+            }
             State::Committed(commit) => {
                 let version = commit.version.unwrap_or(entry.scn);
                 if version > self.after {
-                    return Ok(Some(Committing {
+                    return Ok(Step::Committing(Committing {
                         id,
                         version,
                         cluster_id,
+                        participants: commit.participants,
                         transaction,
                     }));
                 }
                 self.bytes_in_memory -= transaction.bytes_in_memory;
+                return Ok(Step::CommittedEarlier(id));
             }
         }
-        Ok(None)
+        Ok(Step::Nothing)
     }
 
     /// Reads an entry that [`Committing::missing`] named.
@@ -121,7 +158,10 @@ impl Assembler {
         if let Some(block) = entry.block()? {
             let block = Block::read(block)?;
             if block.transaction_id == Some(*id)
-                && matches!(self.read_block(transaction, block, entry.lsn)?, State::Open)
+                && matches!(
+                    self.read_block(transaction, block, entry.lsn)?,
+                    State::Open | State::Prepared
+                )
             {
                 return Ok(());
             }
@@ -131,16 +171,22 @@ impl Assembler {
         )))
     }
 
-    /// Completes a transaction. Gives `None` if it changed only the catalogue and is not DDL.
-    pub fn finish(&mut self, committing: Committing) -> Result<Option<Transaction>, Error> {
+    /// Completes a transaction that lacks no entry any more.
+    pub fn finish(&mut self, committing: Committing) -> Result<Part, Error> {
         let Committing {
             id,
             version,
             cluster_id,
-            transaction,
+            participants,
+            mut transaction,
         } = committing;
         self.bytes_in_memory -= transaction.bytes_in_memory;
-        transaction.commit(id, version, cluster_id)
+        transaction.ensure_whole(id, !participants.is_empty())?;
+        Ok(Part {
+            new_streams: std::mem::take(&mut transaction.new_streams),
+            contents: transaction.commit(self.stream, id, version, cluster_id),
+            participants,
+        })
     }
 
     fn read_block(&mut self, transaction: &mut OpenTransaction, mut block: Block, lsn: Lsn) -> Result<State, Error> {
@@ -149,11 +195,15 @@ impl Assembler {
             match (&state, record) {
                 (_, Record::Housekeeping) => {}
                 (State::Unrelated | State::Open, record) => state = self.read_record(transaction, record)?,
+                (State::Prepared, Record::Skipped) => {}
+                (State::Prepared, end @ (Record::Commit(_) | Record::Abort)) => {
+                    state = self.read_record(transaction, end)?
+                }
                 _ => return Err(Error::Corrupt("a record follows the end of its transaction".into())),
             }
         }
 
-        if matches!(state, State::Open | State::Committed(_)) {
+        if matches!(state, State::Open | State::Prepared | State::Committed(_)) {
             let (Some(id), Some(number)) = (block.transaction_id, block.entry_number) else {
                 return Err(Error::malformed("the header of a transaction block"));
             };
@@ -164,10 +214,10 @@ impl Assembler {
             }
         }
 
-        if let Some(chunk) = self.builder.finish(lsn) {
+        if let Some(chunk) = self.builder.finish(self.stream, lsn) {
             // Only the rows of a transaction that is still open count against the memory limit. The rows in its last
             // entry are about to be queued, and the queue has its own limit.
-            if matches!(state, State::Open) {
+            if matches!(state, State::Open | State::Prepared) {
                 self.bytes_in_memory += chunk.length;
                 transaction.bytes_in_memory += chunk.length;
                 transaction.chunks.push(chunk);
@@ -186,34 +236,40 @@ impl Assembler {
         match record {
             Record::Redo(redo) => self.read_redo(transaction, redo)?,
             Record::RollbackTo { from, to } => transaction.rollbacks.push(Rollback::new(from, to)),
-            Record::SideData { changes_log_streams } => transaction.changes_log_streams |= changes_log_streams,
+            Record::SideData { new_streams } => transaction.new_streams.extend(new_streams),
             Record::DirectLoad { tablet } => insert_sorted(&mut transaction.direct_load_tablets, tablet),
-            Record::Positions { previous_list, entries } => {
-                for lsn in entries.iter().copied().map(Lsn::from_be_bytes).chain(previous_list) {
-                    self.require(transaction, lsn);
-                }
+            Record::PositionList(positions) => self.require_all(transaction, &positions),
+            Record::CommitInfo(positions) => {
+                transaction.has_all_positions = true;
+                self.require_all(transaction, &positions);
             }
-            Record::Prepare => {
-                return Err(Error::Unsupported(
-                    "two-phase commit, of which a prepare record is part".into(),
-                ));
+            Record::Prepare(previous) => {
+                self.require_previous(transaction, previous);
+                return Ok(State::Prepared);
             }
-            Record::Commit(commit) => {
-                if commit.is_of_several_streams {
-                    return Err(Error::Unsupported(
-                        "two-phase commit: a commit of several log streams".into(),
-                    ));
-                }
-                transaction.changes_log_streams |= commit.changes_log_streams;
-                if let Some(lsn) = commit.previous_entry {
-                    self.require(transaction, lsn);
-                }
+            Record::Commit(mut commit) => {
+                transaction.new_streams.append(&mut commit.new_streams);
+                self.require_previous(transaction, commit.previous);
                 return Ok(State::Committed(commit));
             }
             Record::Abort => return Ok(State::Aborted),
             Record::Skipped | Record::Housekeeping => {}
         }
         Ok(State::Open)
+    }
+
+    fn require_all(&self, transaction: &mut OpenTransaction, positions: &Positions) {
+        let entries = positions.entries.iter().copied().map(Lsn::from_be_bytes);
+        for lsn in entries.chain(positions.previous_list) {
+            self.require(transaction, lsn);
+        }
+    }
+
+    fn require_previous(&self, transaction: &mut OpenTransaction, previous: Previous) {
+        transaction.has_all_positions |= previous.is_transfer;
+        if let Some(lsn) = previous.entry {
+            self.require(transaction, lsn);
+        }
     }
 
     /// Adds `lsn` to the entries that must be fetched for the transaction, if it is before the reader's start and has

@@ -15,7 +15,9 @@ use crate::settings::Lsn;
 use crate::wire::Input;
 
 pub struct Chunk {
-    /// The LSN of the entry. It orders the rows of different chunks that have the same sequence number.
+    /// The log stream and the LSN of the entry. They order the rows of different chunks that have the same sequence
+    /// number.
+    pub stream: i64,
     pub lsn: Lsn,
     pub first_number: u64,
     pub length: usize,
@@ -148,7 +150,7 @@ impl ChunkBuilder {
 
     /// Gives the changes that were pushed as a sorted chunk, and empties the builder. Gives `None` if no change was
     /// pushed.
-    pub fn finish(&mut self, lsn: Lsn) -> Option<Chunk> {
+    pub fn finish(&mut self, stream: i64, lsn: Lsn) -> Option<Chunk> {
         if self.changes.is_empty() {
             return None;
         }
@@ -166,6 +168,7 @@ impl ChunkBuilder {
         self.bytes.clear();
         self.changes.clear();
         Some(Chunk {
+            stream,
             lsn,
             first_number,
             length: sorted.len(),

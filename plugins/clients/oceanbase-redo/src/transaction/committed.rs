@@ -22,7 +22,34 @@ pub(super) struct Contents {
     pub ddl_versions: Vec<i64>,
     pub direct_load_tablets: Vec<u64>,
     pub chunks: Vec<Chunk>,
-    pub rollbacks: Rollbacks,
+    /// The rollbacks of each log stream that has any. They undo only that stream's rows.
+    pub rollbacks: Vec<(i64, Rollbacks)>,
+}
+
+impl Contents {
+    /// Whether the transaction has changed only the catalogue, and is not DDL.
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty() && self.ddl_versions.is_empty() && self.direct_load_tablets.is_empty()
+    }
+
+    pub fn bytes_in_memory(&self) -> usize {
+        let in_memory = self.chunks.iter().filter(|chunk| chunk.is_in_memory());
+        in_memory.map(|chunk| chunk.length).sum()
+    }
+
+    /// Adds what the same transaction has written to another log stream.
+    pub fn add(&mut self, other: Self) {
+        fn unite<T: Ord>(own: &mut Vec<T>, other: Vec<T>) {
+            own.extend(other);
+            own.sort_unstable();
+            own.dedup();
+        }
+        unite(&mut self.tablets, other.tablets);
+        unite(&mut self.ddl_versions, other.ddl_versions);
+        unite(&mut self.direct_load_tablets, other.direct_load_tablets);
+        self.chunks.extend(other.chunks);
+        self.rollbacks.extend(other.rollbacks);
+    }
 }
 
 impl Transaction {
@@ -73,6 +100,10 @@ impl Transaction {
         self.0.chunks.iter().map(|chunk| chunk.length).sum()
     }
 
+    pub(super) fn bytes_in_memory(&self) -> usize {
+        self.0.bytes_in_memory()
+    }
+
     /// Reads a row again that [`RowCursor::next_on`] gave. Its index is not known, and is given as 0.
     pub(super) fn row_at(&self, position: RowPosition) -> Result<Row, Error> {
         let (header, bytes) = merge::read_row(&self.0.chunks[position.chunk], position.offset, RowHeader::BYTES)?;
@@ -119,7 +150,10 @@ impl RowCursor {
     ) -> Result<Option<T>, Error> {
         let contents = &*self.transaction.0;
         self.merge.find_next(&contents.chunks, |header, bytes, position| {
-            if contents.rollbacks.undoes(header.sequence) {
+            let undoes = |(stream, rollbacks): &(i64, Rollbacks)| {
+                *stream == contents.chunks[position.chunk].stream && rollbacks.undoes(header.sequence)
+            };
+            if contents.rollbacks.iter().any(undoes) {
                 return None;
             }
             let index = self.next_index;

@@ -1,7 +1,7 @@
 //! Merges the chunks of a transaction into one sequence of rows.
 //!
-//! Rows are ordered by sequence number, then by the LSN of their entry, then by their place in the entry. All three are
-//! facts of the log, so the order is the same wherever the reader started and whatever was spilled.
+//! Rows are ordered by sequence number, then by the log stream and the LSN of their entry, then by their place in the
+//! entry. All of these are facts of the log, so the order is the same wherever the reader started and whatever was spilled.
 //!
 //! A chunk is opened only when its first row is the next one, and a spilled chunk is read a window at a time. The more
 //! chunks are open, the smaller the windows are. If they still take too much memory, they are dropped and read again.
@@ -21,8 +21,8 @@ const MAX_WAITING_BYTES: usize = 4 << 20;
 const MIN_WINDOW_BYTES: usize = 512;
 const MAX_WINDOW_BYTES: usize = 64 << 10;
 
-/// A sequence number, and the LSN of a chunk.
-type SortKey = (u64, Lsn);
+/// A sequence number, and the log stream and the LSN of a chunk.
+type SortKey = (u64, i64, Lsn);
 
 /// Where a row is: the index of its chunk, and its offset there.
 #[derive(Clone, Copy)]
@@ -54,8 +54,8 @@ pub struct Merge {
 
 impl Merge {
     /// Calls `take` with the header, the bytes and the position of each row until `take` gives a value, and gives that
-    /// value, or `None` if no rows are left. `chunks` must be the same in every call, and sorted by first sequence
-    /// number and LSN.
+    /// value, or `None` if no rows are left. `chunks` must be the same in every call, and sorted by
+    /// [`first_key`].
     #[inline]
     pub fn find_next<T>(
         &mut self,
@@ -144,7 +144,7 @@ impl Merge {
 }
 
 pub fn first_key(chunk: &Chunk) -> SortKey {
-    (chunk.first_number, chunk.lsn)
+    (chunk.first_number, chunk.stream, chunk.lsn)
 }
 
 #[inline]

@@ -10,7 +10,7 @@ mod order;
 mod rollback;
 mod spill;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use assembler::{Assembler, Committing};
 pub use committed::{RowCursor, Transaction};

@@ -1,9 +1,9 @@
-//! What is kept about a transaction until it commits or aborts.
+//! What is kept about a transaction in one log stream until it commits or aborts.
 
 use std::collections::BTreeSet;
 
 use super::chunk::Chunk;
-use super::committed::{Contents, Transaction};
+use super::committed::Contents;
 use super::rollback::{Rollback, Rollbacks};
 use super::spill::SpillWriter;
 use crate::error::Error;
@@ -21,7 +21,10 @@ pub struct OpenTransaction {
     pub direct_load_tablets: Vec<u64>,
     /// The schema versions that were inserted into `__all_ddl_operation`.
     pub ddl_rows: Vec<(Sequence, i64)>,
-    pub changes_log_streams: bool,
+    /// The log streams whose creation the transaction completes.
+    pub new_streams: Vec<i64>,
+    /// The commit info has been read, or a record has said that the log stream has none.
+    pub has_all_positions: bool,
     pub entry_numbers: EntryNumbers,
     /// The entries from before the reader's start that records have named, and that are still to be fetched.
     pub missing: BTreeSet<Lsn>,
@@ -44,18 +47,19 @@ impl OpenTransaction {
         Ok(std::mem::take(&mut self.bytes_in_memory))
     }
 
-    /// Ends the transaction. Gives `None` if it changed only the catalogue and is not DDL.
-    pub fn commit(self, id: u64, version: Scn, cluster_id: u64) -> Result<Option<Transaction>, Error> {
-        if let Some(number) = self.entry_numbers.first_gap() {
-            return Err(Error::Corrupt(format!(
-                "entry {number} of transaction {id} was not found"
-            )));
-        }
-        if self.changes_log_streams {
-            return Err(Error::Unsupported(format!(
-                "a log stream change, which transaction {id} makes"
-            )));
-        }
+    /// Fails unless all entries that the transaction wrote to this log stream have been read.
+    pub fn ensure_whole(&self, id: u64, is_two_phase: bool) -> Result<(), Error> {
+        // A transaction that has come with a transferred tablet may not number its entries from 0, and only a two-phase
+        // commit can have done so. Its commit info names all entries with rows.
+        let lacking = match self.entry_numbers.first_gap() {
+            _ if is_two_phase && !self.has_all_positions => "the commit info".to_owned(),
+            Some(number) if !is_two_phase => format!("entry {number}"),
+            _ => return Ok(()),
+        };
+        Err(Error::Corrupt(format!("{lacking} of transaction {id} was not found")))
+    }
+
+    pub fn commit(self, stream: i64, id: u64, version: Scn, cluster_id: u64) -> Contents {
         let rollbacks = Rollbacks::new(self.rollbacks);
         let mut ddl_versions = Vec::new();
         for (sequence, schema_version) in self.ddl_rows {
@@ -63,26 +67,20 @@ impl OpenTransaction {
                 insert_sorted(&mut ddl_versions, schema_version);
             }
         }
-        if self.chunks.is_empty() && ddl_versions.is_empty() && self.direct_load_tablets.is_empty() {
-            return Ok(None);
-        }
-        let Self {
-            tablets,
-            direct_load_tablets,
-            chunks,
-            ..
-        } = self;
-        let contents = Contents {
+        Contents {
             id,
             version,
             cluster_id,
-            tablets,
+            tablets: self.tablets,
             ddl_versions,
-            direct_load_tablets,
-            chunks,
-            rollbacks,
-        };
-        Ok(Some(Transaction::new(contents)))
+            direct_load_tablets: self.direct_load_tablets,
+            chunks: self.chunks,
+            rollbacks: if rollbacks.is_empty() {
+                Vec::new()
+            } else {
+                vec![(stream, rollbacks)]
+            },
+        }
     }
 }
 

@@ -1,67 +1,256 @@
-//! Puts the transactions of all log streams into one order, by version and then by id.
+//! Joins the parts that transactions have in several log streams, and puts the transactions into one order.
 //!
-//! A stream's **time** is the SCN of the last entry that was read from it. A transaction on one stream takes the SCN of
-//! its commit entry as its version, so no stream can still bring a version at or below its time. It is therefore safe
-//! to release everything up to the lowest time. A version that breaks this rule is an error, and is never released out
-//! of order.
+//! # The guarantee
 //!
-//! A two-phase commit takes its version from an earlier entry, its last prepare. To support it, each prepare must keep
-//! the releases below its own SCN until the transaction is whole. Until then the assembler refuses prepare records.
+//! Every transaction with a version above the reader's start is released once, whole, and in the order of version and id.
+//! The streams may be read in any order.
+//!
+//! # The rule
+//!
+//! A stream's **time** is the SCN of the last entry that was read from it. A commit of one phase takes the SCN of its
+//! entry as its version. A two-phase commit takes the SCN of its latest prepare, and its commit entries come later.
+//!
+//! 1. Transactions are released up to the lowest time and the lowest **hold**.
+//! 2. A prepare places a hold just below its SCN. An abort lifts that stream's hold.
+//! 3. Otherwise a transaction's holds are lifted only when every participant's commit has been read. One commit is
+//!    enough if it shows that the version is not wanted, because the others may lie before the reader's start.
+//! 4. A new stream is added when the commit that creates it is read, and so before anything later is released. A stream
+//!    that has ended has no time.
+//!
+//! So each wanted version is the SCN of an entry that the reader must pass. Until it has, that stream's time is below the
+//! version. From then on the transaction is whole, or has a hold below the version.
+//!
+//! ```text
+//!     stream 1001              stream 1002                 times     holds   released up to
+//!  1  prepare of T at 10                                   10, 0     9       0
+//!  2                           prepare of T at 12          10, 12    9, 11   9
+//!  3                           commit of U at 13           10, 13    9, 11   9
+//!  4  commit of T, version 12                              14, 13    9, 11   9
+//!  5                           commit of T, version 12     14, 15            14: T, and then U
+//! ```
+//!
+//! Without the holds, U would be released at step 4, before T. A version that breaks the rule is an error, and is never
+//! released out of order.
 
-use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::assembler::{Committing, Part, Step};
+use super::committed::{Contents, Transaction};
+use super::spill::SpillWriter;
 use crate::error::Error;
 use crate::settings::Scn;
 
-pub struct CommitOrder<T> {
-    stream_times: Vec<Scn>,
-    /// The version, the id and the transaction, in that order. Most transactions are added at the back.
-    waiting: VecDeque<(Scn, u64, T)>,
+/// A temporary file takes no more rows at this size, so that it can be deleted once its transactions have been read.
+const SPILL_FILE_BYTES: u64 = 64 << 20;
+
+pub struct CommitOrder {
+    times: BTreeMap<i64, Scn>,
+    ended_streams: BTreeSet<i64>,
+    /// The two-phase commits that have a hold, by their ids.
+    undecided: BTreeMap<u64, TwoPhaseCommit>,
+    /// The transactions that are whole, by their versions and ids.
+    whole: BTreeMap<(Scn, u64), Transaction>,
     released: Scn,
+    /// The bytes of rows that are in memory here. Beyond `memory_limit`, further rows go to a temporary file.
+    bytes_in_memory: usize,
+    memory_limit: usize,
+    spill_file: SpillWriter,
 }
 
-impl<T> CommitOrder<T> {
-    /// Makes an order for this many streams, which are named by their index. Each starts as if it had been read up to
-    /// the SCN `after`.
-    pub fn new(streams: usize, after: Scn) -> Self {
+#[derive(Default)]
+struct TwoPhaseCommit {
+    /// The hold of each log stream.
+    holds: Vec<(i64, Scn)>,
+    /// The parts whose commits have been read, as one.
+    contents: Option<Contents>,
+    /// The participants whose commits are still to be read. They are not known until the first commit is.
+    awaited: Vec<i64>,
+}
+
+impl CommitOrder {
+    /// Makes an order whose streams start as if they had been read up to the SCN `after`.
+    pub fn new(streams: impl IntoIterator<Item = i64>, after: Scn, memory_limit: usize) -> Self {
         Self {
-            stream_times: vec![after; streams],
-            waiting: VecDeque::new(),
+            times: streams.into_iter().map(|stream| (stream, after)).collect(),
+            ended_streams: BTreeSet::new(),
+            undecided: BTreeMap::new(),
+            whole: BTreeMap::new(),
             released: after,
+            bytes_in_memory: 0,
+            memory_limit,
+            spill_file: SpillWriter::default(),
         }
     }
 
-    pub fn add(&mut self, version: Scn, id: u64, transaction: T) -> Result<(), Error> {
+    /// Adds a stream whose creation has been read. Gives false if the stream was known already.
+    pub fn add_stream(&mut self, stream: i64) -> bool {
+        match self.times.entry(stream) {
+            Entry::Vacant(vacant) if !self.ended_streams.contains(&stream) => {
+                vacant.insert(self.released);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn end_stream(&mut self, stream: i64) {
+        self.times.remove(&stream);
+        self.ended_streams.insert(stream);
+    }
+
+    /// Notes that all of the stream's entries up to `time` have been read.
+    #[inline]
+    pub fn advance(&mut self, stream: i64, time: Scn) {
+        if let Some(own) = self.times.get_mut(&stream) {
+            *own = time.max(*own);
+        }
+    }
+
+    pub fn time_of(&self, stream: i64) -> Scn {
+        self.times.get(&stream).copied().unwrap_or(self.released)
+    }
+
+    pub fn lowest_time(&self) -> Scn {
+        self.times.values().copied().min().unwrap_or(self.released)
+    }
+
+    /// Whether a transaction waits for some log stream.
+    pub fn is_waiting(&self) -> bool {
+        !self.whole.is_empty() || !self.undecided.is_empty()
+    }
+
+    /// Takes what the stream's entry at `scn` has done. Gives back a commit, which must be completed and then passed to
+    /// [`Self::commit`].
+    #[inline]
+    pub fn follow(&mut self, stream: i64, scn: Scn, step: Step) -> Result<Option<Committing>, Error> {
+        match step {
+            Step::Nothing => {}
+            Step::Prepared(id) => self.prepare(stream, id, scn),
+            Step::Aborted(id) => self.abort(stream, id)?,
+            Step::CommittedEarlier(id) => drop(self.undecided.remove(&id)),
+            Step::Committing(committing) => return Ok(Some(committing)),
+        }
+        Ok(None)
+    }
+
+    fn prepare(&mut self, stream: i64, id: u64, scn: Scn) {
+        let holds = &mut self.undecided.entry(id).or_default().holds;
+        holds.push((stream, scn.saturating_sub(1)));
+    }
+
+    fn abort(&mut self, stream: i64, id: u64) -> Result<(), Error> {
+        if let Entry::Occupied(mut undecided) = self.undecided.entry(id) {
+            if undecided.get().awaited.contains(&stream) {
+                return Err(Error::Corrupt(format!(
+                    "transaction {id} has both a commit and an abort"
+                )));
+            }
+            undecided.get_mut().holds.retain(|(own, _)| *own != stream);
+            if undecided.get().holds.is_empty() {
+                undecided.remove();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self, stream: i64, part: Part) -> Result<(), Error> {
+        let Part {
+            mut contents,
+            participants,
+            ..
+        } = part;
+        let Contents { id, version, .. } = contents;
+        if self.bytes_in_memory > self.memory_limit {
+            self.spill(&mut contents)?;
+        }
+        self.bytes_in_memory += contents.bytes_in_memory();
+        if participants.is_empty() {
+            return self.add_whole(contents);
+        }
+        let disagreement = || Error::Corrupt(format!("the log streams of transaction {id} disagree about its commit"));
+        if !participants.contains(&stream) {
+            // A tablet that is transferred after the prepare brings only the commit to its new stream.
+            return if contents.is_empty() {
+                Ok(())
+            } else {
+                Err(disagreement())
+            };
+        }
+
+        let undecided = self.undecided.entry(id).or_default();
+        match &mut undecided.contents {
+            Some(others) if others.version == version && undecided.awaited.contains(&stream) => others.add(contents),
+            Some(_) => return Err(disagreement()),
+            None => {
+                undecided.contents = Some(contents);
+                undecided.awaited = participants;
+                undecided.holds.push((stream, version - 1));
+            }
+        }
+        undecided.awaited.retain(|own| *own != stream);
+        if undecided.awaited.is_empty()
+            && let Some(contents) = self.undecided.remove(&id).and_then(|decided| decided.contents)
+        {
+            self.add_whole(contents)?;
+        }
+        Ok(())
+    }
+
+    fn spill(&mut self, contents: &mut Contents) -> Result<(), Error> {
+        if self.spill_file.length() > SPILL_FILE_BYTES {
+            self.spill_file = SpillWriter::default();
+        }
+        let mut chunks = contents.chunks.iter_mut();
+        chunks.try_for_each(|chunk| chunk.spill(&mut self.spill_file))
+    }
+
+    fn add_whole(&mut self, contents: Contents) -> Result<(), Error> {
+        let Contents { id, version, .. } = contents;
+        if contents.is_empty() {
+            return Ok(());
+        }
         if version <= self.released {
             return Err(Error::Corrupt(format!(
                 "transaction {id} has version {version}, but the log had already been read up to SCN {}",
                 self.released
             )));
         }
-        let is_earlier = |other: &(Scn, u64, T)| (other.0, other.1) < (version, id);
-        if self.waiting.back().is_none_or(is_earlier) {
-            self.waiting.push_back((version, id, transaction));
-        } else {
-            self.waiting
-                .insert(self.waiting.partition_point(is_earlier), (version, id, transaction));
+        self.whole.insert((version, id), Transaction::new(contents));
+        Ok(())
+    }
+
+    /// Fails if a transaction waits for a commit that cannot come. A participant is created before the transaction's
+    /// version, so it must be known by the time that all streams have been read that far.
+    pub fn ensure_no_stall(&self) -> Result<(), Error> {
+        let lowest_time = self.lowest_time();
+        for (id, undecided) in &self.undecided {
+            if undecided
+                .contents
+                .as_ref()
+                .is_some_and(|own| own.version <= lowest_time)
+                && let Some(stream) = undecided.awaited.iter().find(|own| !self.times.contains_key(own))
+            {
+                return Err(Error::Unreachable(format!(
+                    "transaction {id} has a part in log stream {stream}, which has ended, or which neither the \
+                     catalogue nor the log has named"
+                )));
+            }
         }
         Ok(())
     }
 
-    /// Notes that every transaction that the stream committed up to `time` has been added.
-    pub fn advance(&mut self, stream: usize, time: Scn) {
-        self.stream_times[stream] = self.stream_times[stream].max(time);
-    }
-
-    /// Gives the SCN up to which every stream has been read, and removes and gives the transactions up to that SCN.
-    pub fn release(&mut self) -> (Scn, impl ExactSizeIterator<Item = T>) {
-        self.released = self.stream_times.iter().copied().min().unwrap_or(self.released);
-        let count = self
-            .waiting
-            .partition_point(|&(version, _, _)| version <= self.released);
-        (
-            self.released,
-            self.waiting.drain(..count).map(|(_, _, transaction)| transaction),
-        )
+    /// Removes the transactions that the rule allows. Gives the SCN up to which all have now been released, and those.
+    pub fn release(&mut self) -> (Scn, Vec<Transaction>) {
+        let holds = self.undecided.values().flat_map(|undecided| &undecided.holds);
+        let limit = holds.map(|&(_, hold)| hold).fold(self.lowest_time(), Scn::min);
+        self.released = self.released.max(limit);
+        let mut transactions = Vec::new();
+        while let Some(first) = self.whole.first_entry().filter(|first| first.key().0 <= self.released) {
+            let transaction = first.remove();
+            self.bytes_in_memory -= transaction.bytes_in_memory();
+            transactions.push(transaction);
+        }
+        (self.released, transactions)
     }
 }

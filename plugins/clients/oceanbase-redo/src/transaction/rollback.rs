@@ -40,6 +40,10 @@ impl Rollbacks {
         Self(rollbacks)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
     pub fn undoes(&self, write: Sequence) -> bool {
         !self.0.is_empty() && (self.covers(ALL_BRANCHES, write.number) || self.covers(write.branch, write.number))

@@ -1,7 +1,8 @@
 //! Temporary files for the rows that do not fit in memory.
 //!
-//! A transaction has a file of its own, so its disk space is free as soon as it has been read or has aborted. The files
-//! have no names, so they vanish with the process.
+//! An open transaction has a file of its own, so its disk space is free as soon as it has been read or has aborted.
+//! Committed transactions that wait for other log streams share files. The files have no names, so they vanish with the
+//! process.
 
 use std::fs::File;
 use std::io;
@@ -24,6 +25,10 @@ pub struct Spilled {
 }
 
 impl SpillWriter {
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<Spilled> {
         let file = match &self.file {
             Some(file) => file.clone(),

@@ -1,12 +1,12 @@
-//! Assembly, merging, spilling and ordering, on log that the tests write.
+//! Assembly, merging and spilling, on log that the tests write. `tests/cluster.rs` has the order of several log streams.
 
 use std::collections::HashSet;
 
 use super::{Assembler, CommitOrder, LobPieces, Side, Transaction};
 use crate::Operation::{Delete, Insert, Update};
-use crate::fuzz::build::{self, TABLET, commit, rollback_to, sequence};
+use crate::fuzz::build::{self, STREAM, TABLET, commit, rollback_to, sequence};
 use crate::log::entry::Entry;
-use crate::log::record::{ABORT, COMMIT, COMMIT_INFO, POSITION_LIST, PREPARE};
+use crate::log::record::{ABORT, COMMIT, COMMIT_INFO, POSITION_LIST};
 use crate::wire::{Input, Output};
 use crate::{Error, Lob, Locator, Operation, TypeNumbers};
 
@@ -16,19 +16,39 @@ const NO_LIMIT: usize = usize::MAX;
 
 /// Reads blocks from the index `start` on. The LSN of each is its index, and its SCN is one more.
 fn read_blocks(blocks: &[Vec<u8>], start: usize, after: u64, memory_limit: usize) -> Result<Vec<Transaction>, Error> {
-    let mut assembler = Assembler::new(TypeNumbers::Seekdb, after, start as u64, memory_limit);
-    let bytes_at = |lsn: u64| build::entry(lsn + 1, &blocks[lsn as usize]);
-    let mut transactions = Vec::new();
-    for lsn in start as u64..blocks.len() as u64 {
-        let Some(mut committing) = assembler.read(&Entry::read(&mut Input(&bytes_at(lsn)), lsn)?)? else {
-            continue;
-        };
-        while let Some(lsn) = committing.missing().last() {
-            assembler.read_missing(&mut committing, &Entry::read(&mut Input(&bytes_at(lsn)), lsn)?)?;
+    read_whole_log(&parse(&write_entries(blocks)), start, after, memory_limit)
+}
+
+fn write_entries(blocks: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    (1..).zip(blocks).map(|(scn, block)| build::entry(scn, block)).collect()
+}
+
+fn parse(entries: &[Vec<u8>]) -> Vec<Entry<'_>> {
+    (0..)
+        .zip(entries)
+        .map(|(lsn, bytes)| Entry::read(&mut Input(bytes), lsn).unwrap())
+        .collect()
+}
+
+/// Reads the entries of the only log stream, from the index `start` on.
+pub fn read_whole_log(
+    entries: &[Entry],
+    start: usize,
+    after: u64,
+    memory_limit: usize,
+) -> Result<Vec<Transaction>, Error> {
+    let mut assembler = Assembler::new(STREAM, TypeNumbers::Seekdb, after, entries[start].lsn, memory_limit);
+    let mut order = CommitOrder::new([STREAM], after, NO_LIMIT);
+    for entry in &entries[start..] {
+        if let Some(mut committing) = order.follow(STREAM, entry.scn, assembler.read(entry)?)? {
+            while let Some(lsn) = committing.missing().last() {
+                assembler.read_missing(&mut committing, &entries[lsn as usize])?;
+            }
+            order.commit(STREAM, assembler.finish(committing)?)?;
         }
-        transactions.extend(assembler.finish(committing)?);
+        order.advance(STREAM, entry.scn);
     }
-    Ok(transactions)
+    Ok(order.release().1)
 }
 
 /// Gives each record its own entry in one transaction.
@@ -127,10 +147,10 @@ fn a_clone_of_a_cursor_goes_on_by_itself() {
 fn a_large_transaction_takes_little_memory_even_if_all_its_chunks_overlap() {
     let image = "x".repeat(2000);
     let chunk = redo(&(1..=40).map(|number| insert(number, 0, &image)).collect::<Vec<_>>());
-    let blocks = blocks_of(&[vec![chunk; 400], vec![commit()]].concat());
+    let entries = write_entries(&blocks_of(&[vec![chunk; 400], vec![commit()]].concat()));
     let mut count = 0;
     let used = allocation_counter::measure(|| {
-        let mut rows = read_blocks(&blocks, 0, 0, 1 << 20).unwrap()[0].rows();
+        let mut rows = read_whole_log(&parse(&entries), 0, 0, 1 << 20).unwrap()[0].rows();
         while let Some(row) = rows.next().unwrap() {
             assert_eq!(row.new, image.as_bytes());
             count += 1;
@@ -206,6 +226,23 @@ fn a_transaction_with_wrong_entries_is_corrupt() {
             "two entries with the number 0",
         ),
         (vec![row(ID + 1, 0), end(1, &[0])], "not one of its own"),
+        (
+            blocks_of(&[
+                redo(&[insert(1, 0, "a")]),
+                build::prepare(None),
+                build::commit_of(3, &[STREAM]),
+            ]),
+            "the commit info of transaction 9 was not found",
+        ),
+        (
+            blocks_of(&[
+                build::positions(COMMIT_INFO, None, &[]),
+                redo(&[insert(1, 0, "a")]),
+                build::prepare(Some(0)),
+                build::commit_of(3, &[1001]),
+            ]),
+            "disagree",
+        ),
     ];
     for (blocks, words) in cases {
         let result = read_blocks(&blocks, 1, 0, NO_LIMIT);
@@ -221,12 +258,6 @@ fn what_cannot_be_read_is_refused_by_name() {
     let mut encrypted = insert(1, 0, "a");
     encrypted[17] = 1;
     let cases = [
-        (build::record(PREPARE, Output::default()), "two-phase commit"),
-        (
-            build::record(COMMIT, Output::default().varint(1 << 4).varint(2)),
-            "several log streams",
-        ),
-        (build::side_data(2), "log stream change"),
         (build::record(0x800, Output::default()), "unknown record type 0x800"),
         (redo(&[encrypted]), "encrypted"),
     ];
@@ -237,31 +268,6 @@ fn what_cannot_be_read_is_refused_by_name() {
             "{result:?}"
         );
     }
-    let aborted = blocks_of(&[build::side_data(2), build::record(ABORT, Output::default())]);
-    assert!(read_blocks(&aborted, 0, 0, NO_LIMIT).unwrap().is_empty());
-}
-
-#[test]
-fn transactions_are_released_in_order_up_to_the_slowest_stream() {
-    let mut order = CommitOrder::new(2, 10);
-    let release = |order: &mut CommitOrder<char>| {
-        let (scn, transactions) = order.release();
-        (scn, transactions.collect::<String>())
-    };
-    order.add(20, 2, 'c').unwrap();
-    order.add(30, 1, 'd').unwrap();
-    order.advance(0, 30);
-    order.advance(1, 5);
-    assert_eq!(release(&mut order), (10, String::new()));
-
-    order.add(15, 7, 'a').unwrap();
-    order.add(20, 1, 'b').unwrap();
-    order.advance(1, 20);
-    assert_eq!(release(&mut order), (20, "abc".into()));
-    assert!(order.add(20, 3, 'x').is_err());
-
-    order.advance(1, 99);
-    assert_eq!(release(&mut order), (30, "d".into()));
 }
 
 fn piece(operation: Operation, id: u8, key: u8, data: &str) -> Vec<u8> {

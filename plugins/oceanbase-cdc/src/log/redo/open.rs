@@ -127,6 +127,7 @@ pub async fn open(
 
     // The log's reader gets half of the task's memory budget, because the host uses the other half.
     let memory_limit = usize::try_from(task.memory_budget / 2).unwrap_or(usize::MAX);
-    let reader = RedoReader::start(cluster.settings(memory_limit, db), offset.fetch_after())?;
+    let settings = cluster.settings(offset.fetch_after(), memory_limit, db).await?;
+    let reader = RedoReader::start(settings, offset.fetch_after())?;
     Ok(RedoLog::new(reader, offset, stored_offset, tables, &cluster))
 }

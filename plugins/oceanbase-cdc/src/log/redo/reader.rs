@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tidewire_oceanbase_redo::{Error as FetchError, Event, RedoReader, Scn, Transaction};
-use tidewire_sdk::{Batch, Ddl, Json, Origin, OriginRef, Position, Progress, Timestamp, async_trait};
+use tidewire_sdk::{Batch, Ddl, Error, Json, Origin, OriginRef, Position, Progress, Timestamp, async_trait};
 use tokio::time::{sleep_until, timeout_at};
 
 use super::cluster::{Cluster, Retention, describe_scn};
@@ -21,8 +21,9 @@ use crate::schema::TableRegistry;
 
 /// How many transactions are read between two checks of the clock, for a log that is busy with other tables.
 const TRANSACTIONS_PER_CLOCK_CHECK: usize = 256;
-/// How often the status's figures on the log's retention are read again.
-const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
+/// How often the log's replicas and its retention are looked up again, and how often while the reader is in doubt.
+const CLUSTER_INTERVAL: Duration = Duration::from_secs(60);
+const CLUSTER_INTERVAL_IN_DOUBT: Duration = Duration::from_millis(500);
 
 /// How far the current transaction has got.
 enum Stage {
@@ -54,7 +55,7 @@ pub struct RedoLog {
     failure: Option<CaptureError>,
     activity: Activity,
     retention: Retention,
-    retention_read_at: Instant,
+    cluster_read_at: Instant,
 }
 
 impl RedoLog {
@@ -70,7 +71,7 @@ impl RedoLog {
             reader,
             tables,
             target_finder: TargetFinder::default(),
-            rows: RowReader::new(cluster.type_numbers),
+            rows: RowReader::new(cluster.type_numbers, offset.scn),
             current: None,
             latest_scn: offset.scn,
             offset,
@@ -80,7 +81,7 @@ impl RedoLog {
             failure: None,
             activity: Activity::new(),
             retention: cluster.retention,
-            retention_read_at: Instant::now(),
+            cluster_read_at: Instant::now(),
         }
     }
 
@@ -135,10 +136,10 @@ impl RedoLog {
     }
 
     fn fetch_error(&self, error: FetchError) -> CaptureError {
-        if let FetchError::Recycled(_) = error {
+        if let FetchError::Recycled(cause) = error {
             let position = describe_scn(self.offset.scn);
             return CaptureError::Log(format!(
-                "the redo log has been recycled: the changes from {position} on are gone"
+                "the redo log has been recycled: the changes from {position} on are gone ({cause})"
             ));
         }
         error.into()
@@ -216,11 +217,17 @@ impl RedoLog {
                 })
             }
             Stage::Applied(transaction) => {
-                match self
+                let version = self.offset.schema_version;
+                let found = self
                     .target_finder
-                    .targets(&transaction, self.offset.schema_version, &mut self.tables, registry, db)
-                    .await
-                {
+                    .targets(&transaction, version, &mut self.tables, registry, db)
+                    .await;
+                if let Ok(Some(targets)) = &found {
+                    self.rows
+                        .range_check
+                        .note_transaction(&transaction, targets, &self.tables);
+                }
+                match found {
                     Ok(Some(targets)) if targets.is_empty() => {
                         self.move_to(&transaction, None);
                         None
@@ -304,6 +311,7 @@ impl RedoLog {
                 return Ok(Some(PauseReason::Waiting));
             }
             registry.forget_before(commit.micros);
+            self.rows.range_check.forget_up_to(transaction.version());
         }
 
         let mut statements = Vec::new();
@@ -331,15 +339,48 @@ impl RedoLog {
         Ok(None)
     }
 
-    async fn refresh_retention(&mut self, db: &mut Database) {
-        if self.retention_read_at.elapsed() >= RETENTION_INTERVAL {
-            self.retention_read_at = Instant::now();
-            // The retention is only for the status, so an error is ignored. If the problem lasts, reading the log will
-            // report it.
-            if let Ok(cluster) = Cluster::find(db).await {
-                self.retention = cluster.retention;
-            }
+    async fn refresh_cluster_if_due(&mut self, db: &mut Database) -> Result<(), CaptureError> {
+        let interval = if self.reader.needs_replicas() {
+            CLUSTER_INTERVAL_IN_DOUBT
+        } else {
+            CLUSTER_INTERVAL
+        };
+        if self.cluster_read_at.elapsed() < interval {
+            return Ok(());
         }
+        match Cluster::find(db).await {
+            Ok(cluster) => {
+                self.retention = cluster.retention;
+                self.reader.set_replicas(cluster.replicas);
+            }
+            // The log may still be readable, and otherwise the reader will report that.
+            Err(Error::Retry(_)) => db.disconnect(),
+            // For example, the cluster has been upgraded to a release that is not known.
+            Err(stop) => return Err(stop.into()),
+        }
+        self.cluster_read_at = Instant::now();
+        Ok(())
+    }
+
+    /// Takes the next step of the search for missing changes, if one is due.
+    async fn check_range_if_due(
+        &mut self,
+        registry: &mut TableRegistry,
+        db: &mut Database,
+    ) -> Result<(), CaptureError> {
+        let read_until = self.offset.fetch_after();
+        let Some(tablet) = self.rows.range_check.tablet_to_compare(read_until, &self.tables) else {
+            return Ok(());
+        };
+        let mut layout = None;
+        if let Some(table) = self.tables.owner(tablet).cloned() {
+            let finding = self
+                .target_finder
+                .layout(table.id, table.version, &mut self.tables, registry, db);
+            // A table that cannot be decoded fails at its first row.
+            layout = finding.await.ok();
+        }
+        self.rows.compare_range(layout.as_deref(), read_until, db).await
     }
 }
 
@@ -366,7 +407,8 @@ impl ChangeLog for RedoLog {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
-        self.refresh_retention(db).await;
+        self.refresh_cluster_if_due(db).await?;
+        Box::pin(self.check_range_if_due(registry, db)).await?;
         self.rows.begin_batch();
         let pause = self.fill(out, until, is_committed, registry, db).await?;
         self.rows.end_batch(out, db).await?;

@@ -11,7 +11,7 @@ mod table_version;
 
 pub use self::headers::{Header, TableFilter, Visibility, headers};
 pub use self::history::{
-    has_schema_version, latest_schema_version, present_version, schema_version_at, tablet_owners,
+    has_schema_version, latest_schema_version, number, present_version, schema_version_at, tablet_owners,
     wait_for_schema_version,
 };
 pub use self::operations::{Operation, first_statement, is_filled_by_plain_load, operations};

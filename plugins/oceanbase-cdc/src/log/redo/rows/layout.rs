@@ -156,6 +156,10 @@ impl Targets {
         self.layouts.is_empty()
     }
 
+    pub fn has_tablet(&self, tablet: u64) -> bool {
+        self.layouts.iter().any(|((own, _), _)| *own == tablet)
+    }
+
     pub fn lob_tablets(&self) -> &HashSet<u64> {
         &self.lob_tablets
     }

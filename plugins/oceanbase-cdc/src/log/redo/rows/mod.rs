@@ -13,6 +13,7 @@ mod earlier_writes;
 mod layout;
 mod missing;
 mod past_rows;
+mod range_check;
 mod self_check;
 mod transaction;
 mod upserts;

@@ -8,9 +8,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
 use tidewire_oceanbase_redo::{Row, Side, Transaction};
-use tidewire_sdk::{Batch, Json, Op, Value};
+use tidewire_sdk::{Batch, Op, Value};
 
 use super::cells::row_identities;
 use super::decode::{DecodedRow, Image};
@@ -31,10 +30,10 @@ const FIRST_ROWS_TRIED: u8 = 3;
 pub struct SelfCheck {
     next_due: Instant,
     is_due: bool,
-    checked: u64,
+    pub checked: u64,
     /// The rows that could not be compared, because their time had expired, the table had been altered since, or the
     /// transaction had changed them both before and after the sampled change.
-    not_checked: u64,
+    pub not_checked: u64,
 }
 
 /// A row to check, and where it is in its transaction.
@@ -93,10 +92,6 @@ impl SelfCheck {
             self.next_due = Instant::now() + INTERVAL.max(PAUSE_FACTOR * began.elapsed());
         }
         Ok(())
-    }
-
-    pub fn status(&self) -> Json {
-        json!({"checked": self.checked, "not_checked": self.not_checked})
     }
 }
 

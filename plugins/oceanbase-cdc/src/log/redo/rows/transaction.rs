@@ -1,13 +1,15 @@
 //! Reading one transaction's wanted rows into batches, from any row on.
 
-use tidewire_oceanbase_redo::{LobPieces, Transaction, TypeNumbers};
+use serde_json::json;
+use tidewire_oceanbase_redo::{LobPieces, Scn, Transaction, TypeNumbers};
 use tidewire_sdk::{Batch, Change, Json, OriginRef, Position};
 
 use super::decode::{Decoded, DecodedRow, decode};
 use super::earlier_writes::EarlierWrites;
-use super::layout::Targets;
+use super::layout::{Layout, Targets};
 use super::missing::{MissingValues, ensure_after_image_is_whole, read_missing_values};
 use super::past_rows::PastReader;
+use super::range_check::RangeCheck;
 use super::self_check::{Sample, SelfCheck};
 use super::upserts::{RowChange, RowChanges};
 use super::value::ValueDecoder;
@@ -59,15 +61,18 @@ pub struct RowReader {
     missing: MissingValues,
     past: PastReader,
     self_check: SelfCheck,
+    pub range_check: RangeCheck,
 }
 
 impl RowReader {
-    pub fn new(type_numbers: TypeNumbers) -> Self {
+    /// Makes a reader for the transactions after the SCN `start`.
+    pub fn new(type_numbers: TypeNumbers, start: Scn) -> Self {
         Self {
             values: ValueDecoder::new(type_numbers),
             missing: MissingValues::default(),
             past: PastReader::new(type_numbers),
             self_check: SelfCheck::new(),
+            range_check: RangeCheck::new(start),
         }
     }
 
@@ -87,7 +92,21 @@ impl RowReader {
     }
 
     pub fn self_check_status(&self) -> Json {
-        self.self_check.status()
+        json!({
+            "checked": self.self_check.checked,
+            "not_checked": self.self_check.not_checked,
+            "ranges_checked": self.range_check.checked,
+            "ranges_not_checked": self.range_check.not_checked,
+        })
+    }
+
+    pub async fn compare_range(
+        &mut self,
+        layout: Option<&Layout>,
+        read_until: Scn,
+        db: &mut Database,
+    ) -> Result<(), CaptureError> {
+        self.range_check.compare(layout, read_until, &mut self.past, db).await
     }
 
     /// Adds changes until the batch is full. Returns whether the transaction has ended. `sequence` is the number of the
@@ -152,6 +171,7 @@ impl RowReader {
                 row.missing.clear();
             }
 
+            self.range_check.note_row(&row, out);
             let mut change = to_change(&row, out).at(origin, Position { event: index, row: 0 });
             // The index is doubled, to leave room for the second half of a change that is split into a delete and an
             // insert.
