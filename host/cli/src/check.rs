@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use tidewire_runtime::{
-    BOOTSTRAP_SERVERS, KafkaChecks, Plugins, PreflightReport, Properties, WorkerConfig, preflight_without_worker,
+    BOOTSTRAP_SERVERS, Connector, KafkaChecks, Plugins, PreflightReport, Properties, WorkerConfig,
+    preflight_without_worker,
 };
 use tidewire_sdk::Settings;
 use tokio::runtime::Runtime;
@@ -24,6 +25,12 @@ pub struct Arguments {
     /// Skip the checks that need Kafka.
     #[arg(long)]
     no_kafka: bool,
+    /// Also create a scratch table with each capture source's login, write to it, capture it, compare, and drop it.
+    #[arg(long)]
+    trial: bool,
+    /// The database for the scratch table [default: that of the first table which the config selects].
+    #[arg(long, value_name = "NAME", requires = "trial")]
+    trial_database: Option<String>,
 }
 
 /// Checks each connector's config and prints a report. Fails if any report has an error.
@@ -54,6 +61,7 @@ pub fn check(
         KafkaChecks::Run
     };
     let mut failures = 0;
+    let mut to_try = Vec::new();
     for (path, submission) in connectors {
         let PreflightReport {
             errors,
@@ -81,6 +89,19 @@ pub fn check(
         )?;
         print(report.as_bytes())?;
         failures += usize::from(count > 0);
+        // A trial needs only a valid config, so that it also runs before there are tables to capture, or a Kafka.
+        if arguments.trial
+            && let Ok(connector) = Connector::read(worker.config_context(), &submission.settings).outcome
+        {
+            to_try.push((path.display().to_string(), connector));
+        }
+    }
+    if arguments.trial {
+        // An error in printing is ignored, because a trial must go on to drop its table.
+        let print_line = |line: &str| drop(print(format!("{line}\n").as_bytes()));
+        let database = arguments.trial_database.as_deref();
+        let failed = runtime.block_on(tidewire_tools::trials(&to_try, database, print_line))?;
+        ensure!(failed == 0, "{failed} trial(s) did not pass");
     }
     ensure!(failures == 0, "{failures} connector(s) did not pass");
     Ok(())

@@ -13,6 +13,7 @@
 //! | `log`, `snapshot`, `output` | Reading changes, reading rows, and shaping both for the host |
 //! | `source` | The running task, which lets those three take turns |
 //! | `plugin` | What the host calls: validation, moving offsets, and building the task |
+//! | `trial` | `tidewire check --trial`, which captures a scratch table and compares |
 
 mod config;
 mod db;
@@ -26,8 +27,10 @@ mod schema;
 mod snapshot;
 mod source;
 mod state;
+mod trial;
 
 pub use crate::config::debezium::CLASS as DEBEZIUM_CLASS;
 #[doc(hidden)]
 pub use crate::log::binlog::fuzz;
 pub use crate::plugin::{DebeziumMySql, OceanBaseCdc, Selection};
+pub use crate::trial::{TrialReport, run_trial};

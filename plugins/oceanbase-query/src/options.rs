@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidewire_oceanbase_sql::{Dialect, Login, Relation, Session, TableName, URL, is_same_name};
+use tidewire_oceanbase_sql::{Dialect, Login, Relation, Session, TRIAL_TABLE_PREFIX, TableName, URL, is_same_name};
 use tidewire_sdk::{Config, ConfigIssue, Error, Opt, Pattern, Result, Spec, Zone};
 
 /// The `sql_mode` of the source's sessions. It is empty, so that an offset may be a zero date.
@@ -178,6 +178,7 @@ impl Options {
             ]);
         }
         let mut names = session.table_names().await?;
+        names.retain(|name| !name.table.starts_with(TRIAL_TABLE_PREFIX));
         let has_exact = names.iter().any(|name| name.database == database);
         names.retain(|name| {
             let is_inside = if has_exact {

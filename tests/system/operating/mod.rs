@@ -6,3 +6,4 @@ mod examples;
 mod lag;
 mod metrics;
 mod tarball;
+mod trial;

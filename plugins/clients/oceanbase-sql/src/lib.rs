@@ -37,8 +37,8 @@ pub use dialect::{Bound, Dialect, keyset, position_literal, position_text};
 pub use errors::{GRANT_REMEDY, classify, is_access_denied, is_missing, is_row_error, may_be_row_error, server_code};
 pub use flavor::Flavor;
 pub use schema::{
-    Index, METADATA_MARKER_COLUMN, OFFSETS_TABLE, PRIMARY, Table, TableColumn, TableName, charset_of, max_bytes,
-    parse_collection,
+    Index, METADATA_MARKER_COLUMN, OFFSETS_TABLE, PRIMARY, TRIAL_TABLE_PREFIX, Table, TableColumn, TableName,
+    charset_of, max_bytes, parse_collection,
 };
 pub use session::{Answer, Cursor, Session};
 pub use source_tables::{MERGE_TABLES, STRAY_ROWS, SourceTables, TargetRule};

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tidewire_oceanbase_sql::{Login, OFFSETS_TABLE, OracleMode, PASSWORD, Session, TableName, Tls, USERNAME};
+use tidewire_oceanbase_sql::{
+    Login, OFFSETS_TABLE, OracleMode, PASSWORD, Session, TRIAL_TABLE_PREFIX, TableName, Tls, USERNAME,
+};
 use tidewire_sdk::{Backoff, BinaryEncoding, Config, ConfigIssue, Error, Opt, OptionValue, Pattern, Result};
 
 use super::flink;
@@ -60,6 +62,8 @@ pub struct Options {
     pub ignores_cascades: bool,
     /// A note on each key that has no effect here.
     pub notes: Vec<String>,
+    /// In a trial, the only table that is selected.
+    trial_table: Option<TableName>,
 }
 
 /// Reads an option that has two names, of which at most one may be given.
@@ -185,7 +189,39 @@ impl Options {
             },
             ignores_cascades: config.validate(&CASCADES)? == "ignore",
             notes: flink::notes(config),
+            trial_table: None,
         })
+    }
+
+    /// Returns options that reach the same server, and capture a trial's `table` with its DDL and its transactions'
+    /// boundaries. They read `log` from now on, or else take a snapshot. Only the columns `left_out` are not sent.
+    pub fn for_trial(self, table: &TableName, log: Option<LogKind>, left_out: &[String]) -> Self {
+        let patterns: Vec<_> = left_out
+            .iter()
+            .map(|column| format!(r"(?s).*\.{}\.{column}", table.table))
+            .collect();
+        let excluded_columns = Patterns::parse(&EXCLUDED_COLUMNS.definition, &patterns.join(","));
+        Self {
+            trial_table: Some(table.clone()),
+            included_columns: Patterns::default(),
+            excluded_columns: excluded_columns.expect("a trial's names are plain words"),
+            key_columns: KeyColumns::default(),
+            metadata: Vec::new(),
+            is_append_only: false,
+            binary_as: None,
+            sends_ddl: true,
+            heartbeat_message_interval: None,
+            sends_transactions: true,
+            // With the config's own id, MySQL would disconnect a connector that is running.
+            server_id: random_server_id(),
+            start: log.map(|_| Start::Latest),
+            log,
+            snapshots_unlogged_changes: Some(true),
+            takes_snapshot: log.is_none(),
+            snapshots_new_tables: false,
+            max_rows_per_second: None,
+            ..self
+        }
     }
 
     pub fn reads_log(&self) -> bool {
@@ -193,17 +229,25 @@ impl Options {
     }
 
     pub fn selects_database(&self, name: &str) -> bool {
+        if let Some(table) = &self.trial_table {
+            return name == table.database;
+        }
         self.databases.matches(name) && !self.excluded_databases.matches(name)
     }
 
-    /// Whether the table is to be captured. The table in which a Tidewire sink stores its offsets is never captured.
+    /// Whether the table is to be captured. The table in which a Tidewire sink stores its offsets is never captured,
+    /// and a trial's table is captured only by that trial.
     pub fn selects(&self, name: &TableName) -> bool {
+        if let Some(table) = &self.trial_table {
+            return name == table;
+        }
         let is_in = |list: &Patterns| !list.0.is_empty() && list.matches(&name.to_string());
         self.selects_database(&name.database)
             && self.tables.matches(&name.table)
             && (self.included_tables.0.is_empty() || is_in(&self.included_tables))
             && !is_in(&self.excluded_tables)
             && !name.table.starts_with(OFFSETS_TABLE)
+            && !name.table.starts_with(TRIAL_TABLE_PREFIX)
     }
 
     /// Whether an include or exclude list narrows the tables that `database-name` and `table-name` match.

@@ -3,5 +3,7 @@
 mod table;
 mod types;
 
-pub use table::{Index, METADATA_MARKER_COLUMN, OFFSETS_TABLE, PRIMARY, Table, TableColumn, TableName};
+pub use table::{
+    Index, METADATA_MARKER_COLUMN, OFFSETS_TABLE, PRIMARY, TRIAL_TABLE_PREFIX, Table, TableColumn, TableName,
+};
 pub use types::{charset_of, max_bytes, parse_collection, parse_type};

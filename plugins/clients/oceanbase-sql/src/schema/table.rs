@@ -15,6 +15,8 @@ pub const PRIMARY: &str = "PRIMARY";
 pub const METADATA_MARKER_COLUMN: &str = "tidewire_version";
 /// The default name of the sink's offsets table. The names of its other metadata tables begin with that table's name.
 pub const OFFSETS_TABLE: &str = "_tidewire_offsets";
+/// How the name of the scratch table of `tidewire check --trial` begins. No connector reads such a table.
+pub const TRIAL_TABLE_PREFIX: &str = "_tidewire_trial_";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
