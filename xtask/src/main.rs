@@ -7,6 +7,7 @@ mod fuzz;
 mod servers;
 mod test;
 mod test_targets;
+mod weakenings;
 
 use anyhow::Result;
 use clap::Parser;
@@ -53,6 +54,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         options: Vec<String>,
     },
+    /// Weaken the redo reader's rule of release in several ways, and check that the tests catch each.
+    Weaken,
     /// Fuzz the parsers, and stop at the first finding.
     Fuzz {
         /// The fuzz targets to run. By default, all of them run.
@@ -80,6 +83,7 @@ fn main() -> Result<()> {
         Task::Daemon => servers::run_daemon(),
         Task::Bench { options } => bench(&options),
         Task::Chaos { options } => chaos(&options),
+        Task::Weaken => weakenings::run(),
         Task::Fuzz { targets, minutes } => fuzz::run(targets, minutes),
     }
 }

@@ -11,6 +11,7 @@ use tidewire_testbed::{Servers, check_browser, check_prerequisites, mypy, preins
 
 use crate::cargo::{self, cargo};
 use crate::test_targets::TestTargets;
+use crate::weakenings;
 
 const CARGO_TEST: [&str; 4] = ["test", "--workspace", "--locked", "--no-fail-fast"];
 
@@ -18,7 +19,7 @@ const CARGO_TEST: [&str; 4] = ["test", "--workspace", "--locked", "--no-fail-fas
 pub enum Suite {
     /// The tests that CI runs.
     Default,
-    /// The default suite, the tests that are marked `#[ignore]`, and more chaos runs.
+    /// The default suite, the tests that are marked `#[ignore]`, the weakened redo readers, and more chaos runs.
     Full,
 }
 
@@ -57,6 +58,9 @@ pub fn run(suite: Suite, filter: Option<&str>) -> Result<()> {
         lint_python()
     })?;
     run_tests(suite, None)?;
+    if suite == Suite::Full {
+        weakenings::run()?;
+    }
     run_chaos(suite)
 }
 
@@ -111,6 +115,7 @@ fn run_chaos(suite: Suite) -> Result<()> {
     cargo::run(chaos()?.arg("--minutes=1"))?;
     if suite == Suite::Full {
         cargo::run(chaos()?.args(["--minutes=1", "--log=binlog"]))?;
+        cargo::run(chaos()?.args(["--minutes=1", "--log=cluster"]))?;
         expect_audit_failure(
             "source",
             &["a gap or a wrong before image", "a duplicate", "and first differs at"],

@@ -40,6 +40,7 @@ fn main() -> Result<()> {
         };
         let is_met = match job {
             Job::Redo => report(redo::run(&servers, name, &options)?),
+            Job::RedoStreams => report(redo::eight_streams(&servers, name, &options)?),
             Job::RedoTransaction => redo::one_transaction(&servers, name, &options)?,
             Job::RedoLatency => latency::from_redo_log(&servers, name, &options)?,
             Job::RedoIdle => redo::idle(&servers, name, &options)?,

@@ -32,6 +32,8 @@ pub enum Job {
     /// Stream inserts, in transactions of 1,000 rows, from OceanBase's redo log to Kafka. Debezium streams the same
     /// rows from MySQL's binlog.
     Redo,
+    /// Stream the same inserts, into eight partitions, from a simulated cluster with one log stream and with eight.
+    RedoStreams,
     /// Measure the worker's memory for one transaction in the redo log that has five times the usual rows.
     RedoTransaction,
     /// Measure the latency from a commit on OceanBase to a consumer, at 1,000 commits a second.

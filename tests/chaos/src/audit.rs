@@ -33,7 +33,7 @@ pub fn audit(environment: &Environment, bank: &Bank, pipeline: &mut Pipeline, sc
         );
         Ok(())
     })?;
-    let log = if environment.log() == Log::Redo {
+    let log = if environment.log() != Log::Binlog {
         "redo"
     } else {
         "binlog"

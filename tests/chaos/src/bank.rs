@@ -63,7 +63,13 @@ impl Bank {
             .connect()?
             .run(&format!("USE {name}; {}", TABLES.join(";")))?;
         let mut manager = Writer::new(environment, name)?;
-        TABLES.iter().try_for_each(|table| manager.ddl(table))?;
+        for (table, key) in TABLES.iter().zip(["id", "account", "code"]) {
+            if environment.log() == Log::Cluster {
+                manager.ddl(&format!("{table} PARTITION BY KEY ({key}) PARTITIONS 3"))?;
+            } else {
+                manager.ddl(table)?;
+            }
+        }
         let values = |row: fn(u64) -> String| Vec::from_iter((0..ACCOUNTS).map(row)).join(",");
         manager.write(&format!(
             "INSERT INTO accounts VALUES {}",
@@ -137,7 +143,7 @@ impl Bank {
             }
             // These two rows are equal, so only a count shows whether both arrive.
             4 => format!("INSERT INTO ledger (transfer, account, amount) VALUES (-1, {id}, 0), (-1, {id}, 0)"),
-            5 if self.log == Log::Redo && random.u8(..4) == 0 => self.rolled_back_rows(random),
+            5 if self.log != Log::Binlog && random.u8(..4) == 0 => self.rolled_back_rows(random),
             6..=9 => {
                 let desk = format!("t{teller}d{}", random.u8(..10));
                 let case = if random.bool() { "UPPER" } else { "LOWER" };

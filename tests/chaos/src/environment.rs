@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use tempfile::TempDir;
-use tidewire_relay::Relay;
+use tidewire_relay::{ClusterPlan, RedoCluster, Relay, Release};
 use tidewire_testbed::{
     Database, DatabaseServer, Engine, Kafka, KafkaProxy, Proxy, Rest, Worker, free_port, keep_redo_log, start_mysql,
 };
@@ -22,6 +22,8 @@ const WORKERS: usize = 3;
 pub enum Log {
     /// The engine's own redo log.
     Redo,
+    /// The redo log of a simulated cluster, which deals the engine's log out to several streams and servers.
+    Cluster,
     /// A binlog in the dialect of OceanBase's Binlog Service.
     Binlog,
 }
@@ -50,6 +52,7 @@ pub struct Environment {
     pub source: Engine,
     /// The source reads the redo log if this is `None`.
     pub binlog: Option<Binlog>,
+    pub cluster: Option<RedoCluster>,
     pub to_source: Proxy,
     pub to_source_rpc: Proxy,
     pub target: Engine,
@@ -60,7 +63,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn start(kafka: &str, log: Log, sabotage: Option<Sabotage>) -> Result<Self> {
+    pub fn start(kafka: &str, log: Log, seed: u64, sabotage: Option<Sabotage>) -> Result<Self> {
         eprintln!("Starting Kafka {kafka}, two of OceanBase's engines, and {WORKERS} workers");
         let kafka = if kafka == Kafka::RELEASE {
             Kafka::start()?
@@ -70,18 +73,24 @@ impl Environment {
         let source = Engine::start()?;
         let target = Engine::start()?;
         keep_redo_log(&source.database)?;
-        let binlog = match log {
-            Log::Binlog => Some(Binlog::start(&source.database)?),
-            Log::Redo => None,
+        let (mut binlog, mut cluster) = (None, None);
+        let sql_port = match log {
+            Log::Redo => &source.database,
+            Log::Cluster => {
+                let plan = ClusterPlan {
+                    seed,
+                    user_streams: 4,
+                    release: [Release::V4_2, Release::V4_3, Release::V4_4][seed as usize % 3],
+                    is_eventful: true,
+                };
+                &cluster.insert(RedoCluster::start(&source.database, plan)?).database
+            }
+            Log::Binlog => &binlog.insert(Binlog::start(&source.database)?).relay.database,
         };
         let mut environment = Self {
             workers: Vec::new(),
             to_kafka: KafkaProxy::start(kafka.address())?,
-            to_source: Proxy::start(
-                binlog
-                    .as_ref()
-                    .map_or(&source.database, |binlog| &binlog.relay.database),
-            )?,
+            to_source: Proxy::start(sql_port)?,
             to_source_rpc: Proxy::start_for_rpc(&source.database)?,
             to_target: Proxy::start(&target.database)?,
             settings: if sabotage == Some(Sabotage::Source) {
@@ -93,6 +102,7 @@ impl Environment {
             kafka,
             source,
             binlog,
+            cluster,
             target,
         };
         environment.workers = (0..WORKERS)
@@ -102,7 +112,15 @@ impl Environment {
     }
 
     pub fn log(&self) -> Log {
-        if self.binlog.is_some() { Log::Binlog } else { Log::Redo }
+        match (&self.binlog, &self.cluster) {
+            (Some(_), _) => Log::Binlog,
+            (_, Some(_)) => Log::Cluster,
+            _ => Log::Redo,
+        }
+    }
+
+    pub fn cluster(&self) -> Result<&RedoCluster> {
+        self.cluster.as_ref().context("this run has no simulated cluster")
     }
 
     pub fn relay(&self) -> Result<&Relay> {

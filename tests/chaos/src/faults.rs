@@ -1,5 +1,5 @@
 //! Injects a few faults at a time into a running pipeline. A fault counts only if it took effect, which needs an open
-//! connection, a commit, or a worker with a task. An edit and the faults of a binlog always take effect.
+//! connection, a commit, or a worker with a task. An edit, and the faults of a binlog or of a cluster, always take effect.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
+use tidewire_relay::Disturbance;
 use tidewire_testbed::{Cut, Links, Signal};
 
 use crate::environment::{Environment, Log};
@@ -29,6 +30,16 @@ pub enum Fault {
     FailOverLog,
     /// The binlog lags the database by up to three seconds.
     DelayLog,
+    AddLogStream,
+    DropLogStream,
+    TransferTablets,
+    /// A log stream has no leader for a moment, and its old leader lags from then on.
+    ChangeLeader,
+    MoveReplica,
+    /// A log stream's leader recycles its log, which its followers still have.
+    RecycleLeadersLog,
+    /// One of the cluster's four servers is down.
+    StopObserver,
     /// A commit reaches the broker late, after its connection was cut.
     DelayKafkaCommit,
     /// A commit is lost, unanswered, late, or left open.
@@ -61,8 +72,22 @@ impl Fault {
         match self {
             Self::RotateLog | Self::FailOverLog | Self::DelayLog => log == Log::Binlog,
             Self::CutRedo | Self::StallRedo => log == Log::Redo,
-            _ => true,
+            _ => log == Log::Cluster || self.disturbance().is_none(),
         }
+    }
+
+    /// Returns what this fault does to a simulated cluster, if it is one of a cluster's faults.
+    fn disturbance(self) -> Option<Disturbance> {
+        Some(match self {
+            Self::AddLogStream => Disturbance::AddStream,
+            Self::DropLogStream => Disturbance::DropStream,
+            Self::TransferTablets => Disturbance::TransferTablets,
+            Self::ChangeLeader => Disturbance::ChangeLeader,
+            Self::MoveReplica => Disturbance::MoveReplica,
+            Self::RecycleLeadersLog => Disturbance::RecycleLeadersLog,
+            Self::StopObserver => Disturbance::StopServer,
+            _ => return None,
+        })
     }
 
     /// Returns how likely this fault is to be drawn. Faults with a long recovery are rarer.
@@ -202,6 +227,26 @@ fn inject(
                     .relay()?
                     .set(|faults| faults.lag = Duration::ZERO)
                     .map(|()| true)
+            })
+        }
+        (
+            Fault::AddLogStream
+            | Fault::DropLogStream
+            | Fault::TransferTablets
+            | Fault::ChangeLeader
+            | Fault::MoveReplica
+            | Fault::RecycleLeadersLog
+            | Fault::StopObserver,
+            _,
+        ) => {
+            environment
+                .cluster()?
+                .disturb(fault.disturbance().context("it is no fault of a cluster")?);
+            Box::new(|environment| {
+                let cluster = environment.cluster()?;
+                cluster.start_stopped_server();
+                cluster.rebuild_replicas();
+                Ok(true)
             })
         }
         (Fault::DelayKafkaCommit, _) => {

@@ -62,12 +62,15 @@ struct Options {
 fn main() -> Result<()> {
     let options = Options::parse();
     for fault in &options.fault {
-        ensure!(fault.applies_to(options.log), "{fault:?} needs the other --log");
+        ensure!(fault.applies_to(options.log), "{fault:?} needs another --log");
     }
-    let mut environment = Environment::start(&options.kafka, options.log, options.sabotage)?;
+    let mut environment = Environment::start(&options.kafka, options.log, options.seed, options.sabotage)?;
     let mut fault_counts = FaultCounts::default();
     let outcome = run(&mut environment, &options, &mut fault_counts);
     fault_counts.print();
+    if let Some(cluster) = &environment.cluster {
+        println!("The simulated cluster had {:?}.", cluster.counts());
+    }
     if options.sabotage.is_some() {
         return outcome;
     }
@@ -125,11 +128,11 @@ fn run(environment: &mut Environment, options: &Options, fault_counts: &mut Faul
                 }
                 faults::inject_some(&kinds, environment, &mut pipeline, &mut random, fault_counts)?;
                 pipeline.wait_until_moving(environment)?;
-                if options.log == Log::Redo && !pipeline.is_in_snapshot {
+                if options.log != Log::Binlog && !pipeline.is_in_snapshot {
                     scns.push(history::now(environment)?);
                 }
             }
-            if options.log == Log::Redo && scns.is_empty() {
+            if options.log != Log::Binlog && scns.is_empty() {
                 pipeline.wait_for_snapshot(environment)?;
                 scns.push(history::now(environment)?);
             }

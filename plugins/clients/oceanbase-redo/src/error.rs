@@ -10,6 +10,12 @@ pub enum Error {
     /// Every replica has deleted log that is needed.
     #[error("the redo log has been recycled: {0}")]
     Recycled(String),
+    /// A transaction has a part in a log stream that is not being read.
+    #[error(
+        "transaction {transaction} has a part in log stream {stream}, which has ended, or which neither the catalogue \
+         nor the log has named"
+    )]
+    MissingStream { transaction: u64, stream: i64 },
     /// The log uses a feature that this crate cannot read.
     #[error("the redo log cannot be read, as this is not supported: {0}")]
     Unsupported(String),

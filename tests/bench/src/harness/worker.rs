@@ -27,9 +27,14 @@ impl BenchWorker {
 
     /// Starts Tidewire with its defaults, for sources that read the engine's redo log.
     pub fn tidewire_on_redo(servers: &Endpoints, job_name: &str) -> Result<Self> {
+        Self::tidewire_on(TIDEWIRE, &servers.oceanbase, servers, job_name)
+    }
+
+    /// Starts Tidewire with its defaults under another name, for sources that read the redo log of `source`.
+    pub fn tidewire_on(name: &'static str, source: &Database, servers: &Endpoints, job_name: &str) -> Result<Self> {
         Ok(Self {
-            source: servers.oceanbase.clone(),
-            ..Self::tidewire(servers, job_name)?
+            source: source.clone(),
+            ..Self::tidewire_with(name, "", servers, job_name)?
         })
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use tidewire_relay::{ClusterPlan, RedoCluster, Release};
 use tidewire_testbed::{Endpoints, Sql, create_orders, keep_redo_log, wait_for};
 
 use crate::harness::records::ExpectedRows;
@@ -29,7 +30,7 @@ const MAX_IDLE_PERCENT: f64 = 1.0;
 /// Compares the redo log's rate with Debezium's, which reads the same rows in the same transactions from MySQL's
 /// binlog.
 pub fn run(servers: &Endpoints, name: &str, options: &Options) -> Result<Comparison> {
-    let mut backlog = Backlog::write(servers, name, &format!("CALL fill(0, {})", options.thousands))?;
+    let mut backlog = Backlog::write(servers, name, 1, &format!("CALL fill(0, {})", options.thousands))?;
     let mut peer = None;
     if !options.alone {
         let mut mysql = servers.mysql.connect()?;
@@ -59,6 +60,38 @@ pub fn run(servers: &Endpoints, name: &str, options: &Options) -> Result<Compari
     Ok(comparison)
 }
 
+/// Compares two simulated clusters that serve the same rows. In the one with eight log streams, every transaction has a
+/// part in each.
+pub fn eight_streams(servers: &Endpoints, name: &str, options: &Options) -> Result<Comparison> {
+    let start = connect(servers)?.value("SELECT current_scn()")?;
+    let statements = format!("CALL fill(0, {})", options.thousands);
+    let mut backlog = Backlog::write(servers, name, 8, &statements)?;
+    let mut participants = Vec::new();
+    for (label, user_streams, role) in [("One stream", 1, Role::Ours), ("Eight streams", 8, Role::Variant)] {
+        let plan = ClusterPlan {
+            seed: 1,
+            user_streams,
+            release: Release::V4_3,
+            is_eventful: false,
+        };
+        let cluster = RedoCluster::start_at(&servers.oceanbase, plan, start)?;
+        let mut tidewire = BenchWorker::tidewire_on(label, &cluster.database, servers, name)?;
+        tidewire.options = backlog.tidewire.options.clone();
+        participants.push((tidewire, role, cluster));
+    }
+    let mut comparison = Comparison::new(Job::RedoStreams);
+    for round in 0..=options.runs {
+        for (tidewire, role, _) in &participants {
+            let names = (&*format!("{name}_{round}"), name);
+            let timed = run_worker(servers, tidewire, Job::Redo, names, &backlog.expected, None)?;
+            comparison.record(tidewire.name, *role, round, timed);
+        }
+        participants.reverse();
+    }
+    backlog.engine.run(&format!("DROP DATABASE {name}"))?;
+    Ok(comparison)
+}
+
 /// Measures the peak memory for one large transaction. The peak counts from before the connector is created, so it
 /// includes assembling the transaction. There is no warm-up run.
 pub fn one_transaction(servers: &Endpoints, name: &str, options: &Options) -> Result<bool> {
@@ -66,7 +99,7 @@ pub fn one_transaction(servers: &Endpoints, name: &str, options: &Options) -> Re
         "BEGIN; CALL fill(0, {}); COMMIT",
         options.thousands * TRANSACTION_ROWS_FACTOR
     );
-    let mut backlog = Backlog::write(servers, name, &statements)?;
+    let mut backlog = Backlog::write(servers, name, 1, &statements)?;
     let mut comparison = Comparison::new(Job::RedoTransaction);
     (1..=options.runs).try_for_each(|round| backlog.run(&mut comparison, round))?;
     backlog.engine.run(&format!("DROP DATABASE {name}"))?;
@@ -127,11 +160,16 @@ struct Backlog<'a> {
 }
 
 impl<'a> Backlog<'a> {
-    fn write(servers: &'a Endpoints, database: &'a str, statements: &str) -> Result<Self> {
+    fn write(servers: &'a Endpoints, database: &'a str, partitions: u32, statements: &str) -> Result<Self> {
         let mut engine = connect(servers)?;
         engine.run("ALTER SYSTEM SET memory_limit = '6G'; ALTER SYSTEM SET log_disk_size = '8G'")?;
         keep_redo_log(&servers.oceanbase)?;
         create_orders(&mut engine, database)?;
+        if partitions > 1 {
+            engine.run(&format!(
+                "ALTER TABLE orders PARTITION BY HASH (id) PARTITIONS {partitions}"
+            ))?;
+        }
         let millis = engine.value::<u64>("SELECT current_scn()")? / 1_000_000;
         engine.run(statements)?;
         let expected = ExpectedRows::read(&mut engine)?;

@@ -100,6 +100,7 @@ impl Comparison {
     fn check_targets(&self) -> bool {
         let [rate, cpu, memory, of_ceiling, of_variant] = match self.job {
             Job::Redo => [Some(4.0), Some(6.0), None, None, None],
+            Job::RedoStreams => [None, None, None, None, Some(0.8)],
             Job::Stream => [Some(5.0), Some(7.0), Some(15.0), Some(0.75), None],
             Job::Snapshot => [Some(4.0), Some(6.0), Some(15.0), Some(0.6), None],
             Job::Sink => [Some(2.2), Some(4.0), Some(15.0), Some(0.8), Some(0.9)],

@@ -11,7 +11,7 @@ use tidewire_testbed::{Database, wait_for};
 
 use super::dealer::Dealer;
 use super::engine_log::{EngineLog, entries};
-use super::state::{ClusterPlan, LogChange, SERVERS, Shared, State};
+use super::state::{ClusterPlan, LogChange, SERVERS, SYS_STREAM, Shared, State};
 use super::stream::Replica;
 use super::{records, rpc, views};
 
@@ -71,7 +71,7 @@ impl RedoCluster {
             random: fastrand::Rng::with_seed(plan.seed),
             version: plan.release.version(),
             demands_tls: false,
-            only_tablets: None,
+            hidden_tablet: None,
             caught_up_at: None,
             is_closed: false,
         };
@@ -168,6 +168,14 @@ impl RedoCluster {
         self.shared.state().stopped_server = None;
     }
 
+    /// Gives every replica all of its log back, as if it had been rebuilt from another.
+    pub fn rebuild_replicas(&self) {
+        let mut state = self.shared.state();
+        for replica in state.streams.values_mut().flat_map(|stream| &mut stream.replicas) {
+            replica.first_group = 0;
+        }
+    }
+
     /// Makes every replica of a stream recycle all but its last group.
     pub fn recycle(&self, stream: i64) -> Result<()> {
         self.catch_up()?;
@@ -179,19 +187,13 @@ impl RedoCluster {
         Ok(())
     }
 
-    /// Leaves a stream out of every view.
-    pub fn hide(&self, stream: i64) {
-        self.shared
-            .state()
-            .streams
-            .get_mut(&stream)
-            .expect("the stream exists")
-            .is_hidden = true;
-    }
-
-    /// Leaves the user streams to these tablets. All other tablets go to the catalogue's stream.
-    pub fn keep_other_tables_apart(&self, tablets: &[u64]) {
-        self.shared.state().only_tablets = Some(tablets.to_vec());
+    /// Moves a tablet to a new stream that neither the views nor the log name, and returns that stream's id.
+    pub fn hide(&self, tablet: u64) -> i64 {
+        let state = &mut *self.shared.state();
+        let stream = state.add_stream(state.streams[&SYS_STREAM].last_scn);
+        state.streams.get_mut(&stream).expect("it was added").is_hidden = true;
+        state.hidden_tablet = Some((tablet, stream));
+        stream
     }
 
     /// Has the stream's next entry be marked as compressed, and waits for that.

@@ -14,9 +14,14 @@ use super::state::{LogChange, SYS_STREAM, State};
 use crate::wire::{number, take};
 
 const LAST_CATALOGUE_TABLET: u64 = 200_000;
+/// Two kinds of mutation.
+const ROW: u8 = 0;
+const TABLE_LOCK: u8 = 1;
 const KEEP_ALIVE_NANOS: u64 = 100_000_000;
 /// A position list is written once a transaction has this many entries that no list names.
 const ENTRIES_PER_LIST: usize = 5;
+/// Once the cluster has had this many streams, they change only when a test says so.
+const MAX_RANDOM_STREAMS: usize = 40;
 /// The ids of invented transactions begin here, far above the engine's.
 const FIRST_INVENTED_ID: u64 = 1 << 50;
 
@@ -103,7 +108,7 @@ fn user_streams(state: &State) -> Vec<i64> {
     let streams = state
         .streams
         .iter()
-        .filter(|(id, stream)| **id != SYS_STREAM && !stream.is_dropping);
+        .filter(|(id, stream)| **id != SYS_STREAM && !stream.is_dropping && !stream.is_hidden);
     streams.map(|(id, _)| *id).collect()
 }
 
@@ -163,7 +168,7 @@ impl Dealer {
             (150, LogChange::DropStream),
             (40, LogChange::TransferTablets),
         ] {
-            if happens(times, state) {
+            if state.streams.len() < MAX_RANDOM_STREAMS && happens(times, state) {
                 state.changes.push(change);
             }
         }
@@ -227,8 +232,11 @@ impl Dealer {
     }
 
     fn stream_of(&mut self, tablet: u64, state: &State) -> i64 {
-        if tablet <= LAST_CATALOGUE_TABLET || state.only_tablets.as_ref().is_some_and(|own| !own.contains(&tablet)) {
+        if tablet <= LAST_CATALOGUE_TABLET {
             return SYS_STREAM;
+        }
+        if let Some((_, stream)) = state.hidden_tablet.filter(|(hidden, _)| *hidden == tablet) {
+            return stream;
         }
         if let Some(&stream) = self.stream_of_tablet.get(&tablet)
             && !state.streams[&stream].is_dropping
@@ -308,19 +316,25 @@ impl Dealer {
         let data = &body[4..4 + big_endian(&body[..4]) as usize];
         let mut mutations = &data[number(&data[8..10]) as usize..];
         let mut by_stream: BTreeMap<i64, (u32, Vec<u8>)> = BTreeMap::new();
+        let mut locks = Vec::new();
         while !mutations.is_empty() {
             let head = take(&mut mutations, 13);
             let size = big_endian(take(&mut mutations, 4)) as usize;
             let mut body = take(&mut mutations, size - 4).to_vec();
-            let is_row = head[4] == 0;
-            if is_row {
+            if head[4] == ROW {
                 body = state.plan.release.convert_row(&body);
             }
+            let mutation = [head, &(body.len() as u32 + 4).to_be_bytes(), &body].concat();
+            if head[4] == TABLE_LOCK {
+                locks.push(mutation);
+                continue;
+            }
+            // A table lock is logged in the stream of the rows that it is taken for.
             let (count, bytes) = by_stream
                 .entry(self.stream_of(big_endian(&head[5..]), state))
                 .or_default();
-            *count += 1;
-            bytes.extend([head, &(body.len() as u32 + 4).to_be_bytes(), &body].concat());
+            *count += 1 + locks.len() as u32;
+            bytes.extend(locks.drain(..).flatten().chain(mutation));
         }
         for (stream, (count, mutations)) in by_stream {
             let part = transaction.parts.entry(stream).or_default();

@@ -51,8 +51,8 @@ pub struct State {
     /// The answer to `SELECT version()`.
     pub version: &'static str,
     pub demands_tls: bool,
-    /// If this is set, all other tablets are in the catalogue's stream.
-    pub only_tablets: Option<Vec<u64>>,
+    /// A tablet that has a hidden stream to itself, and that stream.
+    pub hidden_tablet: Option<(u64, i64)>,
     /// When the latest fetch that reached the end of the engine's log began.
     pub caught_up_at: Option<Instant>,
     pub is_closed: bool,

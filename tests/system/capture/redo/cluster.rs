@@ -95,14 +95,18 @@ fn capture_goes_on_while_streams_and_replicas_come_and_go() -> Result<()> {
 fn a_stream_that_is_hidden_from_the_reader_is_caught() -> Result<()> {
     let (mut fixture, cluster) = Fixture::on_cluster(plan(Release::V4_3, false), PARTITIONED)?;
     fixture.source.run("INSERT INTO t VALUES (1, 0), (2, 0)")?;
-    cluster.hide(1002);
-    // DDL on the shared engine has a part in the hidden stream, and so would stop the reader by itself.
-    cluster.keep_other_tables_apart(&tablets_of(&mut fixture)?);
+    let query = format!(
+        "SELECT MIN(p.tablet_id) FROM oceanbase.__all_part p JOIN oceanbase.__all_table t ON t.table_id = p.table_id
+         JOIN oceanbase.__all_database d ON d.database_id = t.database_id WHERE d.database_name = '{}'",
+        fixture.name
+    );
+    cluster.catch_up()?;
+    let hidden = cluster.hide(fixture.source.value(&query)?);
     let worker = capture(&mut fixture, json!({}))?;
     let failure = wait_for("the self-check", || {
-        fixture
-            .source
-            .run("UPDATE t SET v = v + 1 WHERE id = 1; UPDATE t SET v = v + 1 WHERE id = 2")?;
+        for id in [1, 2] {
+            fixture.source.run(&format!("UPDATE t SET v = v + 1 WHERE id = {id}"))?;
+        }
         let task = worker.rest.task("source")?;
         ensure!(task["state"] == "FAILED", "it is {task}");
         Ok(task["trace"].to_string())
@@ -110,23 +114,9 @@ fn a_stream_that_is_hidden_from_the_reader_is_caught() -> Result<()> {
     assert_mentions(&failure, &["self-check failed", "has no change to them", "snapshot"]);
 
     // A transaction in both streams names the hidden one at once.
-    restart_source(&worker)?;
     fixture.source.run("UPDATE t SET v = 0")?;
-    wait_for_log(&worker, "has a part in log stream 1002")
-}
-
-fn restart_source(worker: &Worker) -> Result<()> {
-    call_without_body(worker, "POST", "/connectors/source/restart?includeTasks=true").map(drop)
-}
-
-fn tablets_of(fixture: &mut Fixture) -> Result<Vec<u64>> {
-    let query = format!(
-        "SELECT p.tablet_id FROM oceanbase.__all_part p JOIN oceanbase.__all_table t ON t.table_id = p.table_id
-         JOIN oceanbase.__all_database d ON d.database_id = t.database_id WHERE d.database_name = '{}'",
-        fixture.name
-    );
-    let ids = fixture.source.rows(&query)?.concat().into_iter().flatten();
-    ids.map(|id| Ok(id.parse()?)).collect()
+    call_without_body(&worker, "POST", "/connectors/source/restart?includeTasks=true")?;
+    wait_for_log(&worker, &format!("has a part in log stream {hidden}"))
 }
 
 #[test]
@@ -154,7 +144,7 @@ fn what_cannot_be_read_is_refused_by_name() -> Result<()> {
         anyhow::Ok(report["obstacles"].to_string())
     };
     fixture.source.run("INSERT INTO t VALUES (1, 0), (2, 0)")?;
-    assert_eq!(obstacles()?, "[]");
+    assert_eq!(obstacles()?, "null");
     wait_until("the recent log to be refused", || {
         cluster.write_compressed_entry(1002)?;
         Ok(obstacles()?.contains("log_storage_compress_all turns on (log stream 1002"))

@@ -224,17 +224,14 @@ impl CommitOrder {
     /// version, so it must be known by the time that all streams have been read that far.
     pub fn ensure_no_stall(&self) -> Result<(), Error> {
         let lowest_time = self.lowest_time();
-        for (id, undecided) in &self.undecided {
+        for (&transaction, undecided) in &self.undecided {
             if undecided
                 .contents
                 .as_ref()
                 .is_some_and(|own| own.version <= lowest_time)
-                && let Some(stream) = undecided.awaited.iter().find(|own| !self.times.contains_key(own))
+                && let Some(&stream) = undecided.awaited.iter().find(|own| !self.times.contains_key(own))
             {
-                return Err(Error::Unreachable(format!(
-                    "transaction {id} has a part in log stream {stream}, which has ended, or which neither the \
-                     catalogue nor the log has named"
-                )));
+                return Err(Error::MissingStream { transaction, stream });
             }
         }
         Ok(())
