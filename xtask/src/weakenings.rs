@@ -60,7 +60,7 @@ const WEAKENINGS: [Weakening; 9] = [
         name: "a commit that a transfer has brought counts as a participant's",
         file: ORDER,
         right: "if !participants.contains(&stream) {",
-        wrong: "if false {",
+        wrong: "if participants.is_empty() {",
     },
     Weakening {
         name: "commit info places a hold",

@@ -11,6 +11,8 @@ pub enum CaptureError {
     Table(TableName, String),
     /// No table's changes can be read from here on.
     Log(String),
+    /// Changes before the offset have not been read, so going on from there would lose them.
+    Missed(String),
     /// A new snapshot would not help.
     Other(Error),
 }
@@ -21,6 +23,7 @@ pub enum CaptureError {
 pub enum LastFailure {
     Table(TableName),
     Log,
+    Missed,
 }
 
 impl CaptureError {
@@ -42,6 +45,7 @@ impl CaptureError {
         match self {
             Self::Table(name, cause) => Self::Table(name, format!("{location}: {cause}")),
             Self::Log(cause) => Self::Log(format!("{location}: {cause}")),
+            Self::Missed(cause) => Self::Missed(format!("{location}: {cause}")),
             Self::Other(error) => Self::Other(error.at(location)),
         }
     }
@@ -50,7 +54,7 @@ impl CaptureError {
     /// user has just chosen a position, so that the fix is to choose another one.
     pub fn with_remedy(self, remedy: &str) -> Error {
         match self {
-            Self::Table(_, cause) | Self::Log(cause) => Error::stop(cause, remedy),
+            Self::Table(_, cause) | Self::Log(cause) | Self::Missed(cause) => Error::stop(cause, remedy),
             Self::Other(error) => error,
         }
     }
@@ -73,7 +77,7 @@ impl CaptureError {
                     post(&name.to_string())
                 ),
             ),
-            Self::Log(cause) => Error::stop(
+            Self::Log(cause) | Self::Missed(cause) => Error::stop(
                 cause,
                 format!("To start over with a snapshot, {}. {NO_DELETES}", post("*")),
             ),

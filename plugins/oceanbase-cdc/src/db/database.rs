@@ -49,6 +49,7 @@ pub struct Database {
     /// The session of `sys.username`, which has changed to the source's tenant.
     sys_session: Option<Session>,
     last_used: Instant,
+    sys_last_used: Instant,
     charsets: HashMap<String, Charset>,
 }
 
@@ -82,6 +83,7 @@ impl Database {
             session: Some(session),
             sys_session: None,
             last_used: Instant::now(),
+            sys_last_used: Instant::now(),
             charsets: HashMap::new(),
         })
     }
@@ -103,7 +105,7 @@ impl Database {
         let Some(login) = &options.sys_login else {
             return self.session().await;
         };
-        self.last_used = Instant::now();
+        self.sys_last_used = Instant::now();
         let session = match self.sys_session.take() {
             Some(session) => session,
             None => {
@@ -122,7 +124,10 @@ impl Database {
 
     pub fn close_if_idle(&mut self) {
         if self.last_used.elapsed() > IDLE_SESSION_TIMEOUT {
-            self.disconnect();
+            self.session = None;
+        }
+        if self.sys_last_used.elapsed() > IDLE_SESSION_TIMEOUT {
+            self.sys_session = None;
         }
     }
 

@@ -21,6 +21,6 @@ pub use self::xa::{prepared_xids, wait_for_earlier_xa_commits, wait_for_xa_commi
 /// The error codes of a flashback read (`AS OF SNAPSHOT`) whose time is before the table was last rebuilt, or is older
 /// than the undo data that the server keeps.
 pub const EXPIRED: [u16; 3] = [1412, 4138, 4344];
-/// The error codes of a flashback read (`AS OF SNAPSHOT`) whose time is too old to read, or whose column, table or
-/// partition no longer exists.
-pub const EXPIRED_OR_GONE: [u16; 6] = [1412, 4138, 4344, 1054, 1146, 1735];
+/// The error codes of a flashback read (`AS OF SNAPSHOT`) whose time is too old to read, or whose column, table,
+/// database or partition no longer exists.
+pub const EXPIRED_OR_GONE: [u16; 8] = [1412, 4138, 4344, 1049, 1054, 1146, 1735, 1747];

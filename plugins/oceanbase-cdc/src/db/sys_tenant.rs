@@ -8,6 +8,9 @@ use tidewire_sdk::{Error, Result};
 
 use crate::config::SQL_MODE;
 
+const SERVER_UUID: &str =
+    "SELECT variable_value FROM information_schema.global_variables WHERE variable_name = 'server_uuid'";
+
 /// Logs in to the sys tenant, and changes to the tenant of the session `own`.
 pub async fn enter_tenant(login: &Login, own: &mut Session) -> Result<Session> {
     let tenant_id = tenant_id_of(own).await?;
@@ -24,6 +27,13 @@ pub async fn enter_tenant(login: &Login, own: &mut Session) -> Result<Session> {
     session.run("SET NAMES utf8mb4").await?;
     if tenant_id_of(&mut session).await? != tenant_id {
         return Err(cannot_change("the session is still in another tenant", tenant_id));
+    }
+    // Tenants of different clusters have the same ids.
+    if session.rows(SERVER_UUID).await? != own.rows(SERVER_UUID).await? {
+        return Err(cannot_change(
+            "it has logged in to another cluster, whose server_uuid differs",
+            tenant_id,
+        ));
     }
     Ok(session)
 }

@@ -48,6 +48,15 @@ impl SnapshotRequests {
     /// the log.
     pub fn starts_over(&self, resumable: Result<(), CaptureError>) -> Result<bool, CaptureError> {
         match resumable {
+            Ok(()) if self.last_failure == Some(LastFailure::Missed) => {
+                if self.wants_all() {
+                    return Ok(true);
+                }
+                Err(CaptureError::Missed(
+                    "the task has stopped because it had missed changes, and going on from its offset would lose them"
+                        .into(),
+                ))
+            }
             Ok(()) => Ok(self.wants_all() && self.last_failure == Some(LastFailure::Log)),
             Err(CaptureError::Log(_)) if self.wants_all() => Ok(true),
             Err(error) => Err(error),

@@ -47,6 +47,7 @@ impl Source for CaptureSource {
         let failure = match &error {
             CaptureError::Table(name, _) => LastFailure::Table(name.clone()),
             CaptureError::Log(_) => LastFailure::Log,
+            CaptureError::Missed(_) => LastFailure::Missed,
             CaptureError::Other(error) => return Err(error.clone()),
         };
         self.run = Err(error.into_error(&self.task.connector));

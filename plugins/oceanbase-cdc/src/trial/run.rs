@@ -117,6 +117,9 @@ impl Trial<'_> {
         let dropping = limited("the answer to DROP TABLE", async {
             let mut session = login.connect(SQL_MODE).await?;
             session.run(&format!("USE {database}")).await?;
+            if session.flavor == Flavor::OceanBase {
+                session.run("SET recyclebin = OFF").await?;
+            }
             session.run(&statement).await
         });
         let dropped = unless_interrupted(interrupt(), dropping).await;
@@ -136,7 +139,6 @@ impl Trial<'_> {
         let options = Options::read(self.config)?;
         let scrubber = &mut self.report.scrubber;
         for login in [&options.login].into_iter().chain(&options.sys_login) {
-            scrubber.add(login.password.expose(), "<password>");
             scrubber.add(&login.host, "<host>");
             login
                 .user
@@ -166,6 +168,11 @@ impl Trial<'_> {
         let Some(database) = database.or(selected.map(String::as_str)) else {
             let cause = "the config selects no database that the login can see";
             return Err(Error::stop(cause, "Name one with --trial-database"));
+        };
+        let database = if session.variable("lower_case_table_names").await? == "1" {
+            &database.to_lowercase()
+        } else {
+            database
         };
         self.grant = Some(format!(
             "{GRANT} ON {}.* TO {}",

@@ -168,6 +168,12 @@ impl RedoCluster {
         self.shared.state().stopped_server = None;
     }
 
+    /// Takes all replicas of a stream out of the views and off their servers, or brings them back.
+    pub fn set_down(&self, stream: i64, is_down: bool) {
+        let mut state = self.shared.state();
+        state.streams.get_mut(&stream).expect("the stream exists").is_down = is_down;
+    }
+
     /// Gives every replica all of its log back, as if it had been rebuilt from another.
     pub fn rebuild_replicas(&self) {
         let mut state = self.shared.state();

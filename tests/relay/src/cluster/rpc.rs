@@ -46,7 +46,7 @@ pub fn serve(mut client: TcpStream, server: usize, shared: &Shared) -> io::Resul
 
 /// Returns the groups that the server has of a stream and how far its replica lags, if it has one.
 fn replica_on(server: usize, stream: i64, state: &State) -> Option<(&[Group], Duration)> {
-    let stream = state.streams.get(&stream)?;
+    let stream = state.streams.get(&stream).filter(|stream| !stream.is_down)?;
     let replica = stream.replicas.iter().find(|replica| replica.server == server)?;
     Some((stream.groups_on(replica), replica.lag))
 }

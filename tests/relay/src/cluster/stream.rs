@@ -41,6 +41,8 @@ pub struct LogStream {
     pub election: Option<(Instant, Instant)>,
     /// No view lists the stream.
     pub is_hidden: bool,
+    /// No server has a replica for now.
+    pub is_down: bool,
 }
 
 impl LogStream {
@@ -61,6 +63,7 @@ impl LogStream {
             replicas: servers.map(replica).collect(),
             election: None,
             is_hidden: false,
+            is_down: false,
         }
     }
 

@@ -62,13 +62,18 @@ fn forward_commands(
 
 fn rewrite(query: &str, tenant_id: u64, shared: &Shared) -> anyhow::Result<String> {
     let mut query = query.replace("effective_tenant_id()", &tenant_id.to_string());
+    if query.contains("'server_uuid'") {
+        // Two simulated clusters share the engine, and are told apart by a port.
+        query = query.replace("variable_value", &shared.state().ports[0].to_string());
+    }
     if tenant_id != TENANT_ID {
         // The sys tenant's own catalogue has none of the user tenant's tables.
         return Ok(query.replace("oceanbase.__all_", "oceanbase.not_of_this_tenant_"));
     }
     if query.contains(LOG_STAT) || query.contains(ALL_STREAMS) {
         shared.catch_up()?;
-        let state = shared.state();
+        let mut state = shared.state();
+        state.count("lookups of replicas");
         query = query.replace(LOG_STAT, &log_stat(&state));
         query = query
             .replace("ora_rowscn", "row_version")
@@ -102,7 +107,7 @@ fn log_stat(state: &State) -> String {
             let (Some(first), Some(last)) = (groups.first(), groups.last()) else {
                 continue;
             };
-            if state.stopped_server == Some(replica.server) {
+            if stream.is_down || state.stopped_server == Some(replica.server) {
                 continue;
             }
             let role = if index == 0 { "LEADER" } else { "FOLLOWER" };

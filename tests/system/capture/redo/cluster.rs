@@ -1,6 +1,6 @@
 //! Capture from a simulated cluster, which has several log streams and the formats of full OceanBase.
 
-use tidewire_relay::{ClusterPlan, Disturbance, Release};
+use tidewire_relay::{ClusterPlan, Disturbance, RedoCluster, Release};
 
 use super::*;
 use crate::support::types;
@@ -92,6 +92,23 @@ fn capture_goes_on_while_streams_and_replicas_come_and_go() -> Result<()> {
 }
 
 #[test]
+fn a_stream_whose_replicas_are_all_down_is_waited_for() -> Result<()> {
+    let (mut fixture, cluster) = Fixture::on_cluster(plan(Release::V4_3, false), PARTITIONED)?;
+    let options = json!({"topic": fixture.topic("all")});
+    let worker = capture(&mut fixture, options)?;
+    cluster.set_down(1002, true);
+    fixture.source.run("INSERT INTO t VALUES (1, 0), (2, 0)")?;
+    // The other servers answer as they do for recycled log, also after the reader has asked where the stream is.
+    let lookups = || cluster.counts()["lookups of replicas"];
+    let enough = lookups() + 4;
+    wait_until("the reader to look for the stream", || Ok(lookups() >= enough))?;
+    cluster.set_down(1002, false);
+    assert_eq!(fixture.changes("all", 2)?.len(), 2);
+    assert_eq!(worker.rest.task("source")?["metrics"]["errors"], 0);
+    Ok(())
+}
+
+#[test]
 fn a_stream_that_is_hidden_from_the_reader_is_caught() -> Result<()> {
     let (mut fixture, cluster) = Fixture::on_cluster(plan(Release::V4_3, false), PARTITIONED)?;
     fixture.source.run("INSERT INTO t VALUES (1, 0), (2, 0)")?;
@@ -113,9 +130,15 @@ fn a_stream_that_is_hidden_from_the_reader_is_caught() -> Result<()> {
     })?;
     assert_mentions(&failure, &["self-check failed", "has no change to them", "snapshot"]);
 
-    // A transaction in both streams names the hidden one at once.
-    fixture.source.run("UPDATE t SET v = 0")?;
     call_without_body(&worker, "POST", "/connectors/source/restart?includeTasks=true")?;
+    wait_for_log(&worker, "going on from its offset would lose them")?;
+
+    // After a new snapshot, a transaction in both streams names the hidden one at once.
+    worker
+        .rest
+        .call("POST", "/connectors/source/snapshots", &json!({"tables": ["*"]}))?;
+    wait_for_progress(&worker, "source", |progress| progress["phase"] == "streaming")?;
+    fixture.source.run("UPDATE t SET v = 0")?;
     wait_for_log(&worker, &format!("has a part in log stream {hidden}"))
 }
 
@@ -163,6 +186,11 @@ fn a_sys_login_reads_the_catalogue_for_a_login_that_cannot() -> Result<()> {
     let worker = fixture.worker()?;
     let refusal = validation_error(&worker, &fixture.source_config(login.clone()), "hostname")?;
     assert_mentions(&refusal, &["sys.username"]);
+
+    let other = RedoCluster::start(&fixture.servers.oceanbase, plan(Release::V4_3, false))?;
+    let sys = json!({"sys.username": "root@sys", "sys.port": other.database.port});
+    let refusal = validation_error(&worker, &fixture.source_config(with(login.clone(), sys)), "hostname")?;
+    assert_mentions(&refusal, &["another cluster"]);
 
     let sys = json!({"sys.username": "root@sys", "sys.port": cluster.database.port});
     worker.rest.create("source", &fixture.source_config(with(login, sys)))?;

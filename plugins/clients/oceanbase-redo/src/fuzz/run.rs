@@ -147,7 +147,11 @@ impl FuzzRun {
         }
         self.order.advance(STREAM, entry.scn);
         self.order.ensure_no_stall()?;
-        self.order.release().1.iter().try_for_each(read_rows)
+        self.order.release();
+        while let Some(transaction) = self.order.next_released()? {
+            read_rows(&transaction)?;
+        }
+        Ok(())
     }
 }
 

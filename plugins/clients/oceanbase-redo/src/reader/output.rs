@@ -9,20 +9,18 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::error::Error;
 use crate::settings::Scn;
-use crate::transaction::Transaction;
+use crate::transaction::{CommitOrder, TRANSACTION_BYTES, Transaction};
 
 /// A batch is sent at this size even if there are more transactions, so that the caller can work on it meanwhile.
 const BATCH_BYTES: usize = 256 << 10;
-/// The memory that an event takes besides its rows.
-const EVENT_BYTES: usize = 400;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug)]
 pub enum Event {
     /// Transactions come in the order of their version, and then of their id.
     Transaction(Transaction),
-    /// Every commit with a version up to `scn` has been given. This comes after each fetch that advanced, and about
-    /// four times a second while the server answers. `is_at_end` says that no log stream had more.
+    /// Every commit with a version up to `scn` has been given. This comes after each fetch that advanced, and at least
+    /// once a second. `is_at_end` says that no log stream had more.
     Progress { scn: Scn, is_at_end: bool },
 }
 
@@ -59,26 +57,28 @@ impl EventSender {
         BATCH_BYTES.min(self.limit)
     }
 
-    /// Sends the transactions that have been released up to `scn`, and the progress. It waits while the queue is full.
-    pub async fn send(&mut self, (scn, transactions): (Scn, Vec<Transaction>), is_at_end: bool) {
+    /// Sends the transactions that `order` can release, and the progress. It waits while the queue is full.
+    pub async fn send(&mut self, order: &mut CommitOrder, is_at_end: bool) -> Result<(), Error> {
+        let scn = order.release();
         let has_changed = self.last_progress != Some((scn, is_at_end));
         if !has_changed && self.last_sent.elapsed() < PROGRESS_INTERVAL {
-            return;
+            return Ok(());
         }
         let mut events = Vec::new();
         let mut bytes = 0;
-        for transaction in transactions {
+        while let Some(transaction) = order.next_released()? {
             if bytes >= self.batch_bytes() {
                 self.send_batch(std::mem::take(&mut events), std::mem::take(&mut bytes))
                     .await;
             }
-            bytes += transaction.size() + EVENT_BYTES;
+            bytes += transaction.size() + TRANSACTION_BYTES;
             events.push(Event::Transaction(transaction));
         }
         events.push(Event::Progress { scn, is_at_end });
-        self.send_batch(events, bytes + EVENT_BYTES).await;
+        self.send_batch(events, bytes + TRANSACTION_BYTES).await;
         self.last_progress = Some((scn, is_at_end));
         self.last_sent = Instant::now();
+        Ok(())
     }
 
     async fn send_batch(&self, events: Vec<Event>, bytes: usize) {

@@ -1,8 +1,12 @@
 //! Where each log stream is served. Only SQL shows that, so the caller keeps the list up to date.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::settings::{Address, Stream};
+
+/// A server that has let a call time out is avoided for this long, so that each of its streams need not wait for it in turn.
+const AVOIDANCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct ReplicaList(Arc<Mutex<State>>);
@@ -12,6 +16,7 @@ struct State {
     /// The number of times that the caller has replaced `streams`.
     version: u64,
     is_in_doubt: bool,
+    silent_servers: Vec<(Address, Instant)>,
 }
 
 impl ReplicaList {
@@ -20,6 +25,7 @@ impl ReplicaList {
             streams,
             version: 0,
             is_in_doubt: false,
+            silent_servers: Vec::new(),
         })))
     }
 
@@ -44,6 +50,24 @@ impl ReplicaList {
 
     pub fn is_in_doubt(&self) -> bool {
         self.state().is_in_doubt
+    }
+
+    pub fn note_silent(&self, server: Address) {
+        let mut state = self.state();
+        state.silent_servers.push((server, Instant::now()));
+        state.is_in_doubt = true;
+    }
+
+    pub fn is_silent(&self, server: &Address) -> bool {
+        let mut state = self.state();
+        state.silent_servers.retain(|(_, since)| since.elapsed() < AVOIDANCE);
+        state.silent_servers.iter().any(|(own, _)| own == server)
+    }
+
+    /// Whether some replica of the stream is known.
+    pub fn has(&self, stream: i64) -> bool {
+        let streams = &self.state().streams;
+        streams.iter().any(|own| own.id == stream && !own.replicas.is_empty())
     }
 
     /// Gives the replicas of a stream. If none is known, it gives every server, because any of them may have the stream

@@ -100,6 +100,7 @@ impl StreamState {
         if std::mem::replace(&mut self.list_version, list_version) != list_version {
             fetcher.set_replicas(&replicas.of(self.id));
         }
+        fetcher.avoid(|server| replicas.is_silent(server));
         let stream = self.id;
         let lsn = self.position.as_ref().map(|position| position.groups.lsn);
         let limit = self.level.limit(time);

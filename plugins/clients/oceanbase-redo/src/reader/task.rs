@@ -17,7 +17,7 @@ use crate::transaction::CommitOrder;
 use crate::wire::Input;
 
 /// The most calls that are under way at once. Each has a buffer for its reply.
-const MAX_CALLS: usize = 4;
+pub const MAX_CALLS: usize = 4;
 /// The least and the most bytes that one stream is meant to fetch at a time.
 const MIN_SHARE_BYTES: usize = 16 << 10;
 const MAX_SHARE_BYTES: usize = 4 << 20;
@@ -70,9 +70,9 @@ impl ReadingTask {
     pub async fn run(mut self) {
         let Err(error) = self.read().await;
         self.calls.abort_all();
-        let released = self.order.release();
-        if !released.1.is_empty() {
-            self.output.send(released, false).await;
+        // After a failure of a temporary file, some transactions may be missing from those that wait.
+        if !matches!(error, Error::Spill(_)) {
+            let _ = self.output.send(&mut self.order, false).await;
         }
         self.output.fail(error);
     }
@@ -80,19 +80,19 @@ impl ReadingTask {
     async fn read(&mut self) -> Result<Infallible, Error> {
         loop {
             let next_due = self.begin_calls();
-            let answer = tokio::select! {
-                Some(ended) = self.calls.join_next() => ended,
-                () = sleep_until(next_due.into()) => continue,
-            };
-            self.take_answer(answer.map_err(|error| Error::Unreachable(error.to_string()))?)
-                .await?;
+            tokio::select! {
+                Some(ended) = self.calls.join_next() => {
+                    self.take_answer(ended.map_err(|error| Error::Unreachable(error.to_string()))?).await?;
+                }
+                () = sleep_until(next_due.into()) => {}
+            }
             self.order.ensure_no_stall()?;
             let is_at_end = !self.order.is_waiting()
                 && self
                     .streams
                     .values()
                     .all(|stream| stream.at_end_at.is_some_and(|at| at.elapsed() < AT_END_PERIOD));
-            self.output.send(self.order.release(), is_at_end).await;
+            self.output.send(&mut self.order, is_at_end).await?;
         }
     }
 
@@ -141,6 +141,9 @@ impl ReadingTask {
         let mut has_more = false;
         let mut is_at_end = false;
         let has_failed = outcome.is_err();
+        for address in fetcher.take_silent_servers() {
+            self.replicas.note_silent(address);
+        }
         match outcome {
             Err(error) => self.note_failure(&mut stream, error)?,
             Ok(Reply::Located(Some(lsn))) => {
@@ -174,7 +177,7 @@ impl ReadingTask {
         }
 
         let now = Instant::now();
-        stream.at_end_at = Some(at).filter(|_| is_at_end);
+        stream.at_end_at = if is_at_end { Some(at) } else { None };
         if has_failed {
             stream.due = now + RETRY_INTERVAL;
         } else {
@@ -215,14 +218,16 @@ impl ReadingTask {
             .first_failure
             .get_or_insert((Instant::now(), self.replicas.version()));
         // In a cluster, a stream can have moved to other servers. Its old ones then answer as they do for recycled log.
-        let may_have_moved = !self.streams.is_empty();
+        let may_have_moved = self.order.stream_count() > 1;
+        // A server that is down is in no list, so the stream may have been asked for only where it never was.
+        let is_list_in_doubt = stream.list_version <= list_version || !self.replicas.has(stream.id);
         let has_open_rows = stream
             .position
             .as_ref()
             .is_some_and(|own| own.assembler.has_open_rows());
         let is_in_time = since.elapsed() < RETRY_PERIOD;
         match error {
-            Error::Recycled(cause) if may_have_moved && stream.list_version <= list_version => {
+            Error::Recycled(cause) if may_have_moved && is_list_in_doubt => {
                 if is_in_time {
                     Ok(())
                 } else {
@@ -264,7 +269,7 @@ impl ReadingTask {
                     let mut buffer = Buffer::default();
                     while committing.missing().len() > 0 {
                         position.read_missing(id, &mut committing, fetcher, &mut buffer).await?;
-                        self.output.send(self.order.release(), false).await;
+                        self.output.send(&mut self.order, false).await?;
                     }
                     let part = position.assembler.finish(committing).map_err(here)?;
                     if part.has_rows() {
@@ -277,7 +282,7 @@ impl ReadingTask {
             }
             if position.groups.lsn - last_sent_at >= self.output.batch_bytes() as u64 {
                 last_sent_at = position.groups.lsn;
-                self.output.send(self.order.release(), false).await;
+                self.output.send(&mut self.order, false).await?;
                 // This yields because a large reply takes tens of milliseconds to read, and other tasks may share this
                 // thread.
                 tokio::task::yield_now().await;

@@ -9,6 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::locate::{LOG_FILE_BYTES, locate};
 use super::pace::{MAX_SILENCE, PollPacer, Silence};
+use super::task::MAX_CALLS;
 use crate::fuzz::build::{self, STREAM, TABLET};
 use crate::rpc::Fetcher;
 use crate::rpc::frame::{self, Call, PREFIX_BYTES};
@@ -17,6 +18,7 @@ use crate::wire::Input;
 use crate::{Address, Error, Event, Operation, RedoReader, Settings, Stream, TypeNumbers, probe};
 
 const RECYCLED: i32 = -4233;
+const AFTER_LAST_ENTRY: i32 = -4018;
 
 /// Gives one group for each of the versions from 1 to `count`. Each holds a transaction with one row.
 fn log(count: u64, row_bytes: usize) -> Vec<Vec<u8>> {
@@ -158,6 +160,34 @@ async fn replicas_are_tried_in_turn() {
     }
     let (versions, error) = read_versions(&mut RedoReader::start(settings(replicas), 1).unwrap(), 5).await;
     assert_eq!(versions, [2, 3, 4, 5], "{error:?}");
+}
+
+#[tokio::test]
+async fn a_server_that_does_not_answer_is_waited_for_by_only_the_first_streams() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let silent = Address {
+        host: "127.0.0.1".into(),
+        port: listener.local_addr().unwrap().port(),
+    };
+    let (sender, mut asked) = tokio::sync::mpsc::unbounded_channel();
+    let other = listen(move |channel, _| {
+        let _ = sender.send(());
+        build::frame(Call::Locate, channel, &build::locate_reply(AFTER_LAST_ENTRY, 0), None)
+    });
+    let replicas = vec![silent, other.await];
+    let mut settings = settings(Vec::new());
+    settings.timeout = Duration::from_millis(300);
+    settings.streams = Vec::from_iter((1..=20).map(|id| Stream {
+        id,
+        replicas: replicas.clone(),
+    }));
+    let reader = RedoReader::start(settings, 0).unwrap();
+    for _ in 0..20 {
+        asked.recv().await;
+    }
+    assert!(reader.needs_replicas());
+    let listener = listener.into_std().unwrap();
+    assert_eq!(listener.incoming().map_while(Result::ok).count(), MAX_CALLS);
 }
 
 #[tokio::test]

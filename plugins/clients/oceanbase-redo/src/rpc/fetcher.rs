@@ -1,7 +1,7 @@
 //! Calls for one log stream, which go to each of its replicas in turn until one answers.
 //!
 //! An LSN means the same on every replica, so a change of replica needs no other step. Log counts as recycled only if
-//! every replica reports that, because a replica that is down may still have it.
+//! every listed replica reports that, because one that does not answer may still have it.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -27,6 +27,8 @@ pub struct Fetcher {
     connection: Option<Connection>,
     /// The LSN of the latest fetch of groups.
     last_fetched: Lsn,
+    /// The replicas that have let a call time out.
+    silent_servers: Vec<Address>,
 }
 
 /// Whole groups from one fetch.
@@ -50,6 +52,7 @@ impl Fetcher {
             current: 0,
             connection: None,
             last_fetched: 0,
+            silent_servers: Vec::new(),
         }
     }
 
@@ -133,6 +136,20 @@ impl Fetcher {
         }
     }
 
+    /// Makes the next call go first to a replica that is not `unwanted`, if there is one.
+    pub fn avoid(&mut self, unwanted: impl Fn(&Address) -> bool) {
+        if self.replicas.get(self.current).is_some_and(&unwanted)
+            && let Some(other) = self.replicas.iter().position(|replica| !unwanted(replica))
+        {
+            self.current = other;
+            self.connection = None;
+        }
+    }
+
+    pub fn take_silent_servers(&mut self) -> Vec<Address> {
+        std::mem::take(&mut self.silent_servers)
+    }
+
     async fn call<T>(
         &mut self,
         request: &Request<'_>,
@@ -147,7 +164,10 @@ impl Fetcher {
                     Err(failure) => failure,
                 },
                 Ok(Err(error)) => CallFailure::Other(error.to_string()),
-                Err(_) => CallFailure::Other(format!("it did not answer within {:?}", self.timeout)),
+                Err(_) => {
+                    self.silent_servers.push(self.replicas[self.current].clone());
+                    CallFailure::Other(format!("it did not answer within {:?}", self.timeout))
+                }
             };
             failures.push((self.replicas[self.current].clone(), failure));
             self.prefer_next_replica();

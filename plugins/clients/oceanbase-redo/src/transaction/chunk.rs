@@ -30,6 +30,16 @@ enum Storage {
 }
 
 impl Chunk {
+    pub fn in_file(stream: i64, lsn: Lsn, first_number: u64, length: usize, place: Spilled) -> Self {
+        Self {
+            stream,
+            lsn,
+            first_number,
+            length,
+            storage: Storage::File(place),
+        }
+    }
+
     pub fn is_in_memory(&self) -> bool {
         matches!(self.storage, Storage::Memory(_))
     }

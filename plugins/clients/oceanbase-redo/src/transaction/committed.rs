@@ -100,10 +100,6 @@ impl Transaction {
         self.0.chunks.iter().map(|chunk| chunk.length).sum()
     }
 
-    pub(super) fn bytes_in_memory(&self) -> usize {
-        self.0.bytes_in_memory()
-    }
-
     /// Reads a row again that [`RowCursor::next_on`] gave. Its index is not known, and is given as 0.
     pub(super) fn row_at(&self, position: RowPosition) -> Result<Row, Error> {
         let (header, bytes) = merge::read_row(&self.0.chunks[position.chunk], position.offset, RowHeader::BYTES)?;

@@ -11,8 +11,10 @@ mod rollback;
 mod spill;
 #[cfg(test)]
 pub mod tests;
+mod waiting;
 
 pub use assembler::{Assembler, Committing};
 pub use committed::{RowCursor, Transaction};
 pub use lob_pieces::{LobPieces, Side};
 pub use order::CommitOrder;
+pub use waiting::TRANSACTION_BYTES;

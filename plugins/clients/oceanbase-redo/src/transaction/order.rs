@@ -37,25 +37,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::assembler::{Committing, Part, Step};
 use super::committed::{Contents, Transaction};
-use super::spill::SpillWriter;
+use super::waiting::WaitingTransactions;
 use crate::error::Error;
 use crate::settings::Scn;
-
-/// A temporary file takes no more rows at this size, so that it can be deleted once its transactions have been read.
-const SPILL_FILE_BYTES: u64 = 64 << 20;
 
 pub struct CommitOrder {
     times: BTreeMap<i64, Scn>,
     ended_streams: BTreeSet<i64>,
     /// The two-phase commits that have a hold, by their ids.
     undecided: BTreeMap<u64, TwoPhaseCommit>,
-    /// The transactions that are whole, by their versions and ids.
-    whole: BTreeMap<(Scn, u64), Transaction>,
+    whole: WaitingTransactions,
     released: Scn,
-    /// The bytes of rows that are in memory here. Beyond `memory_limit`, further rows go to a temporary file.
-    bytes_in_memory: usize,
-    memory_limit: usize,
-    spill_file: SpillWriter,
 }
 
 #[derive(Default)]
@@ -75,11 +67,8 @@ impl CommitOrder {
             times: streams.into_iter().map(|stream| (stream, after)).collect(),
             ended_streams: BTreeSet::new(),
             undecided: BTreeMap::new(),
-            whole: BTreeMap::new(),
+            whole: WaitingTransactions::new(memory_limit),
             released: after,
-            bytes_in_memory: 0,
-            memory_limit,
-            spill_file: SpillWriter::default(),
         }
     }
 
@@ -107,6 +96,10 @@ impl CommitOrder {
         }
     }
 
+    pub fn stream_count(&self) -> usize {
+        self.times.len()
+    }
+
     pub fn time_of(&self, stream: i64) -> Scn {
         self.times.get(&stream).copied().unwrap_or(self.released)
     }
@@ -127,7 +120,7 @@ impl CommitOrder {
         match step {
             Step::Nothing => {}
             Step::Prepared(id) => self.prepare(stream, id, scn),
-            Step::Aborted(id) => self.abort(stream, id)?,
+            Step::Aborted(id) => self.withdraw(stream, id)?,
             Step::CommittedEarlier(id) => drop(self.undecided.remove(&id)),
             Step::Committing(committing) => return Ok(Some(committing)),
         }
@@ -139,11 +132,12 @@ impl CommitOrder {
         holds.push((stream, scn.saturating_sub(1)));
     }
 
-    fn abort(&mut self, stream: i64, id: u64) -> Result<(), Error> {
+    /// Lifts the hold of a stream that turns out to have no part in a two-phase commit.
+    fn withdraw(&mut self, stream: i64, id: u64) -> Result<(), Error> {
         if let Entry::Occupied(mut undecided) = self.undecided.entry(id) {
             if undecided.get().awaited.contains(&stream) {
                 return Err(Error::Corrupt(format!(
-                    "transaction {id} has both a commit and an abort"
+                    "log stream {stream} disagrees with the others about the commit of transaction {id}"
                 )));
             }
             undecided.get_mut().holds.retain(|(own, _)| *own != stream);
@@ -156,26 +150,18 @@ impl CommitOrder {
 
     pub fn commit(&mut self, stream: i64, part: Part) -> Result<(), Error> {
         let Part {
-            mut contents,
-            participants,
-            ..
+            contents, participants, ..
         } = part;
         let Contents { id, version, .. } = contents;
-        if self.bytes_in_memory > self.memory_limit {
-            self.spill(&mut contents)?;
-        }
-        self.bytes_in_memory += contents.bytes_in_memory();
-        if participants.is_empty() {
-            return self.add_whole(contents);
-        }
         let disagreement = || Error::Corrupt(format!("the log streams of transaction {id} disagree about its commit"));
         if !participants.contains(&stream) {
-            // A tablet that is transferred after the prepare brings only the commit to its new stream.
-            return if contents.is_empty() {
-                Ok(())
-            } else {
-                Err(disagreement())
-            };
+            self.withdraw(stream, id)?;
+            // A commit of one phase lists no participants. A tablet that is transferred after the prepare brings a commit
+            // with no rows to its new stream.
+            if participants.is_empty() || contents.is_empty() {
+                return self.add_whole(contents);
+            }
+            return Err(disagreement());
         }
 
         let undecided = self.undecided.entry(id).or_default();
@@ -197,14 +183,6 @@ impl CommitOrder {
         Ok(())
     }
 
-    fn spill(&mut self, contents: &mut Contents) -> Result<(), Error> {
-        if self.spill_file.length() > SPILL_FILE_BYTES {
-            self.spill_file = SpillWriter::default();
-        }
-        let mut chunks = contents.chunks.iter_mut();
-        chunks.try_for_each(|chunk| chunk.spill(&mut self.spill_file))
-    }
-
     fn add_whole(&mut self, contents: Contents) -> Result<(), Error> {
         let Contents { id, version, .. } = contents;
         if contents.is_empty() {
@@ -216,8 +194,7 @@ impl CommitOrder {
                 self.released
             )));
         }
-        self.whole.insert((version, id), Transaction::new(contents));
-        Ok(())
+        self.whole.push(contents)
     }
 
     /// Fails if a transaction waits for a commit that cannot come. A participant is created before the transaction's
@@ -237,17 +214,15 @@ impl CommitOrder {
         Ok(())
     }
 
-    /// Removes the transactions that the rule allows. Gives the SCN up to which all have now been released, and those.
-    pub fn release(&mut self) -> (Scn, Vec<Transaction>) {
+    /// Releases the transactions that the rule allows, and gives the SCN up to which all have now been released.
+    pub fn release(&mut self) -> Scn {
         let holds = self.undecided.values().flat_map(|undecided| &undecided.holds);
         let limit = holds.map(|&(_, hold)| hold).fold(self.lowest_time(), Scn::min);
         self.released = self.released.max(limit);
-        let mut transactions = Vec::new();
-        while let Some(first) = self.whole.first_entry().filter(|first| first.key().0 <= self.released) {
-            let transaction = first.remove();
-            self.bytes_in_memory -= transaction.bytes_in_memory();
-            transactions.push(transaction);
-        }
-        (self.released, transactions)
+        self.released
+    }
+
+    pub fn next_released(&mut self) -> Result<Option<Transaction>, Error> {
+        Ok(self.whole.pop(self.released)?.map(Transaction::new))
     }
 }

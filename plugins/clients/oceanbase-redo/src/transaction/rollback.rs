@@ -40,6 +40,19 @@ impl Rollbacks {
         Self(rollbacks)
     }
 
+    pub fn to_words(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().flat_map(|own| [own.branch.into(), own.to, own.from])
+    }
+
+    pub fn from_words(words: &[u64]) -> Self {
+        let rollback = |&[branch, to, from]: &[u64; 3]| Rollback {
+            branch: branch as u16,
+            to,
+            from,
+        };
+        Self(words.as_chunks().0.iter().map(rollback).collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

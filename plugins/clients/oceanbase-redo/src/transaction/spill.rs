@@ -42,6 +42,16 @@ impl SpillWriter {
 }
 
 impl Spilled {
+    /// Gives the place of the first `length` bytes, and moves past them.
+    pub fn take(&mut self, length: usize) -> Self {
+        let start = self.start;
+        self.start += length as u64;
+        Self {
+            file: self.file.clone(),
+            start,
+        }
+    }
+
     pub fn read(&self, offset: usize, length: usize) -> io::Result<Bytes> {
         let mut bytes = vec![0; length];
         self.file.read_exact_at(&mut bytes, self.start + offset as u64)?;

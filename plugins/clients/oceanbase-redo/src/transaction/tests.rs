@@ -38,7 +38,7 @@ pub fn read_whole_log(
     memory_limit: usize,
 ) -> Result<Vec<Transaction>, Error> {
     let mut assembler = Assembler::new(STREAM, TypeNumbers::Seekdb, after, entries[start].lsn, memory_limit);
-    let mut order = CommitOrder::new([STREAM], after, NO_LIMIT);
+    let mut order = CommitOrder::new([STREAM], after, memory_limit);
     for entry in &entries[start..] {
         if let Some(mut committing) = order.follow(STREAM, entry.scn, assembler.read(entry)?)? {
             while let Some(lsn) = committing.missing().last() {
@@ -48,7 +48,8 @@ pub fn read_whole_log(
         }
         order.advance(STREAM, entry.scn);
     }
-    Ok(order.release().1)
+    order.release();
+    std::iter::from_fn(|| order.next_released().transpose()).collect()
 }
 
 /// Gives each record its own entry in one transaction.
@@ -123,7 +124,10 @@ fn rows_come_as_a_stable_sort_gives_them_wherever_they_are_kept() {
         let expected: Vec<String> = expected.into_iter().map(|(_, _, image)| image).collect();
         for memory_limit in [0, 5000, NO_LIMIT] {
             let start = random.usize(..records.len());
-            let transactions = read_blocks(&blocks_of(&records), start, 0, memory_limit).unwrap();
+            // A later commit sends the first to a temporary file, if it is over the limit.
+            let later = build::block(ID + 1, 0, &[redo(&[insert(1, 0, "later")]), commit()]);
+            let blocks = [blocks_of(&records), vec![later]].concat();
+            let transactions = read_blocks(&blocks, start, 0, memory_limit).unwrap();
             assert!(images(&transactions[0]) == expected);
         }
     }
@@ -161,6 +165,43 @@ fn a_large_transaction_takes_little_memory_even_if_all_its_chunks_overlap() {
 }
 
 #[test]
+fn transactions_that_wait_for_an_undecided_commit_take_little_memory() {
+    const LATER: u64 = 20_000;
+    let mut blocks = vec![build::block(
+        1,
+        0,
+        &[
+            redo(&[insert(1, 0, "1")]),
+            build::positions(COMMIT_INFO, None, &[]),
+            build::prepare(None),
+        ],
+    )];
+    blocks.extend((2..=LATER).map(|id| build::block(id, 0, &[redo(&[insert(1, 0, &id.to_string())]), commit()])));
+    blocks.push(build::block(1, 1, &[build::commit_of(1, &[STREAM])]));
+    let entries = write_entries(&blocks);
+    let entries = parse(&entries);
+    let mut count = 0;
+    let used = allocation_counter::measure(|| {
+        let mut assembler = Assembler::new(STREAM, TypeNumbers::Seekdb, 0, 0, NO_LIMIT);
+        let mut order = CommitOrder::new([STREAM], 0, 100_000);
+        for entry in &entries {
+            if let Some(committing) = order.follow(STREAM, entry.scn, assembler.read(entry).unwrap()).unwrap() {
+                order.commit(STREAM, assembler.finish(committing).unwrap()).unwrap();
+            }
+            order.advance(STREAM, entry.scn);
+            order.release();
+            while let Some(transaction) = order.next_released().unwrap() {
+                count += 1;
+                assert_eq!((entry.lsn, images(&transaction)), (LATER, vec![count.to_string()]));
+                assert_eq!(transaction.tablets(), [(TABLET, build::SCHEMA_VERSION as i64)]);
+            }
+        }
+    });
+    assert_eq!(count, LATER);
+    assert!(used.bytes_max < 500_000, "they took {} bytes", used.bytes_max);
+}
+
+#[test]
 fn only_commits_of_user_rows_and_ddl_are_given() {
     let ddl = |number, version: i64| build::mutation(5, Insert, number, &build::stored_row(&[&version.to_le_bytes()]));
     let blocks = [
@@ -185,11 +226,13 @@ fn only_commits_of_user_rows_and_ddl_are_given() {
         ),
         build::block(3, 1, &[commit()]),
     ];
-    let transactions = read_blocks(&blocks, 0, 1, NO_LIMIT).unwrap();
-    assert_eq!(transactions.iter().map(Transaction::id).collect::<Vec<_>>(), [5, 6, 3]);
-    assert_eq!(transactions[0].ddl_versions(), [10, 30]);
-    assert_eq!(transactions[1].direct_load_tablets(), [TABLET]);
-    assert_eq!(images(&transactions[2]), ["kept"]);
+    for memory_limit in [0, NO_LIMIT] {
+        let transactions = read_blocks(&blocks, 0, 1, memory_limit).unwrap();
+        assert_eq!(transactions.iter().map(Transaction::id).collect::<Vec<_>>(), [5, 6, 3]);
+        assert_eq!(transactions[0].ddl_versions(), [10, 30]);
+        assert_eq!(transactions[1].direct_load_tablets(), [TABLET]);
+        assert_eq!(images(&transactions[2]), ["kept"]);
+    }
 }
 
 #[test]

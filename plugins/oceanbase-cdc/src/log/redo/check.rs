@@ -32,7 +32,16 @@ pub async fn ensure_recent_log_is_readable(db: &mut Database) -> Result<()> {
     let cluster = Cluster::find(db).await?;
     let after = now.saturating_sub(RECENT_NANOS).max(cluster.retention.first_scn);
     let settings = cluster.settings(after, MEMORY_LIMIT, db).await?;
-    let read = async { read_until(now, RedoReader::start(settings, after)?).await };
+    let time_limit = settings.timeout;
+    let read = async {
+        let mut reader = RedoReader::start(settings, after)?;
+        if !read_until(after + 1, time_limit, &mut reader).await? {
+            return Err(redo::Error::Unreachable(format!(
+                "some log stream has sent no recent log within {time_limit:?}. It may have no leader"
+            )));
+        }
+        read_until(now, READING_TIME, &mut reader).await.map(drop)
+    };
     match read.await {
         // A long transaction can have begun in log that is gone, which says nothing about later ones.
         Ok(()) | Err(redo::Error::Recycled(_)) => Ok(()),
@@ -40,22 +49,26 @@ pub async fn ensure_recent_log_is_readable(db: &mut Database) -> Result<()> {
     }
 }
 
-async fn read_until(end: Scn, mut reader: RedoReader) -> Result<(), redo::Error> {
-    let deadline = Instant::now() + READING_TIME;
+/// Reads every stream up to `end`, or to the end of the log. Returns false if the time is up before that.
+async fn read_until(end: Scn, time_limit: Duration, reader: &mut RedoReader) -> Result<bool, redo::Error> {
+    let deadline = Instant::now() + time_limit;
     while Instant::now() < deadline
         && let Ok(event) = timeout_at(deadline.into(), reader.next()).await
     {
         match event? {
-            Event::Progress { scn, is_at_end } if is_at_end || scn >= end => break,
+            Event::Progress { scn, is_at_end } if is_at_end || scn >= end => return Ok(true),
             Event::Progress { .. } => {}
             Event::Transaction(transaction) => {
+                let rows_deadline = Instant::now() + READING_TIME;
                 let mut rows = transaction.rows();
-                while let Some(row) = rows.next()?.filter(|_| Instant::now() < deadline) {
+                while Instant::now() < rows_deadline
+                    && let Some(row) = rows.next()?
+                {
                     read_cells(&row.new, drop)?;
                     read_cells(&row.old, drop)?;
                 }
             }
         }
     }
-    Ok(())
+    Ok(false)
 }

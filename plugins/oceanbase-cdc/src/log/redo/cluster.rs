@@ -225,10 +225,8 @@ impl From<redo::Error> for CaptureError {
                 cause,
                 "Check that this machine can reach the observers' RPC port, and see rpc-port and rpc-addresses",
             )),
-            redo::Error::MissingStream { .. } => Self::Other(Error::stop(
-                cause,
-                "Restart the task, which lists the log streams again. If it stops again, report this, with the \
-                 server's version and the rows of oceanbase.__all_ls",
+            redo::Error::MissingStream { .. } => Self::Missed(format!(
+                "{cause}. Report this, with the server's version and the rows of oceanbase.__all_ls"
             )),
             redo::Error::Spill(_) => Self::Other(Error::retry(
                 cause,

@@ -20,7 +20,7 @@ use crate::log::history::catalog::{
 use crate::schema::{push_row, selected_key, selection_by_names};
 
 /// The errors for a table or a column that the login may not read under its present name.
-pub const DENIED: [u16; 3] = [1044, 1142, 1143];
+const DENIED: [u16; 3] = [1044, 1142, 1143];
 const MAX_ATTEMPTS: usize = 10;
 const PRESENT_TABLES_KEPT: usize = 1000;
 

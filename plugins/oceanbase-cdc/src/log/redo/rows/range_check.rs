@@ -11,13 +11,14 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use tidewire_oceanbase_redo::{Scn, Transaction};
-use tidewire_oceanbase_sql::{Bound, keyset, server_code, sql};
+use tidewire_oceanbase_sql::{Bound, keyset, sql};
 use tidewire_sdk::{Batch, Result};
+use tokio::time::timeout;
 
 use super::decode::DecodedRow;
 use super::layout::{Layout, Targets};
-use super::past_rows::{DENIED, PastReader, RowAddress};
-use crate::db::{Database, EXPIRED_OR_GONE};
+use super::past_rows::{PastReader, RowAddress};
+use crate::db::Database;
 use crate::error::CaptureError;
 use crate::handover::{HIDDEN_KEY, HIDDEN_KEY_HINT, Key, KeyPart};
 use crate::log::history::TablesAtVersion;
@@ -28,6 +29,8 @@ const WATCHING_TIME: Duration = Duration::from_secs(1);
 /// The pause after a comparison is at least this long, and `PAUSE_FACTOR` times as long as the comparison took.
 const MIN_PAUSE: Duration = Duration::from_secs(4);
 const PAUSE_FACTOR: u32 = 100;
+/// Capture waits for a comparison, so one is given up after this long.
+const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// Watching ends early once this many keys are noted. It is given up at ten times as many, which one transaction can have.
 const ENOUGH_KEYS: usize = 2000;
 /// The two versions are at most this far apart, which is well within the default `undo_retention`.
@@ -45,7 +48,7 @@ pub struct RangeCheck {
     /// For each tablet, the key at which the last range that was taken in key order ended.
     last_keys: HashMap<u64, Key>,
     pub checked: u64,
-    /// The ranges that could not be compared, because their time had expired or their table had been altered.
+    /// The ranges that could not be compared, as when their time had expired or their table had been altered.
     pub not_checked: u64,
 }
 
@@ -84,8 +87,9 @@ impl RangeCheck {
             if tables.owner(tablet).is_some() {
                 self.last_changes.insert(tablet, transaction.version());
                 // The rows that a snapshot covers are not read, so their keys cannot be noted.
-                self.watch
-                    .take_if(|watch| watch.tablet == tablet && !targets.has_tablet(tablet));
+                if self.watch.as_ref().is_some_and(|watch| watch.tablet == tablet) && !targets.has_tablet(tablet) {
+                    self.give_up();
+                }
             }
         }
     }
@@ -100,13 +104,15 @@ impl RangeCheck {
         {
             match row.address(image, out) {
                 Ok(address) if watch.changed_keys.len() < 10 * ENOUGH_KEYS => watch.changed_keys.insert(address.key),
-                _ => {
-                    self.watch = None;
-                    self.due = Instant::now() + MIN_PAUSE;
-                    return;
-                }
+                _ => return self.give_up(),
             };
         }
+    }
+
+    fn give_up(&mut self) {
+        self.watch = None;
+        self.not_checked += 1;
+        self.due = Instant::now() + MIN_PAUSE;
     }
 
     /// Begins to watch a tablet if that is due. Returns the watched tablet if it is time to [compare](Self::compare) it.
@@ -115,9 +121,10 @@ impl RangeCheck {
         let is_due = Instant::now() >= self.due;
         if let Some(watch) = &self.watch {
             let is_over = is_due || watch.changed_keys.len() >= ENOUGH_KEYS;
-            return Some(watch.tablet).filter(|_| is_over && read_until > watch.from);
-        }
-        if is_due {
+            if is_over && read_until > watch.from {
+                return Some(watch.tablet);
+            }
+        } else if is_due {
             if self.tablets_left.is_empty() {
                 self.tablets_left
                     .extend(tables.versions().flat_map(|table| table.tablets.keys()));
@@ -146,9 +153,14 @@ impl RangeCheck {
         let began = Instant::now();
         let mut outcome = None;
         if let Some((watch, layout)) = self.watch.take().zip(layout) {
-            outcome = self.count_unnoticed(&watch, layout, to, past, db).await?;
+            match timeout(TIME_LIMIT, self.count_unnoticed(&watch, layout, to, past, db)).await {
+                Ok(Ok(count)) => outcome = count,
+                // DDL that the log has yet to deliver can make a query fail in many ways, and none says that a change is
+                // missing.
+                Ok(Err(_)) | Err(_) => db.disconnect(),
+            }
             if let Some(count @ 1..) = outcome {
-                return Err(CaptureError::Log(format!(
+                return Err(CaptureError::Missed(format!(
                     "the self-check failed: {count} sampled rows of {} on tablet {} differ between AS OF SNAPSHOT {} and \
                      {to}, and the redo log as it was read has no change to them. A log stream may be missing from \
                      oceanbase.__all_ls. Report this, with the server's version",
@@ -179,9 +191,7 @@ impl RangeCheck {
         let mut keys = HashSet::new();
         for scn in [watch.from, to] {
             for after in [None, Some(&last_key)] {
-                let Some(range) = keys_in_range(layout, tablet, after, scn, db).await? else {
-                    return Ok(None);
-                };
+                let range = keys_in_range(layout, tablet, after, scn, db).await?;
                 if after.is_some() && range.len() == KEYS_PER_RANGE {
                     self.last_keys.extend(range.last().map(|key| (tablet, key.clone())));
                 }
@@ -194,25 +204,28 @@ impl RangeCheck {
         let columns = Vec::from_iter((0..layout.fields.len()).filter(is_small));
         let before = past.read(layout, &columns, &addresses, watch.from, db).await?;
         let after = past.read(layout, &columns, &addresses, to, db).await?;
+        if !before.is_conclusive || !after.is_conclusive {
+            return Ok(None);
+        }
         let differs = |address: &&RowAddress| {
             before.has(address) != after.has(address)
                 || columns
                     .iter()
                     .any(|&column| before.get(address, column) != after.get(address, column))
         };
-        Ok(Some(addresses.iter().filter(differs).count()).filter(|_| before.is_conclusive && after.is_conclusive))
+        Ok(Some(addresses.iter().filter(differs).count()))
     }
 }
 
 /// Returns the tablet's first keys that are beyond `after`, or else its highest keys, as of `scn`. An empty key is before
-/// all others. Returns `None` if that time has expired, or the table has been altered.
+/// all others.
 async fn keys_in_range(
     layout: &Layout,
     tablet: u64,
     after: Option<&Key>,
     scn: Scn,
     db: &mut Database,
-) -> Result<Option<Vec<Key>>> {
+) -> Result<Vec<Key>> {
     let captured = &*layout.captured;
     let key_indexes = if layout.table.has_hidden_key {
         &[][..]
@@ -243,21 +256,13 @@ async fn keys_in_range(
         layout.name().quoted()
     );
     let session = db.session().await?;
-    let rows = match session.attempt_typed(&query).await? {
-        Ok(rows) => rows,
-        Err(error) => match server_code(&error) {
-            Some(code) if EXPIRED_OR_GONE.contains(&code) || DENIED.contains(&code) => return Ok(None),
-            _ => return Err(session.classify(&error)),
-        },
-    };
+    let rows = session.attempt_typed(&query).await?;
+    let rows = rows.map_err(|error| session.classify(&error))?;
     let mut values = Batch::default();
     let mut keys = Vec::new();
     for row in rows {
-        // A key cannot be decoded if DDL that the log has yet to deliver has changed its type.
-        let Ok(pushed) = push_row(&row, captured, columns(), &mut values) else {
-            return Ok(None);
-        };
+        let pushed = push_row(&row, captured, columns(), &mut values)?;
         keys.push(selected_key(&row, values.row(pushed), 0..key_indexes.len())?);
     }
-    Ok(Some(keys))
+    Ok(keys)
 }
