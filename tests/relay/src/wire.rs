@@ -74,6 +74,18 @@ impl<W: Write> Answer<W> {
 
     /// Sends a result set. Each value must be shorter than 251 bytes.
     pub fn table(&mut self, columns: &[&str], rows: &[Vec<String>], has_eof_packets: bool) -> io::Result<()> {
+        const VARCHAR: u8 = 253;
+        self.typed_table(columns, VARCHAR, rows, has_eof_packets)
+    }
+
+    /// Sends a result set whose columns all have the type with this `code`.
+    pub fn typed_table(
+        &mut self,
+        columns: &[&str],
+        code: u8,
+        rows: &[Vec<String>],
+        has_eof_packets: bool,
+    ) -> io::Result<()> {
         let text = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
         let end: &[u8] = if has_eof_packets {
             &[0xfe, 0, 0, 2, 0]
@@ -82,8 +94,8 @@ impl<W: Write> Answer<W> {
         };
         self.send(&[columns.len() as u8])?;
         for name in columns {
-            let varchar = vec![12, 45, 0, 255, 0, 0, 0, 253, 0, 0, 0, 0, 0];
-            self.send(&[["def", "", "", "", name, ""].map(text).concat(), varchar].concat())?;
+            let attributes = vec![12, 45, 0, 255, 0, 0, 0, code, 0, 0, 0, 0, 0];
+            self.send(&[["def", "", "", "", name, ""].map(text).concat(), attributes].concat())?;
         }
         if has_eof_packets {
             self.send(end)?;

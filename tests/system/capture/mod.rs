@@ -1,6 +1,7 @@
 //! The `oceanbase-cdc` source.
 
 mod basics;
+mod binlog_service;
 mod ddl;
 mod handover;
 mod lobs;

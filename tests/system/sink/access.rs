@@ -104,3 +104,36 @@ fn the_sink_the_query_source_and_lookup_log_in_to_a_tenant_in_oracle_mode() -> R
     }
     Ok(())
 }
+
+#[test]
+fn oracle_modes_timeouts_are_retried_and_its_own_types_are_refused_in_a_query() -> Result<()> {
+    let fixture = Fixture::new(TABLE)?;
+    let relay = Relay::start(&fixture.servers.oceanbase, &fixture.servers.mysql, &fixture.name)?;
+    let worker = fixture.worker()?;
+    relay.set(|faults| faults.is_oracle_mode = true)?;
+    let sink = fixture.sink_config_for(&relay.database, json!({}));
+    let source = json!({
+        "connector.class": "oceanbase-query", "url": sink["url"], "username": sink["username"],
+        "password": sink["password"], "query": "SELECT at FROM t", "mode": "bulk", "topic": fixture.topic("q")});
+    let refusal = || format!("{:?}", worker.rest.create("source", &source));
+    let of_type = refusal();
+    relay.set(|faults| faults.refuses_queries = Some(("WHERE 1 = 0", 4012)))?;
+    // Only a transient error has this remedy.
+    assert_mentions(&refusal(), &["-4012", "If the error continues"]);
+    assert_mentions(&of_type, &["type 202", "TO_CHAR"]);
+    Ok(())
+}
+
+#[test]
+fn a_server_may_refuse_the_short_timeout_for_idle_transactions() -> Result<()> {
+    let mut fixture = Fixture::new(TABLE)?;
+    let relay = Relay::start(&fixture.servers.oceanbase, &fixture.servers.mysql, &fixture.name)?;
+    relay.set(|faults| faults.refuses_queries = Some(("ob_trx_idle_timeout = 10000000", 1231)))?;
+    fixture.source.run("INSERT INTO t (id) VALUES (1)")?;
+    let worker = fixture.capture(json!({}))?;
+    let sink = fixture.sink_config_for(&relay.database, json!({}));
+    worker.rest.create(&fixture.sink_name(), &sink)?;
+    assert_eq!(fixture.converge(&worker, "SELECT id FROM t")?, 1);
+    assert!(relay.refused_queries() > 0);
+    Ok(())
+}

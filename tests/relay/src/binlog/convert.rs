@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStreamRequest, Conn};
 
+use crate::binlog::ddl::{self, Logged};
 use crate::binlog::log::{
     self, DELETE_ROWS, Event, GTID, PARTIAL_UPDATE_ROWS, QUERY, ROTATE, TABLE_MAP, WRITE_ROWS, XID,
 };
@@ -18,17 +19,8 @@ use crate::binlog::state::{Shared, State, end_of_log};
 use crate::wire::number;
 
 const XA_PREPARE: u8 = 38;
-/// The statements that the service logs. Its converter has no grammar for any other statement.
-const CONVERTED: [&str; 8] = [
-    "CREATE TABLE",
-    "ALTER TABLE",
-    "DROP TABLE",
-    "RENAME TABLE",
-    "TRUNCATE",
-    "CREATE INDEX",
-    "CREATE UNIQUE",
-    "DROP INDEX",
-];
+/// A mirror ends a statement with this, and then the statement as the engine got it, in hex.
+pub const TYPED_AS: &str = " /* typed as ";
 
 pub fn start(shared: &Arc<Shared>, tenant: &str) -> Result<()> {
     let shared = shared.clone();
@@ -85,6 +77,8 @@ struct Converter {
     is_explicit: bool,
     maps: HashMap<u64, TableMap>,
     events: Vec<Event>,
+    /// The DDL of the open transaction. Each statement gets a GTID of its own.
+    statements: Vec<Logged>,
 }
 
 impl Converter {
@@ -123,10 +117,16 @@ impl Converter {
         if self.is_explicit {
             return upper == "COMMIT" || upper == "ROLLBACK";
         }
-        let is_converted = CONVERTED.iter().any(|start| upper.starts_with(start)) && !state.faults.hides_ddl;
-        if is_converted && database.starts_with(self.tenant.as_bytes()) {
-            self.events.push(log::query(database, text));
+        let database = String::from_utf8_lossy(database).into_owned();
+        let text = typed_text(text);
+        if state.faults.hides_ddl || !ddl::is_on_tables(&text) {
+            return true;
         }
+        self.statements = if state.faults.logs_ddl_as_typed {
+            vec![Logged { database, text }]
+        } else {
+            ddl::convert(&database, &text)
+        };
         true
     }
 
@@ -142,5 +142,22 @@ impl Converter {
         if !events.is_empty() {
             state.log.append(self.micros, events, &state.faults);
         }
+        for Logged { database, text } in std::mem::take(&mut self.statements) {
+            if database.starts_with(&self.tenant) {
+                let event = log::query(database.as_bytes(), text.as_bytes());
+                state.log.append(self.micros, vec![event], &state.faults);
+            }
+        }
     }
+}
+
+/// Returns the statement as its user typed it.
+fn typed_text(logged: &[u8]) -> String {
+    let logged = String::from_utf8_lossy(logged);
+    let Some((_, rest)) = logged.split_once(TYPED_AS) else {
+        return logged.into_owned();
+    };
+    let pairs = (0..rest.len()).step_by(2);
+    let bytes = pairs.map_while(|at| u8::from_str_radix(rest.get(at..at + 2)?, 16).ok());
+    String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
 }

@@ -51,14 +51,17 @@ pub fn serve(client: &TcpStream, command: &[u8], heartbeat: Duration, shared: &S
     let stalls = state.stalls;
     let cuts = state.cuts;
     let files = &state.log.files;
-    let is_read = |file: &&BinlogFile| unwanted.iter().any(|read| read.start == 1 && read.end > file.previous);
-    let mut next_file = match command[0] {
-        // If the requested transactions have been purged, the dump starts with the oldest file.
-        BY_GTIDS => Some(files.iter().rfind(is_read).unwrap_or(&files[0]).number),
-        _ => files
-            .iter()
-            .find(|file| file.name().as_bytes() == &command[11..])
-            .map(|file| file.number),
+    let named = |name: &[u8]| files.iter().find(|file| file.name().as_bytes() == name);
+    let first_file = if command[0] == BY_GTIDS {
+        file_after(&unwanted, files).or(named(&command[11..11 + number(&command[7..11]) as usize]))
+    } else {
+        named(&command[11..])
+    };
+    let mut next_file = first_file.map(|file| file.number);
+    let mut skipping_time = if unwanted.is_empty() {
+        Duration::ZERO
+    } else {
+        state.faults.skipping_time
     };
     drop(state);
 
@@ -84,6 +87,8 @@ pub fn serve(client: &TcpStream, command: &[u8], heartbeat: Duration, shared: &S
             number = wanted;
             sent = 0;
             dump.open(name, &header_events)?;
+            dump.answer.to.flush()?;
+            std::thread::sleep(std::mem::take(&mut skipping_time));
         } else if let Some(transaction) = file.visible().get(sent).cloned() {
             drop(state);
             let is_wanted = !unwanted.iter().any(|range| range.contains(&transaction.number));
@@ -107,6 +112,17 @@ pub fn serve(client: &TcpStream, command: &[u8], heartbeat: Duration, shared: &S
             drop(shared.changed.wait_timeout(shared.state(), POLL_INTERVAL));
         }
     }
+}
+
+/// Chooses the file with which a dump by GTIDs begins, with both of the service's mistakes.
+fn file_after<'a>(unwanted: &[Range<u64>], files: &'a [BinlogFile]) -> Option<&'a BinlogFile> {
+    if unwanted.is_empty() || files.len() == 1 {
+        return files.first();
+    }
+    // A file that lists no earlier transactions is never chosen. The inclusive end of a file's list is compared with
+    // the request's exclusive end, so a reader that lacks only the last transaction of a file begins in the next one.
+    let is_read = |file: &&BinlogFile| unwanted.iter().any(|read| read.start == 1 && read.end >= file.previous);
+    files.iter().filter(|file| file.previous > 0).rfind(is_read)
 }
 
 fn read_gtids(command: &[u8]) -> Vec<Range<u64>> {

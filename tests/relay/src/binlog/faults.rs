@@ -9,6 +9,15 @@ pub struct Faults {
     pub lag: Duration,
     /// DDL is left out of the log.
     pub hides_ddl: bool,
+    /// DDL on tables is logged as it was typed, as under the service's setting `binlog_ddl_convert=false`.
+    pub logs_ddl_as_typed: bool,
+    /// The log and its status end after this transaction, as in an instance that has stalled or is catching up.
+    /// Heartbeats go on.
+    pub converted_through: Option<u64>,
+    /// How long a dump is silent while it skips to the first transaction that was asked for.
+    pub skipping_time: Duration,
+    /// Queries that contain this text get this error number. In Oracle mode, it comes inside an error 600.
+    pub refuses_queries: Option<(&'static str, u16)>,
     /// A LOB of over 4 KB is NULL in a before image, and in an after image that did not touch it.
     pub loses_lobs: bool,
     /// Values of the type with this code have no bytes, as happens to an invalid ENUM or an unknown type.
@@ -34,6 +43,6 @@ pub struct Faults {
     /// Queries that contain this text wait until this is set to `None`.
     pub holds_queries: Option<String>,
     /// The tenant is in Oracle mode. A login then needs the capability bit for that mode, and the relay reports the
-    /// mode. The SQL is still MySQL's.
+    /// mode. The SQL is still MySQL's, but a query for the columns of a subquery finds one of Oracle's TIMESTAMP type.
     pub is_oracle_mode: bool,
 }

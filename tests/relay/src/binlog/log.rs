@@ -47,6 +47,8 @@ pub struct BinlogFile {
     /// The number of transactions in earlier files.
     pub previous: u64,
     transactions: Vec<Arc<Transaction>>,
+    /// The number of the last transaction that readers may see, if there is a limit.
+    limit: Option<u64>,
 }
 
 impl BinlogFile {
@@ -81,9 +83,9 @@ impl BinlogFile {
     /// Returns the transactions that readers can see, which leaves out those that the lag still holds back.
     pub fn visible(&self) -> &[Arc<Transaction>] {
         let now = Instant::now();
-        &self.transactions[..self
-            .transactions
-            .partition_point(|transaction| transaction.visible_at <= now)]
+        &self.transactions[..self.transactions.partition_point(|transaction| {
+            transaction.visible_at <= now && self.limit.is_none_or(|last| transaction.number <= last)
+        })]
     }
 
     pub fn is_all_visible(&self) -> bool {
@@ -112,6 +114,7 @@ impl Default for Binlog {
         let files = vec![BinlogFile {
             number: 1,
             previous: 0,
+            limit: None,
             transactions: Vec::new(),
         }];
         Self {
@@ -167,8 +170,14 @@ impl Binlog {
         self.files.push(BinlogFile {
             number,
             previous: self.last_number,
+            limit: self.files[0].limit,
             transactions: Vec::new(),
         });
+    }
+
+    /// Hides the transactions after the one with this number, or shows them all.
+    pub fn set_limit(&mut self, last: Option<u64>) {
+        self.files.iter_mut().for_each(|file| file.limit = last);
     }
 
     pub fn purge(&mut self) {
@@ -177,12 +186,13 @@ impl Binlog {
     }
 
     pub fn renumber_files(&mut self) {
-        let previous = self.files[0].previous;
+        let BinlogFile { previous, limit, .. } = self.files[0];
         let transactions = self.files.drain(..).flat_map(|file| file.transactions).collect();
         self.files = vec![BinlogFile {
             number: 1,
             previous,
             transactions,
+            limit,
         }];
     }
 

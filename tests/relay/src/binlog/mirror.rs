@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use tidewire_testbed::{Database, Sql, wait_for};
 
+use crate::binlog::convert::TYPED_AS;
+
 /// A writer to both servers. It and those from [`Self::another_writer`] must be their database's only writers. Their
 /// statements must have the same effect on both servers, also when whole transactions run one by one in commit order.
 pub struct Mirror {
@@ -100,9 +102,20 @@ impl Mirror {
 
     /// Runs a DDL statement on both servers. No other writer may be writing meanwhile.
     pub fn ddl(&mut self, statement: &str) -> Result<()> {
+        // On OceanBase, `utf8` has four bytes.
+        let for_mysql = statement.replace("utf8mb4", "utf8").replace("utf8", "utf8mb4");
+        self.ddl_as(statement, &for_mysql)
+    }
+
+    /// Runs `statement` on the engine, and `for_mysql`, which must have the same effect, on MySQL. The relay logs what
+    /// the service would make of `statement`.
+    pub fn ddl_as(&mut self, statement: &str, for_mysql: &str) -> Result<()> {
         self.engine.run(statement)?;
-        let scn = self.scn()?;
-        self.log_at(scn, statement)
+        let scn = self
+            .engine
+            .value("SELECT ORA_ROWSCN FROM oceanbase.__all_ddl_operation ORDER BY schema_version DESC LIMIT 1")?;
+        let hex: String = statement.bytes().map(|byte| format!("{byte:02x}")).collect();
+        self.log_at(scn, &format!("{for_mysql}{TYPED_AS}{hex} */"))
     }
 
     /// Makes the mirror log partial JSON updates. The engine has another name for this setting, so a test cannot send

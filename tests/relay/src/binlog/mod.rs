@@ -1,6 +1,7 @@
 //! Simulates OceanBase's proxy and Binlog Service.
 
 pub mod convert;
+pub mod ddl;
 pub mod dump;
 pub mod faults;
 pub mod log;

@@ -16,6 +16,8 @@ const CLIENT_SSL: u64 = 1 << 11;
 const CLIENT_DEPRECATE_EOF: u64 = 1 << 24;
 const CLIENT_SUPPORT_ORACLE_MODE: u64 = 1 << 27;
 const STATUS_ORACLE_MODE: u8 = 4;
+/// The type code of a TIMESTAMP in Oracle mode, which MySQL does not have.
+const ORACLE_TIMESTAMP: u8 = 202;
 
 struct ClientConnection<'a> {
     client: &'a TcpStream,
@@ -112,8 +114,23 @@ impl ClientConnection<'_> {
 
         let mut answer = Answer::new(self.client);
         let lower = query.to_lowercase().replace("@@global.", "@@");
-        let state = self.shared.state();
-        if numbers_after("AS OF SNAPSHOT ").any(|scn| scn <= state.faults.undo_begins) {
+        let mut state = self.shared.state();
+        if let Some((_, code)) = state.faults.refuses_queries.filter(|(text, _)| query.contains(text)) {
+            state.refused_queries += 1;
+            let outcome = if state.faults.is_oracle_mode {
+                answer.error(
+                    600,
+                    &format!("OBE-00600: internal error code, arguments: -{code}, Refused"),
+                )
+            } else {
+                answer.error(code, "Refused")
+            };
+            return outcome.map(|()| true);
+        } else if state.faults.is_oracle_mode && lower.ends_with(") q where 1 = 0") {
+            return answer
+                .typed_table(&["AT"], ORACLE_TIMESTAMP, &[], self.has_eof_packets)
+                .map(|()| true);
+        } else if numbers_after("AS OF SNAPSHOT ").any(|scn| scn <= state.faults.undo_begins) {
             return answer
                 .error(4138, "Request to read too old versioned data")
                 .map(|()| true);

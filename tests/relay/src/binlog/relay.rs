@@ -55,7 +55,10 @@ impl Relay {
 
     /// Changes the faults. All that has been committed so far is first converted under the old faults.
     pub fn set(&self, change: impl FnOnce(&mut Faults)) -> Result<()> {
-        self.after_catching_up(|state| change(&mut state.faults))
+        self.after_catching_up(|state| {
+            change(&mut state.faults);
+            state.log.set_limit(state.faults.converted_through);
+        })
     }
 
     /// Waits until all that has been committed is in the relay's log.
@@ -79,6 +82,11 @@ impl Relay {
             ensure!(self.shared.state().queries_held > 0);
             Ok(())
         })
+    }
+
+    /// Returns how many queries [`Faults::refuses_queries`] has refused.
+    pub fn refused_queries(&self) -> u64 {
+        self.shared.state().refused_queries
     }
 
     pub fn status_queries(&self) -> u64 {

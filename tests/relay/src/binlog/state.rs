@@ -20,6 +20,7 @@ pub struct State {
     /// How many times the dumps have been cut. A dump that began at a lower count ends.
     pub cuts: u64,
     pub status_queries: u64,
+    pub refused_queries: u64,
     pub queries_held: u64,
     pub is_closed: bool,
 }
