@@ -114,7 +114,7 @@ fn oracle_modes_timeouts_are_retried_and_its_own_types_are_refused_in_a_query() 
     let sink = fixture.sink_config_for(&relay.database, json!({}));
     let source = json!({
         "connector.class": "oceanbase-query", "url": sink["url"], "username": sink["username"],
-        "password": sink["password"], "query": "SELECT at FROM t", "mode": "bulk", "topic": fixture.topic("q")});
+        "password": sink["password"], "query": "SELECT at FROM t", "mode": "bulk", "table-name": "t"});
     let refusal = || format!("{:?}", worker.rest.create("source", &source));
     let of_type = refusal();
     relay.set(|faults| faults.refuses_queries = Some(("WHERE 1 = 0", 4012)))?;

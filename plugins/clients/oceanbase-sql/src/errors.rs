@@ -3,18 +3,32 @@
 use mysql_async::DriverError::{
     CleartextPluginDisabled, MysqlOldPasswordDisabled, NoClientSslFlagFromServer, PacketTooLarge, UnknownAuthPlugin,
 };
-use mysql_async::Error as ClientError;
+use mysql_async::{Error as ClientError, ServerError};
 use tidewire_sdk::Error;
 
 /// How the remedy of an error about a missing privilege begins.
 pub const GRANT_REMEDY: &str = "Grant the user that privilege";
 
+/// In Oracle mode, every error that has no Oracle number is sent with this one. Its own number is in the message.
+const ORACLE_INTERNAL_ERROR: u16 = 600;
+
 /// Returns the server's error number, or `None` if the error did not come from the server.
 pub fn server_code(error: &ClientError) -> Option<u16> {
     match error {
-        ClientError::Server(error) => Some(error.code),
+        ClientError::Server(answer) => Some(own_code(answer)),
         _ => None,
     }
+}
+
+/// Returns the error's number, which for `ORA-00600: internal error code, arguments: -4012, Timeout` is 4012.
+fn own_code(answer: &ServerError) -> u16 {
+    if answer.code == ORACLE_INTERNAL_ERROR
+        && let Some((_, arguments)) = answer.message.split_once("arguments: -")
+        && let Some(Ok(code)) = arguments.split(|c: char| !c.is_ascii_digit()).next().map(str::parse)
+    {
+        return code;
+    }
+    answer.code
 }
 
 /// Returns the number in an Oracle-mode message that begins with `ORA-00942`, `OBE-00942` or the like.
@@ -151,6 +165,14 @@ pub fn classify(address: &str, error: &ClientError) -> Error {
         if let ClientError::Io(mysql_async::IoError::Tls(reason)) = error {
             return tls_error(address, reason);
         }
+        // The driver reports a type that only Oracle mode has as a failure of the connection.
+        if let Some(code) = cause.to_string().strip_prefix("Unknown column type ") {
+            return Error::stop(
+                format!("the database at {address} returned a column of type {code}, which cannot be read"),
+                "In Oracle mode, convert each TIMESTAMP, INTERVAL, FLOAT and NVARCHAR2 in the query with TO_CHAR, and \
+                 each RAW with RAWTOHEX",
+            );
+        }
         return Error::retry(
             format!("cannot reach the database at {address}: {cause}"),
             "Check the host and port, and that the server is running",
@@ -169,10 +191,21 @@ pub fn classify(address: &str, error: &ClientError) -> Error {
             return Error::retry(cause, "If the error continues, check the server's health");
         }
         // OceanBase reports all its internal errors as ORA-00600. Those are classified below, by their own numbers.
-        Some(code) if code != 600 => return Error::stop(cause, "Fix that on the server, then restart the task"),
+        Some(code) if code != ORACLE_INTERNAL_ERROR => {
+            return Error::stop(cause, "Fix that on the server, then restart the task");
+        }
         _ => {}
     }
-    match answer.code {
+    match own_code(answer) {
+        10102 => Error::retry(
+            cause,
+            "The proxy finds no running binlog instance for the tenant. If that lasts, check SHOW BINLOG INSTANCES on \
+             the Binlog Service. If the tenant has none, create one, or set scan.log=redo",
+        ),
+        // These are the proxy's own errors, when it has lost a server or its request to one has failed.
+        10001 | 10010..=10020 | 10022..=10024 | 10026 | 10101 | 10103 => {
+            Error::retry(cause, "If the error continues, check the proxy and the servers behind it")
+        }
         1045 | 1698 | 1862 | 3118 => Error::stop(cause, "Check the username and password"),
         1044 | 1142 | 1143 | 1227 => Error::stop(cause, GRANT_REMEDY),
         1049 | 1146 => Error::stop(cause, "Create it, or correct its name in the config"),
@@ -184,9 +217,9 @@ pub fn classify(address: &str, error: &ClientError) -> Error {
         | 1637 | 1836 | 1927 | 2006 | 2013 | 3024 | 3032 | 3101
         // These ranges are OceanBase's storage engine, its transactions, and a server that is starting or stopping.
         | 4000..=4999 | 6000..=6999 | 8000..=8999
-        // These errors of OceanBase's SQL layer are a killed session, a moved tenant or replica, running DDL, and no
-        // free worker or lock.
-        | 5066 | 5150 | 5296 | 5345 | 5434 | 5627 | 5684 | 5827 | 5848 | 11048 | 13937 => {
+        // These errors of OceanBase's SQL layer are a killed query or session, a moved tenant or replica, running DDL,
+        // and no free worker or lock.
+        | 5065 | 5066 | 5150 | 5296 | 5345 | 5434 | 5627 | 5684 | 5827 | 5848 | 11048 | 13937 => {
             Error::retry(cause, "If the error continues, check the server's health")
         }
         _ => Error::stop(cause, "Fix that on the server, then restart the task"),
@@ -195,8 +228,6 @@ pub fn classify(address: &str, error: &ClientError) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use mysql_async::ServerError;
-
     use super::*;
 
     fn is_retried(code: u16, message: &str) -> bool {
@@ -208,12 +239,18 @@ mod tests {
         matches!(classify("db", &ClientError::Server(answer)), Error::Retry(_))
     }
 
+    fn in_oracle_mode(code: u16) -> String {
+        format!("ORA-00600: internal error code, arguments: -{code}, Some text")
+    }
+
     /// The numbers are from OceanBase's `ob_errno.def`, and its `ob_query_retry_ctrl.cpp` retries these.
     #[test]
     fn errors_that_oceanbase_retries_are_transient_in_both_modes() {
-        for code in [4038, 4242, 4722, 5150, 5296, 5345, 5434, 5627, 5827, 6235, 8002, 13937] {
+        for code in [
+            4012, 4038, 4242, 4722, 5065, 5150, 5296, 5345, 5434, 5627, 5827, 6235, 8002, 13937,
+        ] {
             assert!(is_retried(code, "try again"), "{code}");
-            assert!(is_retried(code, "ORA-00600: internal error code"), "{code}");
+            assert!(is_retried(600, &in_oracle_mode(code)), "{code}");
         }
     }
 
@@ -221,6 +258,7 @@ mod tests {
     fn permanent_errors_are_not_retried() {
         for code in [1064, 1146, 1235, 5157, 5269] {
             assert!(!is_retried(code, "no"), "{code}");
+            assert!(!is_retried(600, &in_oracle_mode(code)), "{code}");
         }
     }
 }

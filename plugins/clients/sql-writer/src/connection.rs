@@ -76,12 +76,13 @@ impl WriterConnection {
             .await?
             .and_then(|bytes| bytes.parse().ok());
         if session.flavor == Flavor::OceanBase {
-            session
-                .run(&format!(
-                    "SET ob_trx_idle_timeout = {}",
-                    IDLE_TRANSACTION_TIMEOUT.as_micros()
-                ))
-                .await?;
+            // OceanBase documents 100 seconds as the least, so a server may refuse this and keep its own timeout. A
+            // frozen worker's locks are then held for longer.
+            let statement = format!("SET ob_trx_idle_timeout = {}", IDLE_TRANSACTION_TIMEOUT.as_micros());
+            match session.run(&statement).await {
+                Err(Error::Stop(_)) => {}
+                outcome => outcome?,
+            }
         } else if session.setting("binlog_format").await?.as_deref() != Some("STATEMENT") {
             // READ COMMITTED takes no gap locks, so connections that write different keys never wait for each other.
             session

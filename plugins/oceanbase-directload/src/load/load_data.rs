@@ -39,7 +39,7 @@ impl LoadData {
         let mut session = login.connect(SQL_MODE).await?;
         // Check the server's version first. An older server would ignore the statement's `direct` hint, and keep the
         // first of two rows that have the same key.
-        request.method.check_supported(server_version(&mut session).await?)?;
+        check_supported(request.method, server_version(&mut session).await?)?;
         session
             .run(&format!(
                 "SET ob_query_timeout = {0}, ob_trx_timeout = {0}",
@@ -106,6 +106,18 @@ impl LoadData {
     }
 }
 
+/// Fails if a server of this version cannot load a client's file by `method`.
+fn check_supported(method: Method, version: Version) -> Result<()> {
+    const FIRST_WITH_LOCAL_FILES: Version = Version([4, 2, 2, 0]);
+    if version != Version::default() && version < FIRST_WITH_LOCAL_FILES {
+        return Err(Error::stop(
+            format!("OceanBase {version} has no LOAD DATA LOCAL"),
+            "Upgrade to 4.2.4 or later, or set host and port to load by RPC",
+        ));
+    }
+    method.check_supported(version)
+}
+
 /// Returns the server's OceanBase version, from a text such as `5.7.25-OceanBase_CE-v4.3.5.0`. If the text has none,
 /// returns the default version, which [`Method::check_supported`] accepts.
 async fn server_version(session: &mut Session) -> Result<Version> {
@@ -138,4 +150,16 @@ fn load_data_statement(target: &Target, request: &LoadRequest) -> String {
         target.quoted_name,
         columns.join(",")
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_that_loads_only_by_rpc_is_refused() {
+        let check = |version| check_supported(Method::Full(Duplicates::Replace), Version(version));
+        assert!(check([4, 2, 1, 7]).unwrap_err().to_string().contains("LOAD DATA LOCAL"));
+        assert!(check([4, 2, 4, 0]).is_ok() && check([0; 4]).is_ok());
+    }
 }

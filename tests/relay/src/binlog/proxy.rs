@@ -126,6 +126,8 @@ impl ClientConnection<'_> {
                 answer.error(code, "Refused")
             };
             return outcome.map(|()| true);
+        } else if state.faults.is_oracle_mode && lower.starts_with("alter session set current_schema") {
+            return answer.ok().map(|()| true);
         } else if state.faults.is_oracle_mode && lower.ends_with(") q where 1 = 0") {
             return answer
                 .typed_table(&["AT"], ORACLE_TIMESTAMP, &[], self.has_eof_packets)

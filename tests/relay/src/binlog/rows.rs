@@ -25,7 +25,7 @@ pub struct TableMap {
 impl TableMap {
     pub fn read(event: &[u8], faults: &Faults) -> Self {
         let mut rest = &event[8..];
-        let [database, _] = [(); 2].map(|()| {
+        let [database, table] = [(); 2].map(|()| {
             let length = take(&mut rest, 1)[0].into();
             String::from_utf8_lossy(&take(&mut rest, length + 1)[..length]).into_owned()
         });
@@ -33,6 +33,9 @@ impl TableMap {
         let types = take(&mut rest, width);
         take_packed(&mut rest);
         let mut body = event[..event.len() - rest.len()].to_vec();
+        // Unlike MySQL, the service keeps a table's id across DDL.
+        let id = u64::from(crc32fast::hash(format!("{database}.{table}").as_bytes()));
+        body[..6].copy_from_slice(&id.to_le_bytes()[..6]);
         let mut columns = Vec::new();
         for &code in types {
             let metadata = take(
@@ -68,7 +71,7 @@ impl TableMap {
         take(&mut rest, width.div_ceil(8) * (1 + usize::from(is_update)));
         let end_of_statement_and_no_extras = [1, 0, 2, 0];
         let head = [
-            &event[..6],
+            &self.body[..6],
             &end_of_statement_and_no_extras,
             &before_width[..before_width.len() - rest.len()],
         ]

@@ -3,7 +3,7 @@
 use super::column;
 use super::lexer::Words;
 use super::model::{Action, Ddl};
-use crate::schema::{Index, PRIMARY, TableName, charset_of};
+use crate::schema::{Index, PRIMARY, TableName};
 
 /// Parses the clauses of ALTER TABLE, and returns the statement's steps. The first is always a `Ddl::Alter`. Any
 /// rename, and any removal or import of rows, follows it.
@@ -165,5 +165,5 @@ pub fn charset_option(mut words: Words<'_>) -> Option<String> {
         words.skip()?;
     }
     words.symbol('=');
-    words.identifier().map(|name| charset_of(&name))
+    words.identifier().map(|name| words.context.charset_of(&name))
 }

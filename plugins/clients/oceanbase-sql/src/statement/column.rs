@@ -7,7 +7,7 @@ use super::definition::{ColumnDefinition, Fill, Place};
 use super::lexer::{Token, Words};
 use super::model::Action;
 use crate::flavor::Flavor;
-use crate::schema::{Index, PRIMARY, TableColumn, charset_of, parse_collection, parse_type};
+use crate::schema::{Index, PRIMARY, TableColumn, parse_collection, parse_type};
 
 /// OceanBase allows arrays to be nested only this deep.
 const MAX_ARRAY_DEPTH: usize = 6;
@@ -48,11 +48,16 @@ pub fn parse(replaces: Option<String>, mut words: Words<'_>, actions: &mut Vec<A
                 *unsigned = true;
             }
         } else if words.take_any(&["CHARACTER SET", "CHAR SET", "CHARSET"]) {
-            column.charset.get_or_insert(charset_of(&words.identifier()?));
+            let name = words.identifier()?;
+            column.charset.get_or_insert(words.context.charset_of(&name));
         } else if words.take("COLLATE") {
             let collation = words.identifier()?.to_lowercase();
-            column.charset.get_or_insert(charset_of(&collation));
-            column.collation = Some(collation);
+            let charset = words.context.charset_of(&collation);
+            column.collation = Some(match collation.split_once('_') {
+                Some(("utf8" | "utf8mb3", rest)) if charset == "utf8mb4" => format!("{charset}_{rest}"),
+                _ => collation,
+            });
+            column.charset.get_or_insert(charset);
         } else if words.take("ASCII") {
             column.charset = Some("latin1".into());
         } else if words.take("UNICODE") {

@@ -1,6 +1,7 @@
 //! The session settings that decide how a statement is parsed.
 
 use crate::flavor::Flavor;
+use crate::schema::charset_of;
 
 /// The session that ran a statement.
 pub struct Context {
@@ -39,6 +40,17 @@ impl Context {
 
     pub(super) fn has_backslash_escapes(&self) -> bool {
         self.sql_mode & NO_BACKSLASH_ESCAPES == 0
+    }
+
+    /// The character set that a statement means by the name of a character set or a collation.
+    pub(super) fn charset_of(&self, name: &str) -> String {
+        let charset = charset_of(name);
+        // OceanBase has no UTF-8 of three bytes.
+        if self.flavor == Flavor::OceanBase && charset == "utf8mb3" {
+            "utf8mb4".to_owned()
+        } else {
+            charset
+        }
     }
 
     pub(super) fn fold(&self, name: String) -> String {
