@@ -52,6 +52,9 @@ fn for_oceanbase(statement: &str) -> String {
 
 fn rows_have_the_columns_and_key_that_they_were_written_with_across_a_restart(route: Route) -> Result<()> {
     let mut fixture = Fixture::of_source(route, "CREATE TABLE t (id INT PRIMARY KEY, v INT DEFAULT 7)")?;
+    if route == Route::Relayed {
+        fixture.relay().set(|faults| faults.logs_ddl_as_typed = true)?;
+    }
     let mut worker = fixture.capture(json!({}))?;
     wait_until_streaming(&worker, "source")?;
     // Some of the statements also start a new snapshot, whose rows are ignored here.
@@ -112,6 +115,10 @@ fn rows_have_the_columns_and_key_that_they_were_written_with_across_a_restart(ro
 
 fn capture_follows_tables_that_are_created_dropped_and_renamed(route: Route) -> Result<()> {
     let mut fixture = Fixture::of_source(route, "CREATE TABLE t (id INT PRIMARY KEY)")?;
+    if route == Route::Relayed {
+        // The converter would split the swap into two statements, and the table would be read again.
+        fixture.relay().set(|faults| faults.logs_ddl_as_typed = true)?;
+    }
     let worker = fixture
         .capture(json!({"table-name": r"t\d?", "topic": fixture.topic("all"), "scan.reread-after-ddl": false}))?;
     wait_until_streaming(&worker, "source")?;

@@ -356,22 +356,44 @@ fn c2_a_chunk_that_meets_ddl_is_discarded_until_the_log_has_delivered_that_ddl(r
 }
 
 #[test]
+fn c2_a_chunk_that_meets_ddl_which_the_log_lacks_waits_for_the_next_transaction() -> Result<()> {
+    let (fixture, mut mirror, worker) = with_ddl_under_a_chunk(Route::Relayed, SWAP_NAMES, DdlInLog::Hidden)?;
+    wait_for_progress(&worker, "source", |now| {
+        now["notices"].to_string().contains("change any row")
+    })?;
+    assert_eq!(fixture.changes("t", 10)?.len(), 10);
+    mirror.write("DELETE FROM u WHERE id = 1")?;
+    wait_until_streaming(&worker, "source")?;
+    let last = fixture.changes("t", 100)?.pop().unwrap();
+    assert_eq!([&last["after"]["w"], &last["after"]["v"]], [1, 2]);
+    Ok(())
+}
+
+#[test]
+fn c2_a_snapshot_does_not_wait_for_an_idle_log_to_pass_ddl_that_changes_no_column() -> Result<()> {
+    let (mut fixture, _mirror) = hundred_rows(Route::Relayed, &format!("{TABLE}; CREATE TABLE u LIKE t"))?;
+    let worker = fixture.capture(json!({"table-name": "u"}))?;
+    wait_until_streaming(&worker, "source")?;
+    fixture.target.run("CREATE INDEX by_v ON t (v)")?;
+    let config = fixture.source_config(json!({}));
+    worker.rest.call("PUT", "/connectors/source/config", &config)?;
+    fixture.changes("t", 100).map(drop)
+}
+
+#[test]
 fn c2_the_task_stops_if_the_log_never_delivers_ddl_that_a_chunk_met() -> Result<()> {
-    let hidden = [
-        "ALTER TABLE t CHANGE v x INT; ALTER TABLE t DROP COLUMN x; ALTER TABLE t ADD COLUMN v INT AFTER id",
-        "ALTER TABLE t DROP PARTITION p1",
-    ];
-    let runs: Vec<_> = hidden
-        .iter()
-        .map(|statements| with_ddl_under_a_chunk(Route::Relayed, statements, DdlInLog::Hidden))
-        .collect::<Result<_>>()?;
-    for (fixture, _mirror, worker) in runs {
-        assert_mentions(
-            &failure_of(&worker, "source")?,
-            &[&format!("{}.t was altered", fixture.name), "/snapshots"],
-        );
-        assert_eq!(fixture.changes("t", 10)?.len(), 10);
-    }
+    let mut fixture = Fixture::of_source(
+        Route::Relayed,
+        &format!("{TABLE}; INSERT INTO t SELECT n, 0 FROM {}", numbers(100)),
+    )?;
+    fixture.relay().set(|faults| faults.hides_ddl = true)?;
+    let worker = fixture.capture(in_chunks(2, 8))?;
+    fixture.changes("t", 2)?;
+    fixture.source.run("ALTER TABLE t CHANGE v x INT")?;
+    assert_mentions(
+        &failure_of(&worker, "source")?,
+        &[&format!("{}.t was altered", fixture.name), "/snapshots"],
+    );
     Ok(())
 }
 

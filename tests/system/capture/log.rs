@@ -311,7 +311,7 @@ fn a_backlog_over_many_tables_is_not_committed_table_by_table(route: Route) -> R
 fn rows_are_committed_before_ddl_that_needs_a_catalogue_query() -> Result<()> {
     const ROWS: usize = 3000;
     let options = json!({"transaction.boundary.interval.ms": 30_000, "scan.reread-after-ddl": false});
-    let (mut fixture, worker) = streaming(TABLE, options)?;
+    let (mut fixture, worker) = streaming(&format!("{TABLE}; CREATE TABLE altered LIKE t"), options)?;
     worker.rest.pause("source")?;
     fixture.source.run(&format!(
         "INSERT INTO t VALUES {}",
@@ -319,10 +319,10 @@ fn rows_are_committed_before_ddl_that_needs_a_catalogue_query() -> Result<()> {
     ))?;
     fixture
         .relay()
-        .log_ddl(&fixture.name, "ALTER TABLE t DROP COLUMN unheard_of")?;
+        .log_ddl(&fixture.name, "ALTER TABLE altered DROP COLUMN unheard_of")?;
     fixture
         .relay()
-        .set(|faults| faults.holds_queries = Some("information_schema.statistics".into()))?;
+        .set(|faults| faults.holds_queries = Some("'altered'".into()))?;
     worker.rest.resume("source")?;
 
     fixture.relay().wait_for_held_query()?;

@@ -28,8 +28,8 @@ pub struct TableRegistry {
     databases: BTreeMap<String, String>,
     /// The earlier definitions that DDL has replaced, the oldest first.
     history: VecDeque<PastDefinition>,
-    /// The names that captured tables had before a rename. Each maps to the table's present name in a binlog, or to its
-    /// id in the redo log.
+    /// The names that captured tables had before a rename. Each maps to the table's id if the catalogue's history is
+    /// read, and otherwise to its present name.
     former_names: BTreeMap<TableName, String>,
     /// The tables whose snapshots have rows to read, or cover changes that are still to come.
     active: BTreeSet<TableName>,
@@ -122,7 +122,7 @@ impl TableRegistry {
     }
 
     /// Records that a captured table was renamed away from `name`, whose topic still has its rows. `by` identifies the
-    /// table: its present name in a binlog, or its id in the redo log.
+    /// table: its id if the catalogue's history is read, and otherwise its present name.
     pub fn record_former_name(&mut self, name: &TableName, by: String) {
         self.unsaved.extend([stored::former_name(name, Some(&by))]);
         self.former_names.insert(name.clone(), by);
@@ -141,6 +141,16 @@ impl TableRegistry {
         } else {
             FormerOwner::OtherTable
         })
+    }
+
+    /// Returns the scope for a table that is added under `name`. A first snapshot becomes a second one if the name's
+    /// topic has the rows of a table that was renamed, because deletes must reach those rows.
+    pub fn scope_under(&self, name: &TableName, scope: Scope) -> Scope {
+        if scope == Scope::FirstSnapshot && self.former_names.contains_key(name) {
+            Scope::SecondSnapshot
+        } else {
+            scope
+        }
     }
 
     pub fn retain(&mut self, keep: impl Fn(&TableName, &TrackedTable) -> bool) {
@@ -257,7 +267,7 @@ impl TableRegistry {
         self.save_identity(name);
     }
 
-    /// Gives a known table the definition and the signature that it has at the redo log's position.
+    /// Gives a known table the definition and the signature that it has at the log's position.
     pub fn set_logged_definition(&mut self, table: &Table, signature: String) {
         let Some(entry) = self.entries.get_mut(&table.name) else {
             return;

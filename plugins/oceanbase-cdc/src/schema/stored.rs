@@ -42,8 +42,8 @@ pub struct StoredTables {
     pub databases: BTreeMap<String, String>,
     /// The earlier definitions that DDL has replaced, the oldest first.
     pub history: Vec<PastDefinition>,
-    /// The names that captured tables had before a rename. Each maps to the table's present name in a binlog, or to its
-    /// id in the redo log.
+    /// The names that captured tables had before a rename. Each maps to the table's id if the catalogue's history is
+    /// read, and otherwise to its present name.
     pub former_names: BTreeMap<TableName, String>,
 }
 

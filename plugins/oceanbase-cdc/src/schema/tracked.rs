@@ -48,7 +48,7 @@ pub struct TrackedTable {
     pub captured: Option<Arc<CapturedTable>>,
     /// The definition may have been used on rows of the log.
     pub has_decoded_rows: bool,
-    /// The table's id and schema version at the log's position, as text. It is known only when the redo log is read.
+    /// The table's id and schema version at the log's position, as text. It is known only from the catalogue's history.
     pub signature: Option<String>,
 }
 

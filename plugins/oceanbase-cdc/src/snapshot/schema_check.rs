@@ -89,7 +89,7 @@ pub async fn check_schemas(
         } = &registry.entries()[name];
         let is_pinned = progress.is_pinned();
 
-        // With the redo log, the table's signature at the log's position is known, so a different one means that DDL
+        // With the catalogue's history, the signature at the log's position is known, so a different one means that DDL
         // lies ahead. That DDL could have replaced the table's rows, unless the ids of its storage were noted at an
         // earlier match and are still the same.
         let may_be_replaced = signature.is_some() && progress.identity.storage_ids.is_empty();
@@ -160,7 +160,10 @@ async fn wait_for_ddl(
         SchemaCheck::WaitingForDdl { since, watermark, .. } => (*since, watermark.clone()),
         _ => (Instant::now(), db.watermark(&log.frontier).await?),
     };
-    if since.elapsed() > DDL_TIMEOUT && (log.frontier.is_past(&watermark) || log.idle_for > DDL_TIMEOUT) {
+    // A table has a signature if its DDL comes from the catalogue's history. That DDL is never left out, but an idle
+    // binlog delivers it only with its next transaction.
+    let may_be_left_out = registry.entries()[name].signature.is_none() && log.idle_for > DDL_TIMEOUT;
+    if since.elapsed() > DDL_TIMEOUT && (log.frontier.is_past(&watermark) || may_be_left_out) {
         let cause =
             format!("{name} was altered, replaced or dropped during its snapshot, and the log does not show how");
         return Err(CaptureError::Table(name.clone(), cause));

@@ -29,6 +29,21 @@ fn a_column_whose_place_the_log_leaves_out_stops_the_task() -> Result<()> {
 }
 
 #[test]
+fn columns_that_change_places_with_no_ddl_in_the_log_stop_the_task_before_the_next_row() -> Result<()> {
+    let mut fixture = Fixture::of_source(Route::Relayed, "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)")?;
+    let mut tail = fixture.tail(latest())?;
+    fixture.source.run("INSERT INTO t VALUES (1, 1, 2)")?;
+    tail.changes(1)?;
+    fixture
+        .source
+        .run("ALTER TABLE t MODIFY a INT AFTER b, ALGORITHM=COPY; INSERT INTO t (id, a, b) VALUES (2, 1, 2)")?;
+    let changes = tail.changes(2);
+    assert!(changes.is_err(), "{changes:?}");
+    assert_mentions(&tail.failure()?, &["column 2 should be a"]);
+    Ok(())
+}
+
+#[test]
 fn ddl_whose_table_the_log_may_have_put_in_lower_case_stops_the_task() -> Result<()> {
     let mut fixture = Fixture::of_source(Route::Relayed, "CREATE TABLE Orders (id INT PRIMARY KEY)")?;
     let mut tail = fixture.tail(latest())?;

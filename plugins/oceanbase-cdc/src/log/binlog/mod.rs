@@ -11,6 +11,7 @@
 //! | `definitions` | A table's definition at a position, and what DDL does to it |
 //! | `checks` | Refusing a server, a statement or a table whose changes could be missed or misread |
 //! | `transactions` | Turning the events of a transaction into changes |
+//! | `stall` | Telling a Binlog Service that has stalled from an idle database |
 //! | `reader`, `open` | The running log, which calls all of those, and opening it |
 
 mod checks;
@@ -21,6 +22,7 @@ pub mod fuzz;
 mod offsets;
 mod open;
 mod reader;
+mod stall;
 mod transactions;
 
 pub use self::checks::preconditions::{has_binlog, precondition_errors};

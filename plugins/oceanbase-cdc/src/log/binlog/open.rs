@@ -5,9 +5,12 @@ use tidewire_sdk::Stored;
 
 use super::checks::preconditions::ensure_readable;
 use super::definitions::load::{load_definitions, move_definitions, record_databases};
+use super::definitions::load_history::{
+    StoredDefinitions, commit_micros_of, has_history, load_history, schema_version_of,
+};
 use super::offsets::debezium_offset;
 use super::offsets::offset::{BinlogOffset, OFFSET_MOVE, OffsetMove};
-use super::offsets::resumable::check_resumable;
+use super::offsets::resumable::{check_resumable, ensure_service_has_caught_up};
 use super::offsets::start::locate;
 use super::reader::Binlog;
 use crate::db::{Database, ensure_no_cascades, wait_for_earlier_xa_commits};
@@ -38,8 +41,9 @@ pub async fn open(
     }
 
     ensure_readable(db).await?;
+    let has_history = has_history(db).await?;
     let starts_over = match &offset {
-        Some(offset) => requests.starts_over(check_resumable(db.session().await?, offset).await)?,
+        Some(offset) => starts_over(offset, has_history, requests, db).await?,
         None => false,
     };
     if starts_over {
@@ -62,7 +66,36 @@ pub async fn open(
         IfNoTables::Continue
     };
     let selected = selected_table_names(db, if_none).await?;
-    if let (Some(moved), Some(offset)) = (moved, &offset) {
+    let mut scope = Scope::of_new_table(&options);
+    if is_first_run && !starts_over && *start != Start::Latest {
+        let chosen = locate(start, db).await?;
+        let outcome = check_resumable(db.session().await?, &chosen).await;
+        outcome.map_err(|error| error.with_remedy("Choose a later start, or scan.startup.mode=initial"))?;
+        offset = Some(chosen);
+    } else if is_first_run {
+        scope = Scope::at_start(starts_over, had_tables, &options);
+    }
+
+    if has_history {
+        let mut offset = match offset.clone() {
+            Some(offset) => offset,
+            None => offset_after(db.watermark(&Watermark::default()).await?, db.flavor),
+        };
+        if let Some(version) = schema_version_of(&offset, db).await? {
+            let definitions = match offset.schema_version.replace(version) {
+                _ if moved.is_some() && !is_first_run => StoredDefinitions::Moved,
+                Some(_) => StoredDefinitions::Exact,
+                None => StoredDefinitions::FromText,
+            };
+            if moved.is_some() {
+                registry.save(state::removal(OFFSET_MOVE));
+            }
+            let history = load_history(version, &offset, definitions, scope, requests, registry, db).await?;
+            return Binlog::open(offset, stored_offset, Some(history), db).await;
+        }
+    }
+
+    if !is_first_run && let (Some(moved), Some(offset)) = (moved, &offset) {
         move_definitions(&offset.gtids, moved, &selected, registry, db).await?;
     }
     let added: Vec<_> = selected
@@ -70,26 +103,18 @@ pub async fn open(
         .filter(|name| !registry.entries().contains_key(name))
         .cloned()
         .collect();
-    if is_first_run && !starts_over && *start != Start::Latest {
-        let chosen = locate(start, db).await?;
-        let outcome = check_resumable(db.session().await?, &chosen).await;
-        outcome.map_err(|error| error.with_remedy("Choose a later start, or scan.startup.mode=initial"))?;
-        offset = Some(chosen);
-    }
-    let offset = match offset {
+    let mut offset = match offset {
         Some(offset) if added.is_empty() => {
             ensure_no_cascades(db).await?;
             offset
         }
         Some(offset) => {
-            load_definitions(&added, Some(&offset.gtids), Scope::of_new_table(&options), registry, db).await?;
+            load_definitions(&added, Some(&offset.gtids), scope, registry, db).await?;
             offset
         }
-        None => {
-            let scope = Scope::at_start(starts_over, had_tables, &options);
-            offset_after(load_definitions(&added, None, scope, registry, db).await?, db.flavor)
-        }
+        None => offset_after(load_definitions(&added, None, scope, registry, db).await?, db.flavor),
     };
+    offset.schema_version = None;
     record_databases(is_first_run, registry, db).await?;
     registry.ensure_capturable(&added, db).await?;
 
@@ -107,7 +132,28 @@ pub async fn open(
     if db.logs_xa_commits_early && registry.has_rows_to_read() {
         wait_for_earlier_xa_commits(db.session().await?).await?;
     }
-    Binlog::open(offset, stored_offset, db).await
+    Binlog::open(offset, stored_offset, None, db).await
+}
+
+/// Returns whether the user has asked to give up the `offset`. Fails if it is to be read on from, and cannot be.
+async fn starts_over(
+    offset: &BinlogOffset,
+    has_history: bool,
+    requests: &SnapshotRequests,
+    db: &mut Database,
+) -> Result<bool, CaptureError> {
+    let mut resumable = check_resumable(db.session().await?, offset).await;
+    if resumable.is_ok()
+        && has_history
+        && let Some(version) = offset.schema_version
+    {
+        resumable = commit_micros_of(version, db).await.map(drop);
+    }
+    let outcome = requests.starts_over(resumable);
+    if let Err(CaptureError::Log(_)) = outcome {
+        ensure_service_has_caught_up(offset, db).await?;
+    }
+    outcome
 }
 
 fn offset_after(watermark: Watermark, flavor: Flavor) -> BinlogOffset {

@@ -1,13 +1,14 @@
 //! The binlog as a [`ChangeLog`].
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tidewire_oceanbase_sql::TableName;
 use tidewire_oceanbase_sql::statement::Statement;
 use tidewire_sdk::{Batch, Error, Json, Progress, async_trait};
 use tokio::time::{sleep_until, timeout};
 
-use super::checks::definition_check::{ensure_difference_is_logged, matches_catalogue};
+use super::checks::definition_check::{LastCheck, ensure_difference_is_logged, matches_catalogue};
 use super::checks::filters::ensure_tables_are_logged;
 use super::checks::statement_check::{ensure_no_captured_table_is_written, stays_outside_selected_databases};
 use super::connection::dump::Dump;
@@ -15,25 +16,34 @@ use super::decode::events::{self, Event, Query};
 use super::decode::raw_event::RawEvent;
 use super::decode::statement::{parse_statement, statement_text};
 use super::definitions::ddl::{self, DdlContext};
+use super::definitions::history::DdlHistory;
 use super::definitions::row_action::prepare_for_rows;
 use super::definitions::upcoming_ddl::UpcomingDdl;
 use super::offsets::offset::BinlogOffset;
+use super::stall::StallCheck;
 use super::transactions::interpreter::{EventAction, Interpreter};
 use super::transactions::xa::{self, XaTransactions};
 use crate::db::{Database, ensure_no_cascades, purged_gtids, wait_for_xa_commit};
 use crate::error::CaptureError;
 use crate::log::change_log::{Activity, BatchTimer, ChangeLog, PauseReason};
-use crate::position::{GtidSet, Watermark};
+use crate::position::{GtidSet, TransactionInfo, Watermark};
 use crate::schema::TableRegistry;
 
 /// How many events are read between two checks of the clock, for a log that is busy with other tables.
 const EVENTS_PER_CLOCK_CHECK: usize = 4096;
+/// How long the Binlog Service may take to log the DDL that explains why a table differs from the catalogue.
+const DDL_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Binlog {
     dump: Dump,
     xa: XaTransactions,
     interpreter: Interpreter,
+    /// The catalogue's history, if DDL is taken from there and not from the log's statements.
+    history: Option<DdlHistory>,
     upcoming: UpcomingDdl,
+    /// Since when the table whose rows are next has differed from the catalogue, with no DDL in the log to explain it.
+    unexplained_since: Option<Instant>,
+    stall_check: StallCheck,
     server_checked_at: Instant,
     /// An event that could not be handled yet, and is the next to be read.
     held: Option<RawEvent>,
@@ -51,6 +61,7 @@ impl Binlog {
     pub async fn open(
         offset: BinlogOffset,
         stored: Option<BinlogOffset>,
+        history: Option<DdlHistory>,
         db: &mut Database,
     ) -> Result<Self, CaptureError> {
         // The last transaction is asked for again, so that its commit time can be checked.
@@ -60,10 +71,15 @@ impl Binlog {
         {
             after = after.without(&last.into());
         }
+        let mut interpreter = Interpreter::new(db, offset);
+        interpreter.valid_times = history.as_ref().map(DdlHistory::valid_times);
         Ok(Self {
             dump: Dump::main(db, &after).await?,
             xa: XaTransactions::default(),
-            interpreter: Interpreter::new(db, offset),
+            interpreter,
+            history,
+            unexplained_since: None,
+            stall_check: StallCheck::new(),
             upcoming: UpcomingDdl::default(),
             server_checked_at: Instant::now(),
             held: None,
@@ -146,7 +162,8 @@ impl Binlog {
                 }
                 Ok(EventAction::Done) => {}
                 Ok(action) => {
-                    let is_read_again = matches!(action, EventAction::Prepare(_) | EventAction::Check { .. });
+                    let is_read_again = !matches!(action, EventAction::Statement(_));
+                    let is_history = matches!(action, EventAction::FollowHistory { .. });
                     let location = self.interpreter.location(&raw);
                     let outcome = self.act(action, &raw, out, is_committed, registry, db).await;
                     let pause = outcome.map_err(|error| error.at(location))?;
@@ -157,8 +174,8 @@ impl Binlog {
                         return Ok(pause);
                     }
                     // The batch ends after DDL, so that the beginning of a snapshot which the DDL has started comes
-                    // before any later event.
-                    if registry.has_events() {
+                    // before any later event. The history can have much DDL on other tables, and each takes queries.
+                    if registry.has_events() || is_history && Instant::now() >= deadline {
                         break;
                     }
                 }
@@ -183,29 +200,45 @@ impl Binlog {
         registry: &mut TableRegistry,
         db: &mut Database,
     ) -> Result<Option<PauseReason>, CaptureError> {
-        let info = self.interpreter.info()?;
         match action {
+            EventAction::FollowHistory { info, before } => {
+                Box::pin(self.follow_history(info, before, raw, out, is_committed, registry, db)).await
+            }
             EventAction::Done => Ok(None),
             EventAction::Wait => Ok(Some(PauseReason::Waiting)),
             EventAction::Prepare(_) | EventAction::Check { .. } if !out.is_empty() => Ok(Some(PauseReason::Busy)),
             EventAction::Prepare(name) if !is_committed && !registry.knows(&name) => Ok(Some(PauseReason::NeedsCommit)),
             EventAction::Prepare(name) => {
-                prepare_for_rows(&name, &self.offset().gtids, info, registry, db).await?;
+                self.prepare(name, registry, db).await?;
                 Ok(None)
             }
             EventAction::Check {
                 table_id,
                 layout,
                 columns,
+                last,
             } => {
-                if !matches_catalogue(&layout, db).await? {
+                let info = self.interpreter.info()?;
+                let mut check = LastCheck::begin(&layout.captured.table.name, info, db).await?;
+                if !check.repeats(last.as_ref()) && !matches_catalogue(&layout, info.is_oceanbase, db).await? {
                     if !is_committed {
                         return Ok(Some(PauseReason::NeedsCommit));
                     }
                     let read = self.frontier().gtids;
-                    ensure_difference_is_logged(&layout, columns, &read, &mut self.upcoming, db).await?;
+                    let upcoming = &mut self.upcoming;
+                    let outcome =
+                        ensure_difference_is_logged(&layout, columns, info, &read, upcoming, registry, db).await;
+                    if info.is_oceanbase
+                        && matches!(outcome, Err(CaptureError::Table(..)))
+                        && self.unexplained_since.get_or_insert_with(Instant::now).elapsed() < DDL_TIMEOUT
+                    {
+                        return Ok(Some(PauseReason::Waiting));
+                    }
+                    outcome?;
+                    check.forget_signature();
                 }
-                self.interpreter.mark_checked(table_id);
+                self.unexplained_since = None;
+                self.interpreter.mark_checked(table_id, check);
                 Ok(None)
             }
             EventAction::Statement(query) => match query.text.strip_prefix(xa::COMMIT) {
@@ -218,6 +251,115 @@ impl Binlog {
                         .await
                 }
             },
+        }
+    }
+
+    /// Gets a selected table ready for its rows in the open transaction.
+    async fn prepare(
+        &mut self,
+        name: TableName,
+        registry: &mut TableRegistry,
+        db: &mut Database,
+    ) -> Result<(), CaptureError> {
+        match &self.history {
+            Some(history) if !registry.knows(&name) => {
+                history.ensure_uncaptured(&name, db).await?;
+                self.interpreter.uncaptured.insert(name);
+                Ok(())
+            }
+            _ => prepare_for_rows(&name, &self.offset().gtids, self.interpreter.info()?, registry, db).await,
+        }
+    }
+
+    /// Takes one step towards having applied all DDL that committed `before` a microsecond: it fetches the DDL, or
+    /// applies the next. Returns the reason to pause, if that cannot be done yet.
+    #[expect(clippy::too_many_arguments, reason = "it needs all that a poll has")]
+    async fn follow_history(
+        &mut self,
+        info: TransactionInfo,
+        before: i64,
+        raw: &RawEvent,
+        out: &mut Batch,
+        is_committed: bool,
+        registry: &mut TableRegistry,
+        db: &mut Database,
+    ) -> Result<Option<PauseReason>, CaptureError> {
+        let Some(history) = self.history.as_mut().filter(|_| info.is_exact) else {
+            self.stop_following_history(registry);
+            return Ok(None);
+        };
+        if before < *history.valid_times().start() {
+            return Err(CaptureError::Log(format!(
+                "transaction {} committed before DDL that the tables' definitions already have",
+                info.gtid
+            )));
+        }
+        if let Some(micros) = history.next_micros() {
+            if let Some(change) = history.examine_next(info.gtid.to_string(), db).await? {
+                if !out.is_empty() || !is_committed {
+                    return Ok(Some(PauseReason::NeedsCommit));
+                }
+                self.interpreter.latest_micros = self.interpreter.latest_micros.max(micros);
+                if change.waits_for_snapshot(registry) {
+                    return Ok(Some(PauseReason::Waiting));
+                }
+                self.interpreter.uncaptured.clear();
+            }
+            let statements = history.apply_next(registry, db).await?;
+            if db.options.sends_ddl && !statements.is_empty() {
+                let messages = statements
+                    .iter()
+                    .map(|(text, name)| (text.as_str(), registry.ddl_schema(name, &db.options)));
+                self.interpreter
+                    .add_ddl_changes(messages, TransactionInfo { micros, ..info }, raw, out);
+            }
+        } else if out.is_empty() || history.is_fetch_due() {
+            history.fetch(db).await?;
+        } else {
+            return Ok(Some(PauseReason::Busy));
+        }
+        self.interpreter.offset.schema_version = Some(history.version);
+        self.interpreter.valid_times = Some(history.valid_times());
+        Ok(None)
+    }
+
+    /// Goes on with the text of logged DDL, for a log whose commit times are too coarse to place the history's DDL.
+    fn stop_following_history(&mut self, registry: &mut TableRegistry) {
+        for name in self
+            .history
+            .take()
+            .map(|history| history.tables.names())
+            .unwrap_or_default()
+        {
+            if let Some(entry) = registry.get_mut(&name) {
+                entry.signature = None;
+            }
+        }
+        self.interpreter.offset.schema_version = None;
+        self.interpreter.valid_times = None;
+        self.interpreter.uncaptured.clear();
+    }
+
+    /// Notes that the log has nothing for now. It counts as idle unless the database has commits that it lacks.
+    async fn note_silence(&mut self, registry: &mut TableRegistry, db: &mut Database) -> Result<(), Error> {
+        let offset = self.offset();
+        let reached = self
+            .latest_micros()
+            .max(offset.commit_micros)
+            .max(offset.skip.not_before - 1);
+        let undelivered = if self.interpreter.info().is_ok() {
+            Some(reached)
+        } else {
+            let history = self.history.as_ref();
+            self.stall_check.undelivered_since(reached, history, registry, db)
+        };
+        match undelivered {
+            Some(micros) => self.activity.note_transaction(micros),
+            None => self.activity.note_idle(),
+        }
+        match &mut self.history {
+            Some(history) => Box::pin(history.release_snapshots(registry, db)).await,
+            None => Ok(()),
         }
     }
 
@@ -267,6 +409,7 @@ impl Binlog {
         let statement = parse_statement(query, db).await?;
         let is_wanted = info.latest() >= self.offset().skip.not_before;
         match &statement {
+            Statement::Ddl { .. } if self.history.is_some() => {}
             Statement::Ddl { steps, .. } if ddl::concerns_selected_database(steps, registry, &db.options) => {
                 if !out.is_empty() || !is_committed {
                     return Ok(Some(PauseReason::NeedsCommit));
@@ -287,9 +430,11 @@ impl Binlog {
                 registry.forget_before(info.micros);
                 let tables = ddl::follow(steps, &context, &mut self.upcoming, registry, db).await?;
                 if is_new && (context.has_event || db.options.sends_ddl) {
-                    let messages = if db.options.sends_ddl { &tables[..] } else { &[] };
-                    self.interpreter
-                        .add_ddl_changes(&context.statement, messages, raw, out)?;
+                    self.interpreter.offset.open_gtid = Some(info.gtid);
+                }
+                if is_new && db.options.sends_ddl {
+                    let messages = tables.into_iter().map(|schema| (context.statement.as_str(), schema));
+                    self.interpreter.add_ddl_changes(messages, info, raw, out);
                 }
             }
             Statement::Dml(access) if is_wanted && !stays_outside_selected_databases(query, registry, db) => {
@@ -328,7 +473,7 @@ impl ChangeLog for Binlog {
         if progress(self.offset()) != before && self.latest_micros() > 0 || pause == PauseReason::Waiting {
             self.activity.note_transaction(self.latest_micros());
         } else if pause == PauseReason::Idle {
-            self.activity.note_idle();
+            self.note_silence(registry, db).await?;
         }
         if pause == PauseReason::Waiting && out.is_empty() {
             sleep_until(until.into()).await;
@@ -369,5 +514,7 @@ impl ChangeLog for Binlog {
 
     fn add_status(&self, status: &mut Progress) {
         status.set("gtids", json!(self.offset().gtids));
+        let ddl_from = if self.history.is_some() { "catalogue" } else { "binlog" };
+        status.set("ddl_from", ddl_from);
     }
 }

@@ -1,4 +1,4 @@
-//! Checking a tracked definition against MySQL's catalogue, before rows are read by it.
+//! Checking a tracked definition against the catalogue, before rows are read by it.
 //!
 //! A table map has only types and sizes. So it cannot show that two columns of one type have changed places, or that a
 //! name, a sign, a character set or a label has changed. That happens if DDL was kept out of the log, or did something
@@ -7,22 +7,80 @@
 //! MySQL gives a table a new id after any DDL, logged or not, and each new id is checked once. The catalogue must show
 //! the tracked definition, or what the DDL that lies ahead in the log makes of it. There is no check if that DDL drops
 //! or renames the table, or has a result that is not certain.
+//!
+//! OceanBase's tables are checked only if their DDL does not come from the catalogue's history. They keep their ids, and
+//! the Binlog Service drops DDL. So a check holds only for the rows that had committed when it began, and later rows need
+//! another. That takes two short queries if the table is as it was. The binlog is behind the catalogue there, so the caller
+//! gives it time to explain a difference.
 
-use tidewire_oceanbase_sql::Table;
+use tidewire_oceanbase_sql::{Table, TableName};
 use tidewire_sdk::Result;
 
-use crate::db::Database;
+use crate::db::{Database, signatures};
 use crate::error::CaptureError;
 use crate::log::binlog::decode::row::ImageLayout;
 use crate::log::binlog::decode::table_map;
 use crate::log::binlog::definitions::catalogue::{describe, describe_and_look_ahead};
+use crate::log::binlog::definitions::ddl::HISTORY_ADVICE;
 use crate::log::binlog::definitions::upcoming_ddl::UpcomingDdl;
-use crate::position::GtidSet;
-use crate::schema::has_same_rows;
+use crate::position::{GtidSet, TransactionInfo, Watermark, micros_of};
+use crate::schema::{TableRegistry, TrackedTable, has_same_rows};
+
+/// What a check of a definition holds for.
+#[derive(Clone)]
+pub struct LastCheck {
+    /// It holds for the rows that committed up to this microsecond.
+    pub through: i64,
+    /// The table's signature just before the check.
+    signature: Option<String>,
+}
+
+impl LastCheck {
+    /// Notes the present, before a check for the rows that the transaction `info` has in a table.
+    pub async fn begin(name: &TableName, info: TransactionInfo, db: &mut Database) -> Result<Self> {
+        if !info.is_oceanbase {
+            return Ok(Self {
+                through: i64::MAX,
+                signature: None,
+            });
+        }
+        let now = if db.can_query_as_of() {
+            micros_of(db.current_scn().await?)
+        } else {
+            let query = "SELECT FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000)";
+            db.session()
+                .await?
+                .rows(query)
+                .await?
+                .concat()
+                .concat()
+                .parse()
+                .unwrap_or(0)
+        };
+        Ok(Self {
+            through: now.max(info.micros),
+            signature: signatures(std::slice::from_ref(name), db).await?.remove(name),
+        })
+    }
+
+    /// Whether the table is as it was at the `earlier` check, whose outcome then still holds.
+    pub fn repeats(&self, earlier: Option<&Self>) -> bool {
+        self.signature.is_some() && earlier.is_some_and(|earlier| earlier.signature == self.signature)
+    }
+
+    /// Keeps the outcome from being used again, because it depends on the DDL that lies ahead in the log.
+    pub fn forget_signature(&mut self) {
+        self.signature = None;
+    }
+}
 
 /// Whether the catalogue shows the tracked definition. This quick check is enough unless the table has been altered
 /// since the log's position.
-pub async fn matches_catalogue(layout: &ImageLayout, db: &mut Database) -> Result<bool, CaptureError> {
+pub async fn matches_catalogue(
+    layout: &ImageLayout,
+    is_oceanbase: bool,
+    db: &mut Database,
+) -> Result<bool, CaptureError> {
     let tracked = &layout.captured.table;
     let Some(present) = describe(&tracked.name, db).await? else {
         return Ok(false);
@@ -30,7 +88,7 @@ pub async fn matches_catalogue(layout: &ImageLayout, db: &mut Database) -> Resul
     if layout.has_hidden_column && hides_inner_column(&present, db).await? {
         return Err(hidden_column(tracked));
     }
-    Ok(has_same_rows(&present, tracked))
+    Ok(is_read_alike(&present, tracked, is_oceanbase))
 }
 
 /// Fails unless DDL that lies ahead in the log explains how the catalogue differs from the tracked definition. It may
@@ -39,8 +97,10 @@ pub async fn matches_catalogue(layout: &ImageLayout, db: &mut Database) -> Resul
 pub async fn ensure_difference_is_logged(
     layout: &ImageLayout,
     columns: &[u8],
+    info: TransactionInfo,
     read: &GtidSet,
     upcoming: &mut UpcomingDdl,
+    registry: &TableRegistry,
     db: &mut Database,
 ) -> Result<(), CaptureError> {
     let tracked = &layout.captured.table;
@@ -55,21 +115,41 @@ pub async fn ensure_difference_is_logged(
             Ok(())
         };
     };
-    if expected.iter().any(|table| has_same_rows(table, &present)) {
+    if expected
+        .iter()
+        .any(|table| is_read_alike(table, &present, info.is_oceanbase))
+    {
         return Ok(());
     }
     // The table map fits the tracked definition and not the present one. So these rows are from before the change that
     // was not logged, and are accepted. The first rows from after that change will not fit, and will stop the task.
-    if expected.len() == 1 && !layout.has_hidden_column && !table_map::fits(&present, columns) {
+    // That does not hold for a definition from the Binlog Service's DDL, which can be wrong and still fit.
+    let is_from_log = |entry: &TrackedTable| entry.definition.watermark == Watermark::default();
+    let is_trusted = !info.is_oceanbase || !registry.entries().get(&tracked.name).is_some_and(is_from_log);
+    if is_trusted && expected.len() == 1 && !layout.has_hidden_column && !table_map::fits(&present, columns) {
         return Ok(());
     }
+    let explanation = if info.is_oceanbase {
+        format!(
+            "The Binlog Service drops some DDL, and leaves parts of other DDL out. {HISTORY_ADVICE}. If the service is \
+             only behind, restart the task once it has caught up"
+        )
+    } else {
+        "It may have been altered with sql_log_bin=0, or from a default database that the server does not log"
+            .to_owned()
+    };
     let cause = format!(
-        "{} is not as the log's DDL leaves it, so its rows could be misread: {}. It may have been altered with \
-         sql_log_bin=0, or from a default database that the server does not log",
+        "{} is not as the log's DDL leaves it, so its rows could be misread: {}. {explanation}",
         tracked.name,
         difference(expected.last().unwrap_or(tracked), &present)
     );
     Err(CaptureError::Table(tracked.name.clone(), cause))
+}
+
+/// Whether rows are read the same by both definitions. In OceanBase's binlog, a virtual column's NULL is not trusted.
+fn is_read_alike(a: &Table, b: &Table, is_oceanbase: bool) -> bool {
+    let mut pairs = a.columns.iter().zip(&b.columns);
+    has_same_rows(a, b) && (!is_oceanbase || pairs.all(|(a, b)| a.is_virtual == b.is_virtual))
 }
 
 /// Whether the catalogue leaves out a column that comes before one that it shows.
@@ -110,5 +190,5 @@ fn difference(expected: &Table, present: &Table) -> String {
             return format!("column {} should be {old}, and is {new}", index + 1);
         }
     }
-    "it has another key".to_owned()
+    "it has another key, or other virtual columns".to_owned()
 }

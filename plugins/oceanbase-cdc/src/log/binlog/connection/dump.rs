@@ -11,9 +11,11 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{timeout, timeout_at};
 
 use super::compressed::{InnerEvents, PayloadReceiver};
+use super::files::oldest_file_of_service;
 use super::framing::{PacketSplitter, Piece};
 use crate::config::random_server_id;
 use crate::db::Database;
+use crate::log::binlog::decode::events::GTID;
 use crate::log::binlog::decode::gtid_encoding::encode_set;
 use crate::log::binlog::decode::raw_event::{CHECKSUM_BYTES, FORMAT_DESCRIPTION, RawEvent, TRANSACTION_PAYLOAD};
 use crate::position::GtidSet;
@@ -21,6 +23,8 @@ use crate::position::GtidSet;
 /// The heartbeat interval of a short-lived binlog connection. It is short because the server learns that the connection
 /// was closed only when it next sends something.
 const SECONDARY_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the Binlog Service may take to find the first transaction in a file. It sends no heartbeats meanwhile.
+const SKIPPING_TIMEOUT: Duration = Duration::from_secs(300);
 /// The largest packet that MySQL sends.
 const MAX_EVENT_BYTES: usize = 1 << 30;
 /// The position of a file's first event, which comes after the magic number.
@@ -49,31 +53,35 @@ pub struct Dump {
     /// A connection that is silent for longer than this is taken to be dead.
     longest_silence: Duration,
     quiet_since: Option<Instant>,
+    /// The Binlog Service may still be searching for the first transaction to send.
+    is_skipping: bool,
 }
 
 impl Dump {
-    /// Opens the connector's main binlog connection, which receives all transactions except those in `after`.
-    pub async fn main(db: &Database, after: &GtidSet) -> Result<Self> {
-        let server_id = db.options.server_id;
-        Self::open(
-            db,
-            server_id,
-            &request_by_gtids(server_id, after),
-            db.options.heartbeat_interval,
-        )
-        .await
+    /// Opens the connector's main binlog connection. It receives all transactions that are not in `after`, and may
+    /// receive some that are.
+    pub async fn main(db: &mut Database, after: &GtidSet) -> Result<Self> {
+        let (server_id, heartbeat) = (db.options.server_id, db.options.heartbeat_interval);
+        Self::by_gtids(db, server_id, after, heartbeat).await
     }
 
-    /// Opens a second binlog connection, to look ahead. It receives all transactions except those in `after`.
-    pub async fn secondary(db: &Database, after: &GtidSet) -> Result<Self> {
-        let server_id = random_server_id();
-        Self::open(
-            db,
-            server_id,
-            &request_by_gtids(server_id, after),
-            SECONDARY_HEARTBEAT_INTERVAL.min(db.options.heartbeat_interval),
-        )
-        .await
+    /// Opens a second binlog connection, to look ahead. It receives the same as [`Self::main`] would.
+    pub async fn secondary(db: &mut Database, after: &GtidSet) -> Result<Self> {
+        let heartbeat = SECONDARY_HEARTBEAT_INTERVAL.min(db.options.heartbeat_interval);
+        Self::by_gtids(db, random_server_id(), after, heartbeat).await
+    }
+
+    async fn by_gtids(db: &mut Database, server_id: u32, after: &GtidSet, heartbeat: Duration) -> Result<Self> {
+        let Some(oldest) = oldest_file_of_service(db).await? else {
+            return Self::open(db, server_id, &request_by_gtids(server_id, after, ""), heartbeat).await;
+        };
+        // The Binlog Service chooses the first file wrongly in two cases. If the reader lacks only a file's last
+        // transaction, it begins with the next file, so one more transaction is asked for. And once it has a second
+        // file it never chooses its first, but it falls back to the file that the request names.
+        let after = after.without(&after.latest().map(GtidSet::from).unwrap_or_default());
+        let mut dump = Self::open(db, server_id, &request_by_gtids(server_id, &after, &oldest), heartbeat).await?;
+        dump.is_skipping = !after.is_empty();
+        Ok(dump)
     }
 
     /// Opens a second binlog connection, which receives events from the start of this file.
@@ -101,6 +109,7 @@ impl Dump {
             has_checksums: false,
             longest_silence: 3 * db.options.heartbeat_interval,
             quiet_since: None,
+            is_skipping: false,
         })
     }
 
@@ -117,6 +126,7 @@ impl Dump {
         loop {
             while let Some(piece) = self.packets.next() {
                 if let Some(event) = self.assemble(piece)? {
+                    self.is_skipping &= event.kind != GTID;
                     return Ok(Some(event));
                 }
             }
@@ -147,6 +157,7 @@ impl Dump {
                 match timeout_at(deadline.into(), socket.read_buf(buffer)).await {
                     Ok(outcome) => outcome,
                     Err(_) if quiet_since.elapsed() <= self.longest_silence => return Ok(false),
+                    Err(_) if self.is_skipping && quiet_since.elapsed() <= SKIPPING_TIMEOUT => return Ok(false),
                     Err(_) => {
                         return Err(Error::retry(
                             format!(
@@ -268,13 +279,13 @@ async fn send_request(db: &Database, server_id: u32, request: &[u8], heartbeat: 
     })
 }
 
-fn request_by_gtids(server_id: u32, after: &GtidSet) -> Vec<u8> {
+fn request_by_gtids(server_id: u32, after: &GtidSet, file: &str) -> Vec<u8> {
     let gtids = encode_set(after);
     let mut request = vec![COM_BINLOG_DUMP_GTID];
     request.put_u16_le(if after.is_empty() { 0 } else { THROUGH_GTID });
     request.put_u32_le(server_id);
-    // The file's name is empty.
-    request.put_u32_le(0);
+    request.put_u32_le(file.len() as u32);
+    request.extend(file.as_bytes());
     request.put_u64_le(FIRST_POSITION.into());
     request.put_u32_le(gtids.len() as u32);
     request.extend(gtids);

@@ -30,7 +30,7 @@ pub struct LogScan {
 
 impl LogScan {
     /// A scan of the transactions in `to` that are not in `from`.
-    pub async fn new(from: &GtidSet, to: &GtidSet, db: &Database) -> Result<Self> {
+    pub async fn new(from: &GtidSet, to: &GtidSet, db: &mut Database) -> Result<Self> {
         let dump = if from.includes(to) {
             None
         } else {

@@ -8,7 +8,7 @@ use tidewire_oceanbase_sql::{Flavor, Table, TableName, is_same_name};
 use tidewire_sdk::{DdlKind, RowsChange, Schema};
 
 use super::catalogue::choose_definition;
-use super::load::{database_charsets, load_definitions};
+use super::load::{database_charsets, load_definitions, load_successor};
 use super::upcoming_ddl::UpcomingDdl;
 use crate::config::Options;
 use crate::db::{Database, cascade_error, ensure_no_cascades, signatures};
@@ -26,6 +26,10 @@ const CREATION_SLACK_MICROS: i64 = 5_000_000;
 
 /// The bits of `STRICT_TRANS_TABLES` and `STRICT_ALL_TABLES` in a logged `sql_mode`.
 const STRICT_MODES: u64 = 1 << 21 | 1 << 22;
+
+/// Ends the cause of an error that would not have happened with the catalogue's history.
+pub const HISTORY_ADVICE: &str = "With SELECT on oceanbase.*, or with sys.username, capture takes DDL from the \
+                                  catalogue's history instead";
 
 /// A statement, and where it is in the log.
 pub struct DdlContext {
@@ -75,6 +79,9 @@ pub async fn follow(
         upcoming,
         db,
     };
+    for step in steps {
+        applier.ensure_case_is_known(step).await?;
+    }
     let names: BTreeSet<_> = steps.iter().flat_map(|step| applier.concerned(step)).collect();
     let named = steps.iter().flat_map(Ddl::tables).map(|name| applier.stored_name(name));
     // These include the old names of renamed tables.
@@ -257,6 +264,31 @@ impl DdlApplier<'_> {
         Ok(())
     }
 
+    /// Fails if the step may be on a captured table whose name the Binlog Service has put in lower case.
+    async fn ensure_case_is_known(&mut self, step: &Ddl) -> Result<(), CaptureError> {
+        if !self.context.info.is_oceanbase || self.db.ignores_name_case() {
+            return Ok(());
+        }
+        for logged in step.tables() {
+            let may_be_meant = |own: &&TableName| {
+                *own != logged
+                    && own.database == logged.database
+                    && own.table.to_lowercase() == logged.table
+                    && self.captures(own)
+            };
+            if let Some(own) = self.registry.entries().keys().find(may_be_meant).cloned()
+                && signatures(std::slice::from_ref(logged), self.db).await?.is_empty()
+            {
+                let cause = format!(
+                    "the log has DDL on {logged}, which may be {own}: the Binlog Service puts a name that is not \
+                     quoted in lower case. {HISTORY_ADVICE}"
+                );
+                return Err(CaptureError::Table(own, cause));
+            }
+        }
+        Ok(())
+    }
+
     fn put(&mut self, table: Table, progress: SnapshotProgress) {
         if self.db.options.selects_database(&table.name.database) {
             let is_uncaptured = !self.db.options.selects(&table.name);
@@ -271,7 +303,9 @@ impl DdlApplier<'_> {
 
     /// Reads from the catalogue a table whose definition the log does not give.
     async fn load_from_catalogue(&mut self, name: &TableName, scope: Scope) -> Result<(), CaptureError> {
-        if self.db.options.selects(name) {
+        if scope == Scope::SecondSnapshot && self.db.options.selects(name) {
+            load_successor(name, &self.context.read, self.registry, self.db).await?;
+        } else if self.db.options.selects(name) {
             load_definitions(
                 std::slice::from_ref(name),
                 Some(&self.context.read),
@@ -416,6 +450,12 @@ impl DdlApplier<'_> {
         for (from, to) in pairs {
             let from = self.stored_name(from);
             let to = self.stored_name(to);
+            // The Binlog Service removes the databases from a rename. So a table can come from another database under
+            // the same name, or take a name whose table has left for another database with no event here.
+            if from == to || self.context.info.is_oceanbase && self.captures(&to) {
+                self.adopt_table(&from, &to).await?;
+                continue;
+            }
             let was_captured = self.captures(&from);
             let lineage = self.effects.take(&from);
             self.effects.put(&to, lineage);
@@ -497,6 +537,27 @@ impl DdlApplier<'_> {
             self.put(table, progress);
         }
         Ok(())
+    }
+
+    /// Handles a rename to `to` of a table whose origin is not certain. Its definition comes from the catalogue.
+    async fn adopt_table(&mut self, from: &TableName, to: &TableName) -> Result<(), CaptureError> {
+        if from != to {
+            if self.captures(from) {
+                self.registry.record_former_name(from, to.quoted());
+            }
+            self.drop(from);
+        }
+        if self.is_covered(to) {
+            return Ok(());
+        }
+        let scope = if self.captures(to) && self.db.options.takes_snapshot {
+            Scope::SecondSnapshot
+        } else {
+            self.registry.scope_under(to, Scope::of_new_table(&self.db.options))
+        };
+        self.effects.put(to, Lineage::of_new_table(false));
+        self.registry.take(to);
+        self.load_from_catalogue(to, scope).await
     }
 
     fn drop(&mut self, name: &TableName) {

@@ -16,7 +16,7 @@ use crate::error::CaptureError;
 use crate::handover::SnapshotProgress;
 use crate::log::binlog::offsets::offset::{OFFSET_MOVE, OffsetMove};
 use crate::position::{GtidSet, TransactionInfo, Watermark};
-use crate::schema::{Definition, Scope, TableRegistry, TrackedTable, describe_at_watermark};
+use crate::schema::{Definition, Scope, TableRegistry, TrackedTable, describe_at_watermark, new_snapshot};
 use crate::state;
 
 /// Adds these tables to the registry from the catalogue. The log has been read up to `read`, or else will be read from
@@ -29,6 +29,29 @@ pub async fn load_definitions(
     db: &mut Database,
 ) -> Result<Watermark, CaptureError> {
     load_definitions_with(names, read, scope, |_, _| None, registry, db).await
+}
+
+/// Adds a table under a name whose topic has rows already, and starts its snapshot. None of its logged changes is
+/// skipped, because its deletes must reach those rows.
+pub async fn load_successor(
+    name: &TableName,
+    read: &GtidSet,
+    registry: &mut TableRegistry,
+    db: &mut Database,
+) -> Result<(), CaptureError> {
+    load_definitions(
+        std::slice::from_ref(name),
+        Some(read),
+        Scope::LoggedChanges,
+        registry,
+        db,
+    )
+    .await?;
+    if let Some(entry) = registry.entries().get(name).filter(|entry| entry.exists()) {
+        let fresh = new_snapshot(&entry.definition.table, Scope::SecondSnapshot, db).await;
+        registry.restart_snapshot(name, fresh.map_err(|error| CaptureError::of_table(name, error))?);
+    }
+    Ok(())
 }
 
 /// Does the work of [`load_definitions`]. `definition_before` returns the definition that a table had just before a

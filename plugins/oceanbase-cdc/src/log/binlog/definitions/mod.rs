@@ -2,7 +2,9 @@
 
 pub mod catalogue;
 pub mod ddl;
+pub mod history;
 pub mod load;
+pub mod load_history;
 mod look_ahead;
 pub mod row_action;
 pub mod upcoming_ddl;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidewire_oceanbase_sql::TableName;
 
-use super::load::load_definitions;
+use super::load::{load_definitions, load_successor};
 use crate::db::Database;
 use crate::error::CaptureError;
 use crate::handover::Gate;
@@ -71,8 +71,12 @@ pub async fn prepare_for_rows(
             Err(error) => Err(error),
         };
     }
-    let scope = Scope::of_new_table(&db.options);
-    load_definitions(std::slice::from_ref(name), Some(read), scope, registry, db).await?;
+    let scope = registry.scope_under(name, Scope::of_new_table(&db.options));
+    if scope == Scope::SecondSnapshot {
+        load_successor(name, read, registry, db).await?;
+    } else {
+        load_definitions(std::slice::from_ref(name), Some(read), scope, registry, db).await?;
+    }
     // The table can still be missing from the registry. The look ahead does not see the rows of an XA transaction that
     // was prepared before `read`. So if a table of that name is created later, the look ahead leaves it to be added by
     // that CREATE.

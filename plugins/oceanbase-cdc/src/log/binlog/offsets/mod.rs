@@ -5,3 +5,4 @@ pub mod move_offset;
 pub mod offset;
 pub mod resumable;
 pub mod start;
+pub mod time;

@@ -31,6 +31,8 @@ pub async fn move_offset(stored: &Stored, destination: Destination, db: &mut Dat
     // The sequence number is kept from going back. Otherwise a consumer that deduplicates by it would drop the changes
     // that are sent again.
     offset.sequence = offset.sequence.max(state::last_sequence(stored));
+    // The next run finds the schema version, because one that the user has sent may be of another position.
+    offset.schema_version = None;
     let mut from = old.gtids;
     if let Some(open) = old.open_gtid {
         from.insert(open);

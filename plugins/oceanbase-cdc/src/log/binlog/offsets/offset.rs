@@ -36,6 +36,9 @@ pub struct BinlogOffset {
     pub open_crc: u32,
     /// The sequence number of the last change that was sent.
     pub sequence: u64,
+    /// The version of OceanBase's catalogue at this position, if definitions come from the catalogue's history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema_version: Option<i64>,
     #[serde(flatten)]
     pub skip: Skip,
 }

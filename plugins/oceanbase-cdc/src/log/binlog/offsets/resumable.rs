@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use tidewire_oceanbase_sql::Session;
+use tidewire_sdk::{Error, Result};
 use tokio::time::sleep;
 
 use super::offset::BinlogOffset;
-use crate::db::{executed_gtids, purged_gtids};
+use crate::db::{Database, executed_gtids, purged_gtids};
 use crate::error::CaptureError;
+use crate::log::binlog::connection::files::oldest_file_of_service;
 
 /// How long a server may take to execute the transactions that the offset already has.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,4 +40,28 @@ pub async fn check_resumable(session: &mut Session, offset: &BinlogOffset) -> Re
         )));
     }
     Ok(())
+}
+
+/// Fails with a transient error if the log comes from a Binlog Service that has not reached the offset yet. An instance
+/// that replaces another begins some minutes in the past, and serves readers at once.
+///
+/// An instance that was created again looks the same. It is noticed by a commit time, once it has reached the offset.
+pub async fn ensure_service_has_caught_up(offset: &BinlogOffset, db: &mut Database) -> Result<()> {
+    if oldest_file_of_service(db).await?.is_none() {
+        return Ok(());
+    }
+    let executed = executed_gtids(db.session().await?).await?;
+    let is_same_tenant = executed
+        .ranges()
+        .all(|(source, _)| offset.gtids.ranges().any(|(own, _)| own == source));
+    if executed.includes(&offset.gtids) || !is_same_tenant {
+        return Ok(());
+    }
+    Err(Error::retry(
+        format!(
+            "the Binlog Service is at '{executed}', and '{}' was already read. It may be catching up after a failover",
+            offset.gtids
+        ),
+        "No action is needed, unless its instance was created again. In that case, ask for a snapshot of *",
+    ))
 }

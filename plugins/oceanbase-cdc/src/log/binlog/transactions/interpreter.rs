@@ -1,6 +1,7 @@
 //! Turns events into changes, and keeps the offset just past the last one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use tidewire_oceanbase_sql::statement::Statement;
@@ -12,11 +13,13 @@ use super::transaction::Transaction;
 use crate::config::Options;
 use crate::db::Database;
 use crate::error::CaptureError;
+use crate::log::binlog::checks::definition_check::LastCheck;
 use crate::log::binlog::decode::cursor::Cursor;
 use crate::log::binlog::decode::events::{self, Event, Query, RowsEvent};
 use crate::log::binlog::decode::raw_event::RawEvent;
 use crate::log::binlog::decode::row::{ImageLayout, RowDecoder};
 use crate::log::binlog::decode::table_map;
+use crate::log::binlog::definitions::ddl::HISTORY_ADVICE;
 use crate::log::binlog::definitions::row_action::{RowAction, row_action};
 use crate::log::binlog::offsets::offset::BinlogOffset;
 use crate::position::{TransactionInfo, Watermark, next_order};
@@ -38,6 +41,13 @@ pub enum EventAction<'a> {
         table_id: u64,
         layout: Arc<ImageLayout>,
         columns: &'a [u8],
+        last: Option<LastCheck>,
+    },
+    /// Apply the DDL from the catalogue's history that committed `before` this microsecond, and read the event again.
+    /// `info` is the event's transaction.
+    FollowHistory {
+        info: TransactionInfo,
+        before: i64,
     },
     /// Apply or check the statement, and then call [`Interpreter::end_statement`].
     Statement(Query<'a>),
@@ -52,8 +62,8 @@ struct CachedTableMap {
     checked_in: u64,
     is_wanted: bool,
     layout: Option<Arc<ImageLayout>>,
-    /// The layout is yet to be checked against the catalogue.
-    needs_check: bool,
+    /// The layout's last check against the catalogue, if it has had one.
+    last_check: Option<LastCheck>,
 }
 
 pub struct Interpreter {
@@ -65,6 +75,10 @@ pub struct Interpreter {
     pub offset: BinlogOffset,
     /// The commit time of the latest transaction to begin.
     pub latest_micros: i64,
+    /// If DDL comes from the catalogue's history, the commit times for which the registry's definitions hold.
+    pub valid_times: Option<RangeInclusive<i64>>,
+    /// The selected tables whose rows are ignored, because the catalogue's history shows that they are not captured.
+    pub uncaptured: BTreeSet<TableName>,
     /// The binlog file that is being read.
     file: String,
     transaction: Option<Transaction>,
@@ -86,6 +100,8 @@ impl Interpreter {
             reselect: LobReselect::default(),
             latest_micros: offset.commit_micros,
             offset,
+            valid_times: None,
+            uncaptured: BTreeSet::new(),
             file: String::new(),
             transaction: None,
             transactions_begun: 0,
@@ -162,6 +178,10 @@ impl Interpreter {
         out: &mut Batch,
     ) -> Result<EventAction<'a>, CaptureError> {
         let step = match events::read(raw)? {
+            Event::Gtid(info) if self.needs_history(info, info.micros) => EventAction::FollowHistory {
+                info,
+                before: info.micros,
+            },
             Event::Gtid(info) => return self.begin(info).map(|()| EventAction::Done),
             Event::Heartbeat => return Ok(EventAction::Done),
             Event::Rotate { file } => {
@@ -184,12 +204,27 @@ impl Interpreter {
             Event::Query(Query { text: b"BEGIN", .. }) => {
                 return self.end_statement(&Statement::Begin).map(|()| EventAction::Done);
             }
-            Event::Query(query) => EventAction::Statement(query),
+            Event::Query(query) => match self.info()? {
+                // A logged statement has the commit time of its own DDL, which is therefore applied now.
+                info if self.needs_history(info, info.micros + 1) => EventAction::FollowHistory {
+                    info,
+                    before: info.micros + 1,
+                },
+                _ => EventAction::Statement(query),
+            },
         };
         if let (EventAction::Done, Some(transaction)) = (&step, &mut self.transaction) {
             transaction.events += 1;
         }
         Ok(step)
+    }
+
+    /// Whether the history must be followed up to `micros` before more of this transaction is read.
+    fn needs_history(&self, info: TransactionInfo, micros: i64) -> bool {
+        let Some(valid) = &self.valid_times else { return false };
+        (!info.is_exact || !valid.contains(&micros))
+            && info.latest() >= self.offset.skip.not_before
+            && !self.offset.gtids.contains(info.gtid)
     }
 
     fn begin(&mut self, mut info: TransactionInfo) -> Result<(), CaptureError> {
@@ -242,20 +277,18 @@ impl Interpreter {
             .commit(&mut self.offset)
     }
 
-    /// Adds a DDL message for each of `tables`, and moves the offset into the statement's transaction.
-    pub fn add_ddl_changes(
+    /// Adds a DDL message for each statement and table. `info` has their commit time, and the GTID of the event `raw`.
+    pub fn add_ddl_changes<'a>(
         &mut self,
-        statement: &str,
-        tables: &[Arc<Schema>],
+        messages: impl Iterator<Item = (&'a str, Arc<Schema>)>,
+        info: TransactionInfo,
         raw: &RawEvent,
         out: &mut Batch,
-    ) -> Result<(), CaptureError> {
-        let info = self.info()?;
-        let TransactionInfo { gtid, micros, .. } = info;
-        self.offset.open_gtid = Some(gtid);
+    ) {
+        let micros = info.micros;
         let origin = add_origin(Database::origin(&self.options, self.flavor), info, &self.file, raw, out);
-        for (schema, index) in tables.iter().zip(0..) {
-            let change = out.add_event(schema, tidewire_sdk::Event::Ddl(Ddl::new(statement)));
+        for ((statement, schema), index) in messages.zip(0..) {
+            let change = out.add_event(&schema, tidewire_sdk::Event::Ddl(Ddl::new(statement)));
             let mut change = change.at(
                 origin,
                 Position {
@@ -268,7 +301,6 @@ impl Interpreter {
             change.order = next_order(&mut self.offset.sequence, micros, u64::from(u32::MAX) << 16 | index);
             out.push(change);
         }
-        Ok(())
     }
 
     /// Counts a statement as read, and commits the transaction if the statement ends it.
@@ -287,9 +319,9 @@ impl Interpreter {
         }
     }
 
-    pub fn mark_checked(&mut self, table_id: u64) {
+    pub fn mark_checked(&mut self, table_id: u64, check: LastCheck) {
         if let Some(map) = self.maps.get_mut(&table_id) {
-            map.needs_check = false;
+            map.last_check = Some(check);
         }
     }
 
@@ -316,12 +348,13 @@ impl Interpreter {
                     checked_in: 0,
                     is_wanted: false,
                     layout: None,
-                    needs_check: false,
+                    last_check: None,
                 };
                 self.maps.entry(table_id).insert_entry(map).into_mut()
             }
         };
-        let is_ignored = !map.is_selected || info.latest() < self.offset.skip.not_before;
+        let is_ignored =
+            !map.is_selected || info.latest() < self.offset.skip.not_before || self.uncaptured.contains(&map.name);
         map.is_wanted = match if is_ignored {
             RowAction::Ignore
         } else {
@@ -343,21 +376,24 @@ impl Interpreter {
                     .is_none_or(|layout| !Arc::ptr_eq(&layout.captured, captured))
                 {
                     let layout = table_map::layout(captured.clone(), columns(), info.is_oceanbase).map_err(|how| {
-                        let cause = format!("the log does not fit the known definition of {}: {how}", map.name);
+                        let mut cause = format!("the log does not fit the known definition of {}: {how}", map.name);
+                        if info.is_oceanbase && self.valid_times.is_none() {
+                            cause = format!("{cause}. {HISTORY_ADVICE}");
+                        }
                         CaptureError::Table(map.name.clone(), cause)
                     })?;
                     map.layout = Some(Arc::new(layout));
-                    // Only MySQL's tables are checked. OceanBase's binlog is behind its catalogue, so there a
-                    // difference proves nothing.
-                    map.needs_check = !info.is_oceanbase;
+                    map.last_check = None;
                 }
-                if map.needs_check
+                if self.valid_times.is_none()
+                    && map.last_check.as_ref().is_none_or(|last| last.through < info.micros)
                     && let Some(layout) = map.layout.clone()
                 {
                     return Ok(EventAction::Check {
                         table_id,
                         layout,
                         columns: columns(),
+                        last: map.last_check.clone(),
                     });
                 }
                 true

@@ -4,11 +4,13 @@
 //! later than V, unless that row marks it as deleted. No DDL text is parsed.
 
 mod columns;
+mod commits;
 mod headers;
 mod history;
 mod operations;
 mod table_version;
 
+pub use self::commits::{DdlTransaction, commit_of, first_tablet_change, transactions_after};
 pub use self::headers::{Header, TableFilter, Visibility, headers};
 pub use self::history::{
     has_schema_version, latest_schema_version, present_version, schema_version_at, tablet_owners,
