@@ -261,6 +261,10 @@ fn assert_same(mut found: Vec<(String, bool, Row)>, mut expected: Vec<(String, b
 fn every_row_is_as_select_gives_it_in_the_snapshot_and_in_the_stream(route: Route) -> Result<()> {
     let mut random = Rng::with_seed(seed_or(route as u64)?);
     let mut fixture = Fixture::of_source(route, "SET sql_mode = ''; CREATE TABLE zz (id INT PRIMARY KEY)")?;
+    if route == Route::Relayed {
+        // The converter would drop the statements that give a column an expression as its default.
+        fixture.relay().set(|faults| faults.logs_ddl_as_typed = true)?;
+    }
     let mut tables = Vec::new();
     let mut expected = Vec::new();
     for number in 0..TABLES {

@@ -9,6 +9,10 @@ use tidewire_sdk::Error;
 /// How the remedy of an error about a missing privilege begins.
 pub const GRANT_REMEDY: &str = "Grant the user that privilege";
 
+/// The remedy for a query that returns a type which only Oracle mode has.
+pub(crate) const ORACLE_TYPE_REMEDY: &str = "In Oracle mode, convert each TIMESTAMP, INTERVAL, FLOAT and NVARCHAR2 in \
+                                             the query with TO_CHAR, and each RAW with RAWTOHEX";
+
 /// In Oracle mode, every error that has no Oracle number is sent with this one. Its own number is in the message.
 const ORACLE_INTERNAL_ERROR: u16 = 600;
 
@@ -169,8 +173,7 @@ pub fn classify(address: &str, error: &ClientError) -> Error {
         if let Some(code) = cause.to_string().strip_prefix("Unknown column type ") {
             return Error::stop(
                 format!("the database at {address} returned a column of type {code}, which cannot be read"),
-                "In Oracle mode, convert each TIMESTAMP, INTERVAL, FLOAT and NVARCHAR2 in the query with TO_CHAR, and \
-                 each RAW with RAWTOHEX",
+                ORACLE_TYPE_REMEDY,
             );
         }
         return Error::retry(

@@ -5,7 +5,7 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use tidewire_sdk::{Error, Result, Type};
 
 use crate::dialect::Dialect;
-use crate::errors::classify;
+use crate::errors::{ORACLE_TYPE_REMEDY, classify};
 use crate::schema::{Table, TableColumn, TableName};
 use crate::session::Session;
 
@@ -40,8 +40,8 @@ impl Relation {
         let from = format!("({}\n) q", query.trim().trim_end_matches([';', ' ', '\n', '\r', '\t']));
         let started = session.try_cursor(&format!("SELECT * FROM {from} WHERE 1 = 0")).await?;
         let mut cursor = started.map_err(|error| match classify(&address, &error) {
-            Error::Stop(fault) => Error::stop(fault.cause, "Correct the query"),
-            transient => transient,
+            Error::Stop(fault) if fault.remedy != ORACLE_TYPE_REMEDY => Error::stop(fault.cause, "Correct the query"),
+            other => other,
         })?;
         let columns = cursor.columns().iter().map(column_of).collect();
         while cursor.next().await?.is_some() {}

@@ -124,7 +124,9 @@ pub async fn ensure_difference_is_logged(
     // The table map fits the tracked definition and not the present one. So these rows are from before the change that
     // was not logged, and are accepted. The first rows from after that change will not fit, and will stop the task.
     // That does not hold for a definition from the Binlog Service's DDL, which can be wrong and still fit.
-    let is_from_log = |entry: &TrackedTable| entry.definition.watermark == Watermark::default();
+    let is_from_log = |TrackedTable { definition, .. }: &TrackedTable| {
+        !definition.skips_earlier && definition.watermark == Watermark::default()
+    };
     let is_trusted = !info.is_oceanbase || !registry.entries().get(&tracked.name).is_some_and(is_from_log);
     if is_trusted && expected.len() == 1 && !layout.has_hidden_column && !table_map::fits(&present, columns) {
         return Ok(());
