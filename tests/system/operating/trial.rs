@@ -186,21 +186,17 @@ fn start_until(fixture: &Fixture, words: &str) -> Result<(Process, TempDir)> {
     Ok((process, directory))
 }
 
-/// The source cannot notice a rename that the log lacks, so only the comparison with SQL finds this.
+/// The source cannot notice a TRUNCATE that the log lacks, so only the comparison with SQL finds this.
 #[test]
 fn a_difference_that_the_source_does_not_notice_fails_the_trial() -> Result<()> {
     let fixture = Fixture::of_source(Route::Relayed, TABLE)?;
-    let (mut process, _directory) = start_until(&fixture, "CHANGE COLUMN")?;
+    let (mut process, _directory) = start_until(&fixture, "TRUNCATE TABLE")?;
     fixture.relay().set(|faults| {
         faults.hides_ddl = true;
         faults.holds_queries = None;
     })?;
     assert_eq!(process.wait_for_exit()?.code(), Some(1));
-    let differences = [
-        "expected Alter DDL, and captured nothing",
-        "expected the column renamed, and captured added",
-    ];
-    assert_mentions(&process.log(), &differences);
+    assert_mentions(&process.log(), &["expected Truncate DDL, and captured nothing"]);
     Ok(())
 }
 
