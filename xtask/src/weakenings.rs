@@ -97,11 +97,19 @@ pub fn run() -> Result<()> {
             weakening.file
         );
         fs::write(&path, source.replace(right, wrong))?;
-        let output = cargo(&["test", "--locked", "-p", "tidewire-oceanbase-redo", "--test", "cluster"])
-            .current_dir(&copy)
-            .env("CARGO_TARGET_DIR", cargo::target()?)
-            .envs(servers.endpoints.variables())
-            .output()?;
+        let output = cargo(&[
+            "test",
+            "--locked",
+            "-p",
+            "tidewire-oceanbase-redo",
+            "--test",
+            "cluster",
+            "each_transaction",
+        ])
+        .current_dir(&copy)
+        .env("CARGO_TARGET_DIR", cargo::target()?)
+        .envs(servers.endpoints.variables())
+        .output()?;
         fs::write(&path, source)?;
         let text = [output.stderr, output.stdout].concat();
         let text = String::from_utf8_lossy(&text);

@@ -210,3 +210,38 @@ fn each_transaction_comes_once_whole_and_in_commit_order() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_transaction_whose_first_entries_are_recycled_is_named_on_each_release() -> Result<()> {
+    let engine = Endpoints::find()?.oceanbase;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for release in [Release::V4_2, Release::V4_3] {
+        let mut table = Table::create(&engine)?;
+        let plan = ClusterPlan {
+            seed: 0,
+            user_streams: 0,
+            release,
+            is_eventful: false,
+        };
+        let cluster = RedoCluster::start(&engine, plan)?;
+        let mut writer = engine.connect()?;
+        writer.run(&format!("USE {}; BEGIN", table.database))?;
+        // The engine logs the rows of an open transaction once they fill an entry.
+        let mut write = |first: u64| {
+            let rows = Vec::from_iter((first..first + 400).map(|id| format!("({id}, REPEAT('x', 9000))")));
+            writer.run(&format!("INSERT INTO t VALUES {}", rows.join(", ")))
+        };
+        write(0)?;
+        write(1000)?;
+        cluster.recycle(1)?;
+        write(2000)?;
+        write(3000)?;
+        let start = table.sql.value("SELECT current_scn()")?;
+        writer.run("COMMIT")?;
+        let end = table.history()?[0].0;
+        let outcome = runtime.block_on(read_with_restarts(&cluster, &table, start, end, 0));
+        let error = outcome.err().context("it was read")?.to_string();
+        ensure!(error.contains("recycled") && error.contains("began earlier"), "{error}");
+    }
+    Ok(())
+}

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::charset::Charset;
 use super::gtids::executed_gtids;
-use super::sys_tenant::enter_tenant;
+use super::sys_tenant::{enter_tenant, tenant_id_of};
 use super::xa;
 use crate::config::{LogKind, Metadata, Options};
 use crate::position::Watermark;
@@ -50,6 +50,8 @@ pub struct Database {
     sys_session: Option<Session>,
     last_used: Instant,
     sys_last_used: Instant,
+    /// The values that `tenant_id` can have in the catalogue, once they are known. seekdb has no such column.
+    catalogue_tenant_ids: Option<String>,
     charsets: HashMap<String, Charset>,
 }
 
@@ -84,6 +86,7 @@ impl Database {
             sys_session: None,
             last_used: Instant::now(),
             sys_last_used: Instant::now(),
+            catalogue_tenant_ids: None,
             charsets: HashMap::new(),
         })
     }
@@ -114,6 +117,23 @@ impl Database {
             }
         };
         Ok(self.sys_session.insert(session))
+    }
+
+    /// A condition on the catalogue's table `alias` that all of its rows pass. Without it, full OceanBase cannot use the
+    /// table's key, which begins with `tenant_id`.
+    pub async fn tenant_condition(&mut self, alias: &str) -> Result<String> {
+        if self.catalogue_tenant_ids.is_none() {
+            let session = self.catalogue().await?;
+            let mut ids = String::new();
+            if can_run(session, "SELECT tenant_id FROM oceanbase.__all_table LIMIT 1").await? {
+                ids = format!("0, {}", tenant_id_of(session).await?);
+            }
+            self.catalogue_tenant_ids = Some(ids);
+        }
+        Ok(match self.catalogue_tenant_ids.as_deref() {
+            None | Some("") => "TRUE".to_owned(),
+            Some(ids) => format!("{alias}.tenant_id IN ({ids})"),
+        })
     }
 
     /// Closes the sessions. The next query opens a new one.

@@ -60,7 +60,8 @@ pub async fn storage_ids(names: &[TableName], db: &mut Database) -> Result<BTree
         ("x.tablet_id", Some("__all_part")),
         ("x.tablet_id", Some("__all_sub_part")),
     ] {
-        let join = internal.map(|table| format!("JOIN oceanbase.{table} x ON x.table_id = t.table_id"));
+        let tenant = db.tenant_condition("x").await?;
+        let join = internal.map(|table| format!("JOIN oceanbase.{table} x ON {tenant} AND x.table_id = t.table_id"));
         // Hidden columns are left out. Indexes add and remove them, and they do not affect a flashback read.
         let visible = if internal == Some("__all_column") {
             " AND x.is_hidden = 0"

@@ -66,6 +66,7 @@ impl RedoCluster {
             ports: Vec::new(),
             stopped_server: None,
             contexts: Default::default(),
+            refused: Default::default(),
             changes: Vec::new(),
             counts: BTreeMap::new(),
             random: fastrand::Rng::with_seed(plan.seed),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::bytes::{counted, envelope, i64_bytes, list, take_envelope, take_i64, take_varint, varint, varint32};
 use super::engine_log::{FETCH, FETCH_MISSING, Frame};
+use super::release::Release;
 use super::state::{Shared, State, TENANT_ID};
 use super::stream::{GROUP_HEADER_BYTES, Group};
 
@@ -100,8 +101,11 @@ fn fetch(mut request: &[u8], server: usize, state: &mut State) -> Vec<u8> {
     let [limit, client] = [(); 2].map(|()| take_varint(&mut request));
     state.contexts.insert((server, client, stream));
     let mut reply = LogReply::default();
-    match replica_on(server, stream, state).filter(|(groups, _)| groups.first().is_none_or(|first| first.lsn <= lsn)) {
+    let has_log = |groups: &[Group]| groups.first().is_none_or(|first| first.lsn <= lsn);
+    let is_refused = state.refused.contains(&(server, client, stream));
+    match replica_on(server, stream, state).filter(|(groups, _)| has_log(groups) && !is_refused) {
         None => {
+            state.refused.insert((server, client, stream));
             reply.code = OUT_OF_LOWER_BOUND;
             reply.feedback = Some(LOG_IS_NOT_HERE);
         }
@@ -137,6 +141,9 @@ fn fetch_missing(mut request: &[u8], server: usize, state: &mut State) -> Vec<u8
     let mut reply = LogReply::default();
     match lsns[..answered].iter().map(entry_at).collect::<Option<Vec<_>>>() {
         _ if !state.contexts.contains(&(server, client, stream)) => reply.detail = NO_SUCH_ENTRY,
+        None if state.plan.release == Release::V4_2 => {
+            reply.data = Vec::from_iter(lsns.iter().filter_map(entry_at)).concat()
+        }
         None => reply.detail = OUT_OF_LOWER_BOUND,
         Some(entries) => reply.data = entries.concat(),
     }

@@ -44,6 +44,8 @@ pub struct State {
     pub stopped_server: Option<usize>,
     /// The server, the client and the stream of each fetch so far.
     pub contexts: HashSet<(usize, u64, i64)>,
+    /// Those of the contexts that have been refused once. They look in the archive from then on, and there is none.
+    pub refused: HashSet<(usize, u64, i64)>,
     pub changes: Vec<LogChange>,
     /// How often each kind of transaction and of event has been written.
     pub counts: BTreeMap<&'static str, u64>,

@@ -82,6 +82,11 @@ fn rewrite(query: &str, tenant_id: u64, shared: &Shared) -> anyhow::Result<Strin
     if query.contains(PARAMETERS) {
         query = query.replace(PARAMETERS, &parameters(&shared.state()));
     }
+    // The engine's catalogue has no column for the tenant.
+    query = query.replace("SELECT tenant_id FROM", "SELECT 0 FROM");
+    for column in ["h.tenant_id", "x.tenant_id"] {
+        query = query.replace(column, "0");
+    }
     if query.contains("__all_column_history") {
         let cases = TYPE_NUMBERS.map(|(seekdb, full)| format!("WHEN {seekdb} THEN {full}"));
         query = query.replace(

@@ -40,6 +40,28 @@ fn a_change_that_only_adds_or_replaces_keyed_rows_starts_a_snapshot() -> Result<
 }
 
 #[test]
+fn a_split_partition_loses_no_rows_and_is_not_read_again() -> Result<()> {
+    let mut fixture = fixture(
+        "CREATE TABLE t (id INT PRIMARY KEY, v LONGTEXT) PARTITION BY RANGE (id) (PARTITION whole VALUES LESS THAN (9));
+         INSERT INTO t VALUES (1, 'x'), (7, REPEAT('y', 20000))",
+    )?;
+    let worker = capture(&mut fixture, only_t())?;
+    worker
+        .rest
+        .create(&fixture.sink_name(), &fixture.sink_config(json!({})))?;
+    fixture.source.run(
+        "ALTER TABLE t REORGANIZE PARTITION whole INTO
+         (PARTITION low VALUES LESS THAN (5), PARTITION high VALUES LESS THAN (9));
+         INSERT INTO t VALUES (2, 'x'); UPDATE t SET v = CONCAT(v, 'z') WHERE id = 7; DELETE FROM t WHERE id = 1",
+    )?;
+    assert_eq!(fixture.converge(&worker, "SELECT * FROM t")?, 2);
+    let progress = catch_up(&mut fixture, &worker)?;
+    assert!(!progress["notices"].to_string().contains("partition"), "{progress}");
+    assert_eq!(ids(&fixture, 5)?, ["r 1", "r 7", "c 2", "u 7", "d null"]);
+    Ok(())
+}
+
+#[test]
 fn a_full_direct_load_by_rpc_starts_a_snapshot() -> Result<()> {
     let mut fixture = fixture(TABLES)?;
     let worker = capture(&mut fixture, only_t())?;

@@ -81,11 +81,22 @@ pub fn record(record_type: u64, body: Output) -> Vec<u8> {
 }
 
 pub fn redo(count: u32, mutations: &[u8]) -> Vec<u8> {
+    redo_with(0, count, mutations, &[])
+}
+
+pub fn redo_with(flags: u8, count: u32, mutations: &[u8], trailer: &[u8]) -> Vec<u8> {
     let fields = [crc(0, mutations), mutations.len() as u32, count, 0]
         .map(u32::to_le_bytes)
         .concat();
-    let header = [&[HEADER_BYTES as u8, 0, 0, 0][..], &fields].concat();
-    let redo = [&HEADER_MAGIC[..], &crc(0, &header).to_le_bytes(), &header, mutations].concat();
+    let header = [&[HEADER_BYTES as u8, 0, 0, flags][..], &fields].concat();
+    let redo = [
+        &HEADER_MAGIC[..],
+        &crc(0, &header).to_le_bytes(),
+        &header,
+        mutations,
+        trailer,
+    ]
+    .concat();
     record(
         record::REDO,
         new().envelope(new().u8(0)).be32(redo.len() as u32).bytes(&redo),

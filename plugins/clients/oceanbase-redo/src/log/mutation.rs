@@ -118,8 +118,12 @@ impl<'a> Header<'a> {
         let data_checksum = input.le32()?;
         let data_size = input.le32()? as usize;
         let count = input.le32()?;
+        // Encrypted redo has more after its data.
         let data = redo.get(header_size..)?;
-        if magic != HEADER_MAGIC || header_size < HEADER_BYTES || data.len() != data_size {
+        if flags == 0 && data.len() != data_size {
+            return None;
+        }
+        if magic != HEADER_MAGIC || header_size < HEADER_BYTES {
             return None;
         }
         let checked_bytes = &redo[HEADER_CHECKED_FROM..header_size];

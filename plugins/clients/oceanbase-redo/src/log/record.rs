@@ -286,9 +286,14 @@ fn read_commit(body: Input<'_>) -> Option<Record<'_>> {
     let mut participants = Vec::new();
     let mut is_transfer = false;
     if kind != COMMIT_OF_ONE_STREAM {
-        participants = fields.next(read_participants)?.filter(|streams| !streams.is_empty())?;
+        participants = fields.next(read_participants)?.unwrap_or_default();
         let _checksum_signature = fields.next(Input::counted)?;
         is_transfer = fields.next(Input::u8)? == Some(PREVIOUS_IS_TRANSFER);
+        if participants.is_empty() {
+            // The stream has no part in a transaction whose commit came with a transferred tablet, so for this stream the
+            // transaction ends as if it had aborted.
+            return if is_transfer { Some(Record::Abort) } else { None };
+        }
         // Every participant must have the same version, so it cannot be the SCN of an entry.
         version?;
     }

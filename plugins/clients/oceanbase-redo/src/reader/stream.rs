@@ -145,7 +145,7 @@ impl StreamState {
 }
 
 impl Position {
-    /// Fetches some of the entries that a transaction wrote before the reader's start.
+    /// Fetches some of the entries that a transaction wrote before the reader's start. It must lack at least one.
     pub async fn read_missing(
         &mut self,
         stream: i64,
@@ -153,15 +153,20 @@ impl Position {
         fetcher: &mut Fetcher,
         buffer: &mut Buffer,
     ) -> Result<(), Error> {
-        let lsns: Vec<Lsn> = committing.missing().take(MISSING_ENTRIES_PER_CALL).collect();
-        let mut input = Input(fetcher.fetch_missing(&lsns, self.groups.scn, buffer).await?);
-        for &lsn in &lsns {
-            if input.is_empty() {
-                break;
+        // A reply does not say which entries it has left out as recycled. So the oldest is asked for alone: if the server
+        // has that one, it has the others.
+        let mut lsns: Vec<Lsn> = committing.missing().take(MISSING_ENTRIES_PER_CALL).collect();
+        let later = lsns.split_off(1);
+        for lsns in [lsns, later].iter().filter(|lsns| !lsns.is_empty()) {
+            let mut input = Input(fetcher.fetch_missing(lsns, self.groups.scn, buffer).await?);
+            for &lsn in lsns {
+                if input.is_empty() {
+                    break;
+                }
+                Entry::read(&mut input, lsn)
+                    .and_then(|entry| self.assembler.read_missing(committing, &entry))
+                    .map_err(|error| error.at(stream, lsn))?;
             }
-            Entry::read(&mut input, lsn)
-                .and_then(|entry| self.assembler.read_missing(committing, &entry))
-                .map_err(|error| error.at(stream, lsn))?;
         }
         Ok(())
     }

@@ -40,12 +40,11 @@ pub struct Fetched {
 
 impl Fetcher {
     pub fn new(settings: &Settings, stream: &Stream) -> Self {
-        let client_id = fastrand::u64(1..1 << 62);
         Self {
             sender: Sender {
                 tenant_id: settings.tenant_id,
                 stream: stream.id,
-                client_id,
+                client_id: new_client_id(),
             },
             timeout: settings.timeout,
             replicas: stream.replicas.clone(),
@@ -105,7 +104,7 @@ impl Fetcher {
     }
 
     /// Gives the bytes of the entries at `lsns`, one after another. The server may send only the first few, but there
-    /// is at least one.
+    /// is at least one. Release 4.2.1 leaves recycled entries out, with no error.
     pub async fn fetch_missing<'a>(
         &mut self,
         lsns: &[Lsn],
@@ -116,9 +115,7 @@ impl Fetcher {
         let read = |body: &[u8]| {
             let reply = read_log_of(stream, body)?;
             if reply.data.is_empty() {
-                return Err(CallFailure::Other(
-                    "it sent none of the entries that were asked for".into(),
-                ));
+                return Err(CallFailure::Code(RECYCLED));
             }
             Ok(reply)
         };
@@ -169,6 +166,11 @@ impl Fetcher {
                     CallFailure::Other(format!("it did not answer within {:?}", self.timeout))
                 }
             };
+            if failure == CallFailure::Code(RECYCLED) {
+                // The server now looks for this client's log in the archive, even for log that it still has.
+                self.sender.client_id = new_client_id();
+                self.connection = None;
+            }
             failures.push((self.replicas[self.current].clone(), failure));
             self.prefer_next_replica();
         }
@@ -240,6 +242,10 @@ impl Fetcher {
         }
         Error::Unreachable(text)
     }
+}
+
+fn new_client_id() -> u64 {
+    fastrand::u64(1..1 << 62)
 }
 
 fn read_log_of(stream: i64, body: &[u8]) -> Result<LogReply, CallFailure> {

@@ -297,11 +297,30 @@ fn a_transaction_with_wrong_entries_is_corrupt() {
 }
 
 #[test]
+fn a_commit_that_came_with_a_transferred_tablet_needs_no_participants() {
+    // It has a version, the kind of a two-phase commit, and the kind of its previous entry.
+    let commit = |previous: u8| {
+        build::record(
+            COMMIT,
+            Output::default()
+                .varint(0b10_0001_0001)
+                .varint(1)
+                .varint(2)
+                .u8(previous),
+        )
+    };
+    let read = |previous| read_blocks(&blocks_of(&[commit(previous)]), 0, 0, NO_LIMIT);
+    assert!(read(10).unwrap().is_empty());
+    assert!(matches!(read(1), Err(Error::Corrupt(_))));
+}
+
+#[test]
 fn what_cannot_be_read_is_refused_by_name() {
     let mut encrypted = insert(1, 0, "a");
     encrypted[17] = 1;
     let cases = [
         (build::record(0x800, Output::default()), "unknown record type 0x800"),
+        (build::redo_with(8, 1, &encrypted, b"the keys"), "encrypted"),
         (redo(&[encrypted]), "encrypted"),
     ];
     for (record, words) in cases {

@@ -5,9 +5,7 @@ use tidewire_sdk::Stored;
 
 use super::checks::preconditions::ensure_readable;
 use super::definitions::load::{load_definitions, move_definitions, record_databases};
-use super::definitions::load_history::{
-    StoredDefinitions, commit_micros_of, has_history, load_history, schema_version_of,
-};
+use super::definitions::load_history::{commit_micros_of, has_history, load_history, schema_version_of};
 use super::offsets::debezium_offset;
 use super::offsets::offset::{BinlogOffset, OFFSET_MOVE, OffsetMove};
 use super::offsets::resumable::{check_resumable, ensure_service_has_caught_up};
@@ -15,6 +13,7 @@ use super::offsets::start::locate;
 use super::reader::Binlog;
 use crate::db::{Database, ensure_no_cascades, wait_for_earlier_xa_commits};
 use crate::error::CaptureError;
+use crate::log::history::StoredDefinitions;
 use crate::position::{Skip, Start, Watermark};
 use crate::schema::{IfNoTables, Scope, SnapshotRequests, TableRegistry, selected_table_names};
 use crate::state;
@@ -83,7 +82,7 @@ pub async fn open(
         };
         if let Some(version) = schema_version_of(&offset, db).await? {
             let definitions = match offset.schema_version.replace(version) {
-                _ if moved.is_some() && !is_first_run => StoredDefinitions::Moved,
+                _ if moved.is_some() && !is_first_run => StoredDefinitions::Moved { had_tables },
                 Some(_) => StoredDefinitions::Exact,
                 None => StoredDefinitions::FromText,
             };

@@ -373,7 +373,8 @@ impl SchemaChange {
                     true,
                 ));
             }
-            if old.tablets.keys().any(|tablet| !new.tablets.contains_key(tablet)) {
+            let is_lost = |tablet| !new.tablets.contains_key(tablet) && !old.split_tablets.contains(tablet);
+            if old.tablets.keys().any(is_lost) {
                 self.add_notice(truncated, registry);
                 let is_truncate = statement.is_some_and(|ddl| ddl.kind == DdlKind::Truncate);
                 let rows = if is_truncate {

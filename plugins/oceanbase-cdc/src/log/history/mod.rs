@@ -5,10 +5,12 @@ pub mod catalog;
 mod ddl;
 mod grants;
 mod release;
+mod start;
 mod tables;
 mod unlogged;
 
 pub use self::ddl::{DdlCommit, SchemaChange};
 pub use self::release::Release;
+pub use self::start::{StoredDefinitions, TrackingStart, track_tables};
 pub use self::tables::{TablesAtVersion, present_tables};
 pub use self::unlogged::{UnloggedChange, handle_unlogged_change};

@@ -28,10 +28,11 @@ impl HistoryQuery {
     /// pass all versions of an object, or none.
     pub async fn all<const N: usize>(&self, filter: &str, at: i64, db: &mut Database) -> Result<Vec<[String; N]>> {
         let Self { table, key, items } = self;
+        let tenant = db.tenant_condition("h").await?;
         let query = format!(
             "SELECT {items} FROM (SELECT h.*, ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY schema_version DESC) AS \
-             age FROM oceanbase.{table} h WHERE schema_version <= {at} AND {filter}) newest WHERE age = 1 AND \
-             is_deleted = 0"
+             age FROM oceanbase.{table} h WHERE {tenant} AND schema_version <= {at} AND {filter}) newest \
+             WHERE age = 1 AND is_deleted = 0"
         );
         db.catalogue().await?.records(&query).await
     }
@@ -123,7 +124,8 @@ pub async fn wait_for_schema_version(version: i64, db: &mut Database) -> Result<
 
 /// The schema version that a table has now, or `None` if it has been dropped.
 pub async fn present_version(table_id: u64, db: &mut Database) -> Result<Option<i64>> {
-    let query = format!("SELECT schema_version FROM oceanbase.__all_table WHERE table_id = {table_id}");
+    let tenant = db.tenant_condition("h").await?;
+    let query = format!("SELECT schema_version FROM oceanbase.__all_table h WHERE {tenant} AND table_id = {table_id}");
     db.catalogue()
         .await?
         .records(&query)
@@ -136,11 +138,12 @@ pub async fn present_version(table_id: u64, db: &mut Database) -> Result<Option<
 /// The id of the table that last had each tablet, up to the schema version `at`. A tablet that did not exist yet is
 /// left out.
 pub async fn tablet_owners(tablets: &[u64], at: i64, db: &mut Database) -> Result<HashMap<u64, u64>> {
+    let tenant = db.tenant_condition("h").await?;
     let mut owners = HashMap::new();
     for list in id_lists(tablets) {
         let query = format!(
-            "SELECT tablet_id, table_id FROM oceanbase.__all_tablet_to_table_history \
-             WHERE tablet_id IN ({list}) AND schema_version <= {at} AND is_deleted = 0 ORDER BY schema_version"
+            "SELECT tablet_id, table_id FROM oceanbase.__all_tablet_to_table_history h WHERE {tenant} \
+             AND tablet_id IN ({list}) AND schema_version <= {at} AND is_deleted = 0 ORDER BY schema_version"
         );
         for [tablet, table] in db.catalogue().await?.records(&query).await? {
             owners.insert(number(&tablet)?, number(&table)?);

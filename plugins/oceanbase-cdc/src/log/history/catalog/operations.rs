@@ -50,9 +50,10 @@ pub async fn operations(versions: &[i64], db: &mut Database) -> Result<Vec<Opera
 
 /// Returns the statement that created a table, or an empty string if the catalogue has no text for it.
 pub async fn first_statement(table_id: u64, db: &mut Database) -> Result<String> {
+    let tenant = db.tenant_condition("h").await?;
     let query = format!(
         "SELECT ddl_stmt_str FROM oceanbase.__all_ddl_operation WHERE schema_version = \
-         (SELECT MIN(schema_version) FROM oceanbase.__all_table_history WHERE table_id = {table_id})"
+         (SELECT MIN(schema_version) FROM oceanbase.__all_table_history h WHERE {tenant} AND table_id = {table_id})"
     );
     Ok(without_semicolon(
         &db.catalogue()

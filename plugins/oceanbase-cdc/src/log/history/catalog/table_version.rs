@@ -15,13 +15,16 @@ use crate::db::{Database, signature_of};
 const PARTITIONS: HistoryQuery = HistoryQuery {
     table: "__all_part_history",
     key: "table_id, part_id",
-    items: "table_id, part_name, tablet_id",
+    items: "table_id, part_name, tablet_id, partition_type",
 };
 const SUBPARTITIONS: HistoryQuery = HistoryQuery {
     table: "__all_sub_part_history",
     key: "table_id, part_id, sub_part_id",
-    items: "table_id, sub_part_name, tablet_id",
+    items: "table_id, sub_part_name, tablet_id, partition_type",
 };
+
+/// The `partition_type` of a partition that has been split. It is hidden, and is dropped once its rows have been copied.
+const SPLIT_PARTITION: &str = "1";
 
 /// Each tablet of a table, with the name of its partition or subpartition if it has one.
 type Tablets = BTreeMap<u64, Option<String>>;
@@ -46,6 +49,8 @@ pub struct TableVersion {
     /// The expression of each virtual column in lower case, by the column's id.
     pub virtual_expressions: HashMap<u64, String>,
     pub tablets: Tablets,
+    /// Those of `tablets` that have been split, so that other tablets now have their rows.
+    pub split_tablets: BTreeSet<u64>,
     /// The tablets that hold the pieces of the table's large (LOB) values.
     pub lob_tablets: BTreeSet<u64>,
 }
@@ -126,7 +131,7 @@ impl Catalog {
         }
         let columns = columns(&ids_with_columns, at, self.type_numbers, db).await?;
         let columns_of = |id: u64| columns.get(&id).map_or(&[][..], Vec::as_slice);
-        let partitions = partitions(&ids_with_partitions, at, db).await?;
+        let (partitions, split_tablets) = partitions(&ids_with_partitions, at, db).await?;
         let tablets_of = |header: &Header| match header.tablet {
             Some(tablet) => Tablets::from([(tablet, None)]),
             None => partitions.get(&header.id).cloned().unwrap_or_default(),
@@ -137,6 +142,9 @@ impl Catalog {
             let own = columns_of(header.id);
             let mut version = self.assemble(header, own, db).await?;
             version.tablets = tablets_of(header);
+            version
+                .split_tablets
+                .extend(version.tablets.keys().filter(|own| split_tablets.contains(own)));
             for other in auxiliary.get(&header.id).into_iter().flatten() {
                 if other.is_lob_meta_table {
                     version.lob_tablets.extend(tablets_of(other).into_keys());
@@ -219,6 +227,7 @@ impl Catalog {
             has_hidden_key,
             virtual_expressions: expressions.collect(),
             tablets: Tablets::new(),
+            split_tablets: BTreeSet::new(),
             lob_tablets: BTreeSet::new(),
         })
     }
@@ -239,17 +248,22 @@ impl Catalog {
     }
 }
 
-async fn partitions(table_ids: &[u64], at: i64, db: &mut Database) -> Result<HashMap<u64, Tablets>> {
+/// Returns the tablets of each of these tables, and those of all of them that have been split.
+async fn partitions(table_ids: &[u64], at: i64, db: &mut Database) -> Result<(HashMap<u64, Tablets>, BTreeSet<u64>)> {
     let mut all: HashMap<u64, Tablets> = HashMap::new();
+    let mut split = BTreeSet::new();
     for history in [PARTITIONS, SUBPARTITIONS] {
-        for [table, name, tablet] in history.with_ids("table_id", table_ids, at, db).await? {
+        for [table, name, tablet, partition_type] in history.with_ids("table_id", table_ids, at, db).await? {
             // A partition that has subpartitions has no tablet of its own.
             if let Ok(tablet @ 1..) = tablet.parse() {
                 all.entry(number(&table)?).or_default().insert(tablet, Some(name));
+                if partition_type == SPLIT_PARTITION {
+                    split.insert(tablet);
+                }
             }
         }
     }
-    Ok(all)
+    Ok((all, split))
 }
 
 /// Sorts columns as `SELECT *` shows them. Each column names the one before it, and any that this chain does not reach
