@@ -527,9 +527,14 @@ fn the_flashback_handover_needs_the_documented_grant() -> Result<()> {
     fixture.target.run(&format!(
         "CREATE USER {user} IDENTIFIED BY 'pw'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
     ))?;
-    for (database, handover) in [(&*user, "converging replay"), ("oceanbase", "flashback")] {
+    for (database, ddl_from, handover) in [
+        (&*user, "binlog", "converging replay"),
+        ("oceanbase", "catalogue", "flashback"),
+    ] {
         fixture.target.run(&format!("GRANT SELECT ON {database}.* TO {user}"))?;
-        let worker = fixture.capture(json!({"username": format!("{user}@tenant#cluster"), "password": "pw"}))?;
+        let worker = fixture.capture(
+            json!({"username": format!("{user}@tenant#cluster"), "password": "pw", "scan.ddl-from": ddl_from}),
+        )?;
         wait_until_streaming(&worker, "source")?;
         assert_eq!(worker.rest.task("source")?["progress"]["handover"], handover);
         mirror.write("UPDATE t SET v = v + 1")?;

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use tempfile::TempDir;
+use tidewire_relay::{ClusterPlan, Release};
 use tidewire_testbed::{Process, free_port};
 
 use crate::support::*;
@@ -37,6 +38,22 @@ fn table_names(fixture: &mut Fixture) -> Result<Vec<String>> {
         .flatten()
         .flatten()
         .collect())
+}
+
+#[test]
+fn a_trial_passes_on_a_cluster() -> Result<()> {
+    let plan = ClusterPlan {
+        seed: 1,
+        user_streams: 3,
+        release: Release::V4_4,
+        is_eventful: true,
+    };
+    let (mut fixture, _cluster) = Fixture::on_cluster(plan, TABLE)?;
+    let config = fixture.source_config(json!({}));
+    let (code, printed) = trial(&mut fixture, &config, &[])?;
+    assert_eq!(code, 0, "{printed}");
+    assert_mentions(&printed, &["ok      redo      changes after TRUNCATE"]);
+    Ok(())
 }
 
 fn a_trial_passes_and_running_connectors_do_not_notice_it(route: Route) -> Result<()> {

@@ -10,12 +10,9 @@ pub enum Error {
     /// Every replica has deleted log that is needed.
     #[error("the redo log has been recycled: {0}")]
     Recycled(String),
-    /// A transaction has a part in a log stream that is not being read.
-    #[error(
-        "transaction {transaction} has a part in log stream {stream}, which has ended, or which neither the catalogue \
-         nor the log has named"
-    )]
-    MissingStream { transaction: u64, stream: i64 },
+    /// Commits from before the last progress may not have been given, so a new reader must not start from there.
+    #[error("{0}")]
+    Missed(String),
     /// The log uses a feature that this crate cannot read.
     #[error("the redo log cannot be read, as this is not supported: {0}")]
     Unsupported(String),
@@ -44,6 +41,7 @@ impl Error {
         match self {
             Self::Corrupt(text) => Self::Corrupt(format!("{text} (log stream {stream}, LSN {lsn})")),
             Self::Unsupported(text) => Self::Unsupported(format!("{text} (log stream {stream}, LSN {lsn})")),
+            Self::Missed(text) => Self::Missed(format!("{text} (log stream {stream}, LSN {lsn})")),
             other => other,
         }
     }

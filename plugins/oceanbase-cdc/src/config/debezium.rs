@@ -78,6 +78,7 @@ const SHARED: &[Definition] = &[
     SSL_KEYSTORE_PASSWORD.definition,
     NEW_TABLES.default("false").definition,
     CASCADES.definition,
+    DDL_FROM.definition,
     LOG.definition,
     RPC_PORT.definition,
     RPC_ADDRESSES.definition,

@@ -236,6 +236,12 @@ pub const HEARTBEAT_INTERVAL: Opt<Duration> = Opt::new(
 )
 .default("30s")
 .range(0, 3_600_000);
+pub const DDL_FROM: Opt<&str> = Opt::choice(
+    "scan.ddl-from",
+    &["catalogue", "binlog"],
+    "Where DDL comes from when OceanBase's binlog is read. `binlog` needs no access to the catalogue, but then direct \
+     loads, exchanged partitions and some DDL go unnoticed.",
+);
 pub const CASCADES: Opt<&str> = Opt::choice(
     "foreign-key-cascades",
     &["fail", "ignore"],
@@ -289,6 +295,7 @@ pub fn own_spec() -> Spec {
     .option(&SKIP_EVENTS)
     .option(&SKIP_ROWS)
     .option(&NEW_TABLES)
+    .option(&DDL_FROM)
     .option(&UNLOGGED_CHANGES)
     .option(&REREAD_AFTER_DDL)
     .option(&CHUNK_SIZE)

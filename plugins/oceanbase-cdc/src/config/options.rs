@@ -60,6 +60,8 @@ pub struct Options {
     /// How often the server is asked to send a heartbeat on an idle binlog.
     pub heartbeat_interval: Duration,
     pub ignores_cascades: bool,
+    /// On OceanBase's binlog, DDL comes from the logged statements, and not from the catalogue's history.
+    pub trusts_logged_ddl: bool,
     /// A note on each key that has no effect here.
     pub notes: Vec<String>,
     /// In a trial, the only table that is selected.
@@ -187,6 +189,7 @@ impl Options {
                 Duration::ZERO => Duration::from_secs(30),
                 period => period.max(Duration::from_millis(100)),
             },
+            trusts_logged_ddl: config.validate(&DDL_FROM)? == "binlog",
             ignores_cascades: config.validate(&CASCADES)? == "ignore",
             notes: flink::notes(config),
             trial_table: None,

@@ -44,7 +44,7 @@ pub struct CaptureRun {
     is_committed: bool,
     /// When the status was last reported, and with which phase.
     reported_status: Option<(Instant, &'static str)>,
-    /// An earlier run's failure is stored. It is removed once the log has advanced, or a request has dealt with it.
+    /// An earlier run's failure is stored. Unless it must stay, it is removed once the log has advanced, or a request has dealt with it.
     has_stored_failure: bool,
     has_requests: bool,
     /// An error that `open` found in a stored snapshot. The first poll fails with it, so that the failure is stored.
@@ -54,7 +54,9 @@ pub struct CaptureRun {
 impl CaptureRun {
     pub async fn open(options: &Arc<Options>, task: &TaskInfo, stored: &Stored) -> Result<Self, CaptureError> {
         let last_failure: Option<LastFailure> = state::read(stored, LAST_FAILURE)?;
-        let has_stored_failure = last_failure.is_some();
+        // A run that reads no log leaves the offset where it is, and so cannot make up for missed changes.
+        let stays = last_failure == Some(LastFailure::Missed) && !options.reads_log();
+        let has_stored_failure = last_failure.is_some() && !stays;
         let requests = SnapshotRequests::new(&stored.commands, last_failure);
         let markers = TransactionMarkers::new(stored)?;
         let mut registry = TableRegistry::new(StoredTables::read(stored)?);

@@ -105,6 +105,34 @@ fn ddl_is_not_applied_before_a_transaction_that_a_stalled_service_has_yet_to_del
 }
 
 #[test]
+fn a_snapshot_is_not_taken_again_when_dropped_ddl_from_before_it_is_applied() -> Result<()> {
+    let (fixture, mut mirror) = Fixture::mirrored(&format!(
+        "{TABLE}; CREATE TABLE b LIKE t; INSERT INTO b VALUES (1, 1), (2, 2)"
+    ))?;
+    let worker = streaming(&fixture, json!({"table-name": "t"}))?;
+    mirror.ddl("ALTER TABLE b COMMENT 'later', ALGORITHM=INSTANT")?;
+    let config = fixture.source_config(json!({"table-name": "t|b"}));
+    worker.rest.call("PUT", "/connectors/source/config", &config)?;
+    changes_until(&fixture, &worker, "b", "b r null {id:2,a:2}")?;
+    wait_until_streaming(&worker, "source")?;
+    mirror.write("DELETE FROM b WHERE id = 1")?;
+    changes_until(&fixture, &worker, "b", "b d {id:1,a:1} null")?;
+    wait_until_streaming(&worker, "source")?;
+    mirror.write("INSERT INTO b VALUES (3, 3)")?;
+    assert_eq!(changes_until(&fixture, &worker, "b", "b c null {id:3,a:3}")?.len(), 4);
+    Ok(())
+}
+
+#[test]
+fn a_start_from_before_the_tenant_existed_reads_the_whole_log() -> Result<()> {
+    let (fixture, mut mirror) = Fixture::mirrored(TABLE)?;
+    mirror.write("INSERT INTO t VALUES (1, 1)")?;
+    let start = json!({"scan.startup.mode": "timestamp", "scan.startup.timestamp-millis": 1_600_000_000_000_u64});
+    let worker = fixture.capture(start)?;
+    changes_until(&fixture, &worker, "t", "t c null {id:1,a:1}").map(drop)
+}
+
+#[test]
 fn an_offset_with_no_schema_version_gets_that_of_its_time() -> Result<()> {
     let (fixture, mut mirror) = Fixture::mirrored(TABLE)?;
     let mut worker = streaming(&fixture, without_rereading())?;

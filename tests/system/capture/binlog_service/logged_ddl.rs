@@ -3,6 +3,31 @@
 use super::*;
 
 #[test]
+fn a_login_that_cannot_read_the_history_must_ask_for_the_logged_ddl() -> Result<()> {
+    let (mut fixture, _mirror) = Fixture::mirrored("CREATE TABLE t (id INT PRIMARY KEY)")?;
+    with_plain_login(&mut fixture, |fixture, login| {
+        let config = fixture.source_config(with(login, json!({"scan.ddl-from": "catalogue"})));
+        let refusal = validation_error(&fixture.worker()?, &config, "hostname")?;
+        assert_mentions(&refusal, &["GRANT SELECT ON oceanbase.*", "scan.ddl-from=binlog"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_row_between_two_dropped_statements_is_not_sent_under_old_names() -> Result<()> {
+    let mut fixture = Fixture::of_source(Route::Relayed, "CREATE TABLE t (id INT PRIMARY KEY, a INT)")?;
+    let worker = streaming(&fixture, json!({}))?;
+    worker.rest.pause("source")?;
+    fixture.source.run(
+        "ALTER TABLE t RENAME COLUMN a TO b, ALGORITHM=INSTANT; INSERT INTO t VALUES (1, 1);
+         ALTER TABLE t ADD c INT, ALGORITHM=INSTANT",
+    )?;
+    worker.rest.resume("source")?;
+    assert_mentions(&failure_of(&worker, "source")?, &["column 2 should be a"]);
+    Ok(())
+}
+
+#[test]
 fn utf8_has_four_bytes() -> Result<()> {
     let (mut fixture, mut mirror) = Fixture::mirrored("CREATE TABLE t (id INT PRIMARY KEY)")?;
     with_plain_login(&mut fixture, |fixture, login| {

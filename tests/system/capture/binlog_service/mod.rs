@@ -40,7 +40,7 @@ fn with_plain_login(fixture: &mut Fixture, test: impl FnOnce(&mut Fixture, Value
     ))?;
     let outcome = test(
         fixture,
-        json!({"username": format!("{user}@tenant#cluster"), "password": "pw"}),
+        json!({"username": format!("{user}@tenant#cluster"), "password": "pw", "scan.ddl-from": "binlog"}),
     );
     fixture.target.run(&format!("DROP USER {user}")).and(outcome)
 }

@@ -62,6 +62,24 @@ fn a_split_partition_loses_no_rows_and_is_not_read_again() -> Result<()> {
 }
 
 #[test]
+fn values_that_the_log_lacks_are_found_after_their_partition_has_been_split() -> Result<()> {
+    let mut fixture = fixture(
+        "CREATE TABLE t (id INT PRIMARY KEY, a INT, v INT AS (a + 1)) PARTITION BY RANGE (id)
+         (PARTITION p VALUES LESS THAN (9))",
+    )?;
+    let worker = capture(&mut fixture, only_t())?;
+    while_stopped(
+        &mut fixture,
+        &worker,
+        "INSERT INTO t (id, a) VALUES (7, 1); UPDATE t SET a = 5; ALTER TABLE t REORGANIZE PARTITION p INTO
+         (PARTITION p VALUES LESS THAN (5), PARTITION q VALUES LESS THAN (9))",
+    )?;
+    let expected = ["t c null {id:7,a:1,v:2}", "t u {id:7,a:1,v:2} {id:7,a:5,v:6}"];
+    assert_eq!(summary(&fixture.changes("t", 2)?), expected);
+    Ok(())
+}
+
+#[test]
 fn a_full_direct_load_by_rpc_starts_a_snapshot() -> Result<()> {
     let mut fixture = fixture(TABLES)?;
     let worker = capture(&mut fixture, only_t())?;

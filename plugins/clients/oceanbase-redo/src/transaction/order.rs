@@ -153,12 +153,20 @@ impl CommitOrder {
             contents, participants, ..
         } = part;
         let Contents { id, version, .. } = contents;
-        let disagreement = || Error::Corrupt(format!("the log streams of transaction {id} disagree about its commit"));
+        let is_late = version <= self.released;
+        let disagreement = || {
+            let text = format!("the log streams of transaction {id} disagree about its commit");
+            if is_late {
+                Error::Missed(text)
+            } else {
+                Error::Corrupt(text)
+            }
+        };
         if !participants.contains(&stream) {
-            self.withdraw(stream, id)?;
             // A commit of one phase lists no participants. A tablet that is transferred after the prepare brings a commit
             // with no rows to its new stream.
             if participants.is_empty() || contents.is_empty() {
+                self.withdraw(stream, id)?;
                 return self.add_whole(contents);
             }
             return Err(disagreement());
@@ -189,7 +197,7 @@ impl CommitOrder {
             return Ok(());
         }
         if version <= self.released {
-            return Err(Error::Corrupt(format!(
+            return Err(Error::Missed(format!(
                 "transaction {id} has version {version}, but the log had already been read up to SCN {}",
                 self.released
             )));
@@ -208,7 +216,10 @@ impl CommitOrder {
                 .is_some_and(|own| own.version <= lowest_time)
                 && let Some(&stream) = undecided.awaited.iter().find(|own| !self.times.contains_key(own))
             {
-                return Err(Error::MissingStream { transaction, stream });
+                return Err(Error::Missed(format!(
+                    "transaction {transaction} has a part in log stream {stream}, which has ended, or which neither the \
+                     catalogue nor the log has named"
+                )));
             }
         }
         Ok(())

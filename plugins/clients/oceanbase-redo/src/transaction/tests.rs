@@ -297,6 +297,34 @@ fn a_transaction_with_wrong_entries_is_corrupt() {
 }
 
 #[test]
+fn progress_never_passes_a_transaction_that_fails_unless_the_error_says_so() {
+    let rows = [redo(&[insert(1, 0, "a")]), build::positions(COMMIT_INFO, None, &[])].concat();
+    let other = |id| build::block(id, 0, &[commit()]);
+    let read = |blocks: &[Vec<u8>]| {
+        let mut assembler = Assembler::new(STREAM, TypeNumbers::Seekdb, 0, 0, NO_LIMIT);
+        let mut order = CommitOrder::new([STREAM], 0, NO_LIMIT);
+        for entry in &parse(&write_entries(blocks)) {
+            if let Some(committing) = order.follow(STREAM, entry.scn, assembler.read(entry).unwrap()).unwrap()
+                && let Err(error) = order.commit(STREAM, assembler.finish(committing).unwrap())
+            {
+                return (error, order.release());
+            }
+            order.advance(STREAM, entry.scn);
+            order.release();
+        }
+        panic!("it was accepted")
+    };
+    let prepared = build::block(ID, 0, &[rows.clone(), build::prepare(None)]);
+    let not_listed = build::block(ID, 1, &[build::commit_of(1, &[1001])]);
+    assert!(matches!(
+        read(&[prepared, other(1), not_listed]),
+        (Error::Corrupt(_), 0)
+    ));
+    let too_late = build::block(ID, 0, &[rows, build::commit_of(1, &[STREAM])]);
+    assert!(matches!(read(&[other(1), other(2), too_late]), (Error::Missed(_), 2)));
+}
+
+#[test]
 fn a_commit_that_came_with_a_transferred_tablet_needs_no_participants() {
     // It has a version, the kind of a two-phase commit, and the kind of its previous entry.
     let commit = |previous: u8| {

@@ -5,7 +5,7 @@ use tidewire_sdk::Stored;
 
 use super::checks::preconditions::ensure_readable;
 use super::definitions::load::{load_definitions, move_definitions, record_databases};
-use super::definitions::load_history::{commit_micros_of, has_history, load_history, schema_version_of};
+use super::definitions::load_history::{commit_micros_of, load_history, schema_version_of, uses_history};
 use super::offsets::debezium_offset;
 use super::offsets::offset::{BinlogOffset, OFFSET_MOVE, OffsetMove};
 use super::offsets::resumable::{check_resumable, ensure_service_has_caught_up};
@@ -40,7 +40,7 @@ pub async fn open(
     }
 
     ensure_readable(db).await?;
-    let has_history = has_history(db).await?;
+    let has_history = uses_history(db);
     let starts_over = match &offset {
         Some(offset) => starts_over(offset, has_history, requests, db).await?,
         None => false,
@@ -80,18 +80,17 @@ pub async fn open(
             Some(offset) => offset,
             None => offset_after(db.watermark(&Watermark::default()).await?, db.flavor),
         };
-        if let Some(version) = schema_version_of(&offset, db).await? {
-            let definitions = match offset.schema_version.replace(version) {
-                _ if moved.is_some() && !is_first_run => StoredDefinitions::Moved { had_tables },
-                Some(_) => StoredDefinitions::Exact,
-                None => StoredDefinitions::FromText,
-            };
-            if moved.is_some() {
-                registry.save(state::removal(OFFSET_MOVE));
-            }
-            let history = load_history(version, &offset, definitions, scope, requests, registry, db).await?;
-            return Binlog::open(offset, stored_offset, Some(history), db).await;
+        let version = schema_version_of(&offset, db).await?;
+        let definitions = match offset.schema_version.replace(version) {
+            _ if moved.is_some() && !is_first_run => StoredDefinitions::Moved { had_tables },
+            Some(_) => StoredDefinitions::Exact,
+            None => StoredDefinitions::FromText,
+        };
+        if moved.is_some() {
+            registry.save(state::removal(OFFSET_MOVE));
         }
+        let history = load_history(version, &offset, definitions, scope, requests, registry, db).await?;
+        return Binlog::open(offset, stored_offset, Some(history), db).await;
     }
 
     if !is_first_run && let (Some(moved), Some(offset)) = (moved, &offset) {

@@ -226,8 +226,7 @@ impl Binlog {
                     }
                     let read = self.frontier().gtids;
                     let upcoming = &mut self.upcoming;
-                    let outcome =
-                        ensure_difference_is_logged(&layout, columns, info, &read, upcoming, registry, db).await;
+                    let outcome = ensure_difference_is_logged(&layout, columns, info, &read, upcoming, db).await;
                     if info.is_oceanbase
                         && matches!(outcome, Err(CaptureError::Table(..)))
                         && self.unexplained_since.get_or_insert_with(Instant::now).elapsed() < DDL_TIMEOUT

@@ -170,7 +170,8 @@ impl SchemaChange {
             }
         }
         let is_skipped = |entry: &TrackedTable| entry.definition.skips_time(self.commit.micros);
-        let skipped: HashMap<_, _> = old_entries.extract_if(|_, entry| is_skipped(entry)).collect();
+        let skipped_entries: Vec<_> = old_entries.extract_if(|_, entry| is_skipped(entry)).collect();
+        let skipped: BTreeSet<_> = skipped_entries.iter().map(|(name, _)| name.clone()).collect();
         let unfinished: BTreeSet<_> = old_entries
             .iter()
             .filter(|(_, entry)| entry.progress.is_unfinished())
@@ -178,17 +179,17 @@ impl SchemaChange {
             .collect();
         for old in &self.before {
             tables.remove(old.id);
-            if !skipped.contains_key(&old.table.name) {
+            if !skipped.contains(&old.table.name) {
                 self.notice_departure(old, &after, registry);
             }
         }
-        for (name, entry) in &skipped {
-            let new = after.iter().find(|new| new.table.name == *name);
+        for (name, entry) in skipped_entries {
+            let new = after.iter().find(|new| new.table.name == name);
             self.keep_skipping(entry, new, registry, db).await?;
         }
 
         for new in after {
-            if !skipped.contains_key(&new.table.name) {
+            if !skipped.contains(&new.table.name) {
                 let earlier = earlier_headers.get(&new.id);
                 if earlier.is_some_and(|earlier| earlier.visibility == Visibility::BeingCreated) {
                     statements.push((first_statement(new.id, db).await?, new.table.name.clone()));
@@ -200,9 +201,9 @@ impl SchemaChange {
             }
             tables.insert(Arc::new(new));
         }
-        statements.retain(|(statement, name)| !statement.is_empty() && !skipped.contains_key(name));
+        statements.retain(|(statement, name)| !statement.is_empty() && !skipped.contains(name));
         if db.has_checkpoints {
-            names.retain(|name| !skipped.contains_key(name));
+            names.retain(|name| !skipped.contains(name));
             let mut texts: Vec<_> = statements.iter().map(|(text, _)| text.as_str()).collect();
             texts.dedup();
             effects.finish(&texts.join(";\n"), &names, registry, db).await?;
@@ -312,12 +313,12 @@ impl SchemaChange {
         }
     }
 
-    /// Handles DDL on a table whose changes are skipped up to a watermark, because a later snapshot covers them. That
-    /// snapshot has not begun, as it waits for the log to deliver all DDL that the catalogue shows. So the snapshot is
-    /// planned again for the `new` table.
+    /// Handles DDL on a table whose changes are skipped up to a watermark, because a later snapshot covers them. A
+    /// snapshot that has not begun is planned again for the `new` table. One that has begun goes on, because the changes
+    /// to the rows that it has sent are needed.
     async fn keep_skipping(
         &self,
-        old: &TrackedTable,
+        old: TrackedTable,
         new: Option<&TableVersion>,
         registry: &mut TableRegistry,
         db: &mut Database,
@@ -333,9 +334,15 @@ impl SchemaChange {
         } else {
             Scope::SecondSnapshot
         };
-        let mut entry = registry
-            .new_entry(table, scope, &old.definition.watermark, None, db)
-            .await?;
+        let has_begun = old.exists() && (!old.progress.is_unread() || old.progress.is_pinned());
+        let watermark = old.definition.watermark.clone();
+        let mut entry = if has_begun {
+            registry
+                .new_entry(table, Scope::FutureChanges, &watermark, Some(old), db)
+                .await?
+        } else {
+            registry.new_entry(table, scope, &watermark, None, db).await?
+        };
         entry.signature = new.map(TableVersion::signature);
         registry.put(entry);
         Ok(())

@@ -9,7 +9,7 @@ use super::release::Release;
 use super::tables::{TablesAtVersion, present_tables};
 use crate::db::Database;
 use crate::error::CaptureError;
-use crate::position::Watermark;
+use crate::position::{Start, Watermark};
 use crate::schema::{IfNoTables, Scope, SnapshotRequests, TableRegistry};
 
 /// What the definitions in the registry are, before they are replaced by those of the history.
@@ -104,7 +104,7 @@ pub async fn track_tables(
     }
     added.sort();
     // For a start in the past, a table is checked at its first row, because it may have no rows in the log.
-    if scope != Scope::LoggedChanges {
+    if scope != Scope::LoggedChanges || options.start == Some(Start::Latest) {
         registry.ensure_capturable(&added, db).await?;
     }
 

@@ -225,7 +225,7 @@ impl From<redo::Error> for CaptureError {
                 cause,
                 "Check that this machine can reach the observers' RPC port, and see rpc-port and rpc-addresses",
             )),
-            redo::Error::MissingStream { .. } => Self::Missed(format!(
+            redo::Error::Missed(_) => Self::Missed(format!(
                 "{cause}. Report this, with the server's version and the rows of oceanbase.__all_ls"
             )),
             redo::Error::Spill(_) => Self::Other(Error::retry(

@@ -8,7 +8,7 @@ use super::offset::RedoOffset;
 use crate::db::Database;
 use crate::error::CaptureError;
 use crate::log::change_log::Destination;
-use crate::log::history::catalog::{has_schema_version, schema_version_at};
+use crate::log::history::catalog::{commit_of, schema_version_at};
 use crate::position::{Start, last_scn_of};
 use crate::state;
 
@@ -57,7 +57,7 @@ async fn chosen_offset(scn: Scn, remedy: &str, cluster: &Cluster, db: &mut Datab
 pub async fn check_resumable(offset: &RedoOffset, cluster: &Cluster, db: &mut Database) -> Result<(), CaptureError> {
     // The schema version shows whether this is still the same tenant. The SCN cannot show that, because it is only a
     // time, which every tenant has.
-    if !has_schema_version(offset.schema_version, db).await? {
+    if commit_of(offset.schema_version, db).await?.is_none() {
         return Err(CaptureError::Log(format!(
             "the tenant never had schema version {}, which it had at {}. It is another tenant, or was restored",
             offset.schema_version,

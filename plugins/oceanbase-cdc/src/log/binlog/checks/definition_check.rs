@@ -13,8 +13,11 @@
 //! another. That takes two short queries if the table is as it was. The binlog is behind the catalogue there, so the caller
 //! gives it time to explain a difference.
 
+use std::time::Duration;
+
 use tidewire_oceanbase_sql::{Table, TableName};
-use tidewire_sdk::Result;
+use tidewire_sdk::{Result, Timestamp};
+use tokio::time::sleep;
 
 use crate::db::{Database, signatures};
 use crate::error::CaptureError;
@@ -23,8 +26,8 @@ use crate::log::binlog::decode::table_map;
 use crate::log::binlog::definitions::catalogue::{describe, describe_and_look_ahead};
 use crate::log::binlog::definitions::ddl::HISTORY_ADVICE;
 use crate::log::binlog::definitions::upcoming_ddl::UpcomingDdl;
-use crate::position::{GtidSet, TransactionInfo, Watermark, micros_of};
-use crate::schema::{TableRegistry, TrackedTable, has_same_rows};
+use crate::position::{GtidSet, TransactionInfo, micros_of};
+use crate::schema::has_same_rows;
 
 /// What a check of a definition holds for.
 #[derive(Clone)]
@@ -44,6 +47,13 @@ impl LastCheck {
                 signature: None,
             });
         }
+        // A commit time in whole seconds does not show whether a row of this second came before a check or after it.
+        if !info.is_exact {
+            sleep(Duration::from_micros(
+                (info.latest() - Timestamp::now().0).clamp(0, 1_000_000) as u64,
+            ))
+            .await;
+        }
         let now = if db.can_query_as_of() {
             micros_of(db.current_scn().await?)
         } else {
@@ -58,7 +68,7 @@ impl LastCheck {
                 .unwrap_or(0)
         };
         Ok(Self {
-            through: now.max(info.micros),
+            through: now.max(info.latest()),
             signature: signatures(std::slice::from_ref(name), db).await?.remove(name),
         })
     }
@@ -100,7 +110,6 @@ pub async fn ensure_difference_is_logged(
     info: TransactionInfo,
     read: &GtidSet,
     upcoming: &mut UpcomingDdl,
-    registry: &TableRegistry,
     db: &mut Database,
 ) -> Result<(), CaptureError> {
     let tracked = &layout.captured.table;
@@ -123,12 +132,8 @@ pub async fn ensure_difference_is_logged(
     }
     // The table map fits the tracked definition and not the present one. So these rows are from before the change that
     // was not logged, and are accepted. The first rows from after that change will not fit, and will stop the task.
-    // That does not hold for a definition from the Binlog Service's DDL, which can be wrong and still fit.
-    let is_from_log = |TrackedTable { definition, .. }: &TrackedTable| {
-        !definition.skips_earlier && definition.watermark == Watermark::default()
-    };
-    let is_trusted = !info.is_oceanbase || !registry.entries().get(&tracked.name).is_some_and(is_from_log);
-    if is_trusted && expected.len() == 1 && !layout.has_hidden_column && !table_map::fits(&present, columns) {
+    // That does not hold on OceanBase, whose Binlog Service can have dropped any number of statements in between.
+    if !info.is_oceanbase && expected.len() == 1 && !layout.has_hidden_column && !table_map::fits(&present, columns) {
         return Ok(());
     }
     let explanation = if info.is_oceanbase {

@@ -5,6 +5,7 @@ use tidewire_sdk::{Error, Result};
 
 use super::filters::ensure_tables_are_logged;
 use crate::db::Database;
+use crate::log::binlog::definitions::load_history::{ensure_history_is_readable, uses_history};
 
 /// The error for a missing privilege.
 const DENIED: u16 = 1227;
@@ -73,6 +74,9 @@ pub async fn precondition_errors(db: &mut Database) -> Result<Vec<Error>> {
     }
     if let Err(error) = ensure_tables_are_logged(db).await {
         errors.push(error);
+    }
+    if uses_history(db) {
+        errors.extend(ensure_history_is_readable(db).await.err());
     }
     Ok(errors)
 }

@@ -14,7 +14,7 @@ use super::compressed::{InnerEvents, PayloadReceiver};
 use super::files::oldest_file_of_service;
 use super::framing::{PacketSplitter, Piece};
 use crate::config::random_server_id;
-use crate::db::Database;
+use crate::db::{Database, purged_gtids};
 use crate::log::binlog::decode::events::GTID;
 use crate::log::binlog::decode::gtid_encoding::encode_set;
 use crate::log::binlog::decode::raw_event::{CHECKSUM_BYTES, FORMAT_DESCRIPTION, RawEvent, TRANSACTION_PAYLOAD};
@@ -78,7 +78,8 @@ impl Dump {
         // The Binlog Service chooses the first file wrongly in two cases. If the reader lacks only a file's last
         // transaction, it begins with the next file, so one more transaction is asked for. And once it has a second
         // file it never chooses its first, but it falls back to the file that the request names.
-        let after = after.without(&after.latest().map(GtidSet::from).unwrap_or_default());
+        let last = after.latest().map(GtidSet::from).unwrap_or_default();
+        let after = after.without(&last.without(&purged_gtids(db.session().await?).await?));
         let mut dump = Self::open(db, server_id, &request_by_gtids(server_id, &after, &oldest), heartbeat).await?;
         dump.is_skipping = !after.is_empty();
         Ok(dump)

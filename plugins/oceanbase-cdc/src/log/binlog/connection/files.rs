@@ -1,5 +1,6 @@
 //! The files of the binlog.
 
+use tidewire_oceanbase_sql::Flavor;
 use tidewire_sdk::{Error, Result};
 
 use crate::db::Database;
@@ -29,7 +30,10 @@ pub fn previous_gtids(body: &[u8]) -> Result<GtidSet> {
 /// Returns the name of the oldest file if the log comes from OceanBase's Binlog Service, and `None` if it is MySQL's.
 pub async fn oldest_file_of_service(db: &mut Database) -> Result<Option<String>> {
     let rows = db.session().await?.rows("SHOW BINARY LOGS").await?;
-    // MySQL has a third column, which says whether the file is encrypted.
-    let oldest = rows.into_iter().next().filter(|row| row.len() == 2);
+    // MySQL 8 has a third column, which says whether the file is encrypted.
+    let oldest = rows
+        .into_iter()
+        .next()
+        .filter(|row| db.flavor == Flavor::OceanBase || row.len() == 2);
     Ok(oldest.and_then(|row| row.into_iter().next()))
 }

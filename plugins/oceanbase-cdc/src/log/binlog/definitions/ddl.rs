@@ -28,8 +28,8 @@ const CREATION_SLACK_MICROS: i64 = 5_000_000;
 const STRICT_MODES: u64 = 1 << 21 | 1 << 22;
 
 /// Ends the cause of an error that would not have happened with the catalogue's history.
-pub const HISTORY_ADVICE: &str = "With SELECT on oceanbase.*, or with sys.username, capture takes DDL from the \
-                                  catalogue's history instead";
+pub const HISTORY_ADVICE: &str = "With SELECT on oceanbase.* or with sys.username, and without scan.ddl-from=binlog, \
+                                  capture takes DDL from the catalogue's history instead";
 
 /// A statement, and where it is in the log.
 pub struct DdlContext {
@@ -80,7 +80,7 @@ pub async fn follow(
         db,
     };
     for step in steps {
-        applier.ensure_case_is_known(step).await?;
+        applier.ensure_case_is_known(step)?;
     }
     let names: BTreeSet<_> = steps.iter().flat_map(|step| applier.concerned(step)).collect();
     let named = steps.iter().flat_map(Ddl::tables).map(|name| applier.stored_name(name));
@@ -265,7 +265,7 @@ impl DdlApplier<'_> {
     }
 
     /// Fails if the step may be on a captured table whose name the Binlog Service has put in lower case.
-    async fn ensure_case_is_known(&mut self, step: &Ddl) -> Result<(), CaptureError> {
+    fn ensure_case_is_known(&self, step: &Ddl) -> Result<(), CaptureError> {
         if !self.context.info.is_oceanbase || self.db.ignores_name_case() {
             return Ok(());
         }
@@ -276,9 +276,7 @@ impl DdlApplier<'_> {
                     && own.table.to_lowercase() == logged.table
                     && self.captures(own)
             };
-            if let Some(own) = self.registry.entries().keys().find(may_be_meant).cloned()
-                && signatures(std::slice::from_ref(logged), self.db).await?.is_empty()
-            {
+            if let Some(own) = self.registry.entries().keys().find(may_be_meant).cloned() {
                 let cause = format!(
                     "the log has DDL on {logged}, which may be {own}: the Binlog Service puts a name that is not \
                      quoted in lower case. {HISTORY_ADVICE}"

@@ -36,6 +36,7 @@ use crate::schema::TableRegistry;
 
 /// The catalogue is asked for new DDL at most this often.
 const FETCH_INTERVAL: Duration = Duration::from_millis(20);
+const WAITS_FOR_DDL: &str = "waits until the binlog has passed DDL on it. If the tenant is idle, change any row in it";
 /// How often the tables whose snapshots wait for DDL are compared with the present.
 const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -163,7 +164,9 @@ impl DdlHistory {
             entry.is_some_and(|entry| matches!(entry.progress.schema_check, SchemaCheck::WaitingForDdl { .. }))
         };
         let waiting = self.tables.versions().filter(|own| is_waiting(&own.table.name));
-        for own in waiting.cloned().collect::<Vec<_>>() {
+        let waiting: Vec<_> = waiting.cloned().collect();
+        let mut notices = Vec::new();
+        for own in waiting {
             let name = &own.table.name;
             let latest = latest_schema_version(db).await?;
             if let Some((header, present)) = self.tables.catalog.table(own.id, latest, db).await?
@@ -175,14 +178,13 @@ impl DdlHistory {
                 entry.signature = Some(present.signature());
                 continue;
             }
-            let notice = format!(
-                "the snapshot of {name} waits until the binlog has passed DDL on it. If the tenant is idle, change any \
-                 row in it"
-            );
-            if !registry.notices.contains(&notice) {
-                registry.add_notice(notice);
-            }
+            notices.push(format!("the snapshot of {name} {WAITS_FOR_DDL}"));
         }
+        registry
+            .notices
+            .retain(|old| !old.ends_with(WAITS_FOR_DDL) || notices.contains(old));
+        notices.retain(|new| !registry.notices.contains(new));
+        notices.into_iter().for_each(|new| registry.add_notice(new));
         Ok(())
     }
 }

@@ -1,7 +1,9 @@
 //! Finding the definitions at a position in the binlog from the history of OceanBase's catalogue.
 
+use std::time::Duration;
+
 use tidewire_oceanbase_sql::{Flavor, is_access_denied};
-use tidewire_sdk::Result;
+use tidewire_sdk::{Error, Result};
 
 use super::history::DdlHistory;
 use crate::db::Database;
@@ -13,29 +15,62 @@ use crate::log::history::{Release, StoredDefinitions, TrackingStart, track_table
 use crate::position::{Watermark, last_scn_of, micros_of};
 use crate::schema::{Scope, SnapshotRequests, TableRegistry};
 
-/// Whether the server is a release of OceanBase whose catalogue is known, and the login may read its history.
-pub async fn has_history(db: &mut Database) -> Result<bool> {
-    if db.flavor != Flavor::OceanBase || !db.allows_flashback() || !Release::of(db).await?.is_known() {
-        return Ok(false);
-    }
-    match latest_schema_version(db).await {
-        Err(error) if is_access_denied(&error) => Ok(false),
-        outcome => outcome.map(|_| true),
-    }
+/// How long an offset's time is waited for.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+
+/// Whether DDL is taken from the catalogue's history.
+pub fn uses_history(db: &Database) -> bool {
+    db.flavor == Flavor::OceanBase && !db.options.trusts_logged_ddl
 }
 
-/// Returns the schema version at the offset, or `None` if the log's commit times are not exact enough to tell.
-pub async fn schema_version_of(offset: &BinlogOffset, db: &mut Database) -> Result<Option<i64>> {
-    if offset.schema_version.is_some() {
-        return Ok(offset.schema_version);
+/// Fails unless the server is a release of OceanBase whose catalogue is known, and the login may read its history.
+pub async fn ensure_history_is_readable(db: &mut Database) -> Result<()> {
+    let release = Release::of(db).await?;
+    if !release.is_known() {
+        let cause = format!("the server is {release}, whose catalogue is not known");
+        return Err(no_history(&cause, "Upgrade Tidewire"));
+    }
+    let is_allowed = match latest_schema_version(db).await {
+        Err(error) if is_access_denied(&error) => false,
+        outcome => outcome.map(|_| db.allows_flashback())?,
+    };
+    if !is_allowed {
+        return Err(no_history(
+            "the login cannot read OceanBase's catalogue",
+            "Run GRANT SELECT ON oceanbase.* for it, or set sys.username and sys.password",
+        ));
+    }
+    Ok(())
+}
+
+fn no_history(cause: &str, remedy: &str) -> Error {
+    Error::stop(
+        format!("{cause}, and the binlog alone does not show all DDL, direct loads or exchanged partitions"),
+        format!("{remedy}. To capture without those, set scan.ddl-from=binlog"),
+    )
+}
+
+/// Returns the schema version at the offset.
+pub async fn schema_version_of(offset: &BinlogOffset, db: &mut Database) -> Result<i64> {
+    if let Some(version) = offset.schema_version {
+        return Ok(version);
     }
     let time = time_of(offset, db).await?;
     if !time.is_exact {
-        return Ok(None);
+        let cause = "the binlog's commit times are too coarse to place DDL among its rows";
+        return Err(no_history(cause, "Upgrade the Binlog Service"));
     }
     let scn = last_scn_of(time.micros);
+    let ahead = Duration::from_nanos(scn.saturating_sub(db.current_scn().await?));
+    if ahead > MAX_WAIT {
+        let cause = format!(
+            "the offset's time is {} seconds in the database's future",
+            ahead.as_secs()
+        );
+        return Err(Error::retry(cause, "Wait for that time, or move the offset"));
+    }
     db.wait_for_scn(scn).await?;
-    schema_version_at(scn, db).await.map(Some)
+    schema_version_at(scn, db).await
 }
 
 /// Returns when the DDL with this schema version committed, and fails if the tenant never had it.

@@ -45,7 +45,7 @@ pub async fn look_ahead(
             }
             Scanned::Statement(info, Statement::Ddl { steps, .. }) => {
                 for step in &steps {
-                    for (name, upcoming) in concerned(step, &mut upcoming_by_table, db.ignores_name_case()) {
+                    for (name, upcoming) in concerned(step, &mut upcoming_by_table, db.ignores_name_case(), info) {
                         let may_have_existed =
                             matches!(step, Ddl::Create { if_absent: true, .. }) && !upcoming.is_known_absent;
                         upcoming.is_created |= !upcoming.has_rows && step.creates(&name) && !may_have_existed;
@@ -69,8 +69,12 @@ fn concerned<'a>(
     step: &Ddl,
     upcoming_by_table: &'a mut BTreeMap<TableName, UpcomingEvents>,
     ignores_case: bool,
+    info: TransactionInfo,
 ) -> Vec<(TableName, &'a mut UpcomingEvents)> {
     let is_same = |a: &str, b: &str| a == b || ignores_case && is_same_name(a, b);
+    // The Binlog Service puts a table's name in lower case unless it is quoted.
+    let is_same_table =
+        |logged: &str, own: &str| is_same(logged, own) || info.is_oceanbase && own.to_lowercase() == logged;
     let named = step.tables();
     let name_in_step = |own: &TableName| match step {
         Ddl::DropDatabase(database)
@@ -88,7 +92,7 @@ fn concerned<'a>(
         }
         _ => named
             .iter()
-            .find(|name| is_same(&name.table, &own.table) && is_same(&name.database, &own.database))
+            .find(|name| is_same_table(&name.table, &own.table) && is_same(&name.database, &own.database))
             .map(|&name| name.clone()),
     };
     upcoming_by_table

@@ -14,11 +14,9 @@ pub async fn time_of(offset: &BinlogOffset, db: &mut Database) -> Result<CommitT
     if offset.open_gtid.is_none() && offset.skip.not_before > 0 {
         return Ok(exact(offset.skip.not_before - 1));
     }
-    if offset.open_gtid.is_none() && offset.commit_micros > 0 {
-        return Ok(CommitTime {
-            micros: offset.commit_micros,
-            is_exact: offset.commit_micros % 1_000_000 != 0,
-        });
+    // A whole second may have been rounded, which only the log can tell.
+    if offset.open_gtid.is_none() && offset.commit_micros % 1_000_000 != 0 {
+        return Ok(exact(offset.commit_micros));
     }
     let now = db.watermark(&Watermark::default()).await?;
     let session = db.session().await?;
@@ -30,7 +28,11 @@ pub async fn time_of(offset: &BinlogOffset, db: &mut Database) -> Result<CommitT
     let after = last.map_or(offset.gtids.clone(), |last| offset.gtids.without(&last.into()));
     if after.includes(&kept) {
         // The log has no transaction to take a time from. If an earlier one than this comes, the reader notices.
-        return Ok(exact(now.micros));
+        return Ok(exact(if offset.commit_micros > 0 {
+            offset.commit_micros
+        } else {
+            now.micros
+        }));
     }
     let mut dump = Dump::secondary(db, &after).await?;
     loop {

@@ -20,6 +20,7 @@ use crate::schema::TableRegistry;
 
 /// The log must have been silent for this long before a search, and searches are at least this far apart.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
 /// The pause after a search is this many times as long as the search took.
 const PAUSE_FACTOR: u32 = 20;
 const NOTICE: &str = "the database has commits that the binlog has not delivered. If the lag lasts, check the Binlog \
@@ -68,7 +69,7 @@ impl StallCheck {
         {
             self.search = Some(search);
             self.undelivered = found;
-            self.due = Instant::now() + MIN_INTERVAL.max(PAUSE_FACTOR * time);
+            self.due = Instant::now() + (PAUSE_FACTOR * time).clamp(MIN_INTERVAL, MAX_INTERVAL);
         }
         self.undelivered.take_if(|micros| *micros <= reached);
         if let Some(micros) = self.undelivered {

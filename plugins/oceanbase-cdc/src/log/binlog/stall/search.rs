@@ -194,7 +194,11 @@ impl Search {
 
 async fn has_open_transactions(db: &mut Database) -> Result<bool> {
     let query = "SELECT 1 FROM oceanbase.GV$OB_TRANSACTION_PARTICIPANTS LIMIT 1";
-    Ok(!db.catalogue().await?.rows(query).await?.is_empty())
+    match db.catalogue().await?.rows(query).await {
+        // If the login may not see them, there may be some.
+        Err(Error::Stop(_)) => Ok(true),
+        rows => Ok(!rows?.is_empty()),
+    }
 }
 
 /// Returns the time of a commit after `since` among the table's rows with the highest keys.

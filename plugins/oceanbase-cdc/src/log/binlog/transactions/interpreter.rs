@@ -386,7 +386,7 @@ impl Interpreter {
                     map.last_check = None;
                 }
                 if self.valid_times.is_none()
-                    && map.last_check.as_ref().is_none_or(|last| last.through < info.micros)
+                    && map.last_check.as_ref().is_none_or(|last| last.through < info.latest())
                     && let Some(layout) = map.layout.clone()
                 {
                     return Ok(EventAction::Check {

@@ -5,7 +5,7 @@
 
 use tidewire_sdk::Result;
 
-use super::history::number;
+use super::history::{latest_schema_version, number};
 use crate::db::Database;
 
 pub struct DdlTransaction {
@@ -35,8 +35,12 @@ pub async fn transactions_after(after: i64, db: &mut Database) -> Result<Vec<Ddl
     Ok(all)
 }
 
-/// The commit version of the DDL that has this schema version, or `None` if there is no such DDL.
+/// The commit version of the DDL that has this schema version, or `None` if there is no such DDL. Version 0 is
+/// before all DDL.
 pub async fn commit_of(version: i64, db: &mut Database) -> Result<Option<u64>> {
+    if version == 0 {
+        return Ok(Some(0));
+    }
     let query = format!("SELECT ora_rowscn FROM oceanbase.__all_ddl_operation WHERE schema_version = {version}");
     let row = db.catalogue().await?.records(&query).await?.pop();
     row.map(|[scn]| number(&scn)).transpose()
@@ -45,6 +49,10 @@ pub async fn commit_of(version: i64, db: &mut Database) -> Result<Option<u64>> {
 /// The commit version of the first DDL after the schema version `after` that dropped one of these tablets, or gave it
 /// to another table.
 pub async fn first_tablet_change(tablets: &[u64], after: i64, db: &mut Database) -> Result<Option<u64>> {
+    // The query below has no index to use.
+    if latest_schema_version(db).await? == after {
+        return Ok(None);
+    }
     let query = format!(
         "SELECT tablet_id, ora_rowscn FROM oceanbase.__all_tablet_to_table_history WHERE schema_version > {after} \
          ORDER BY schema_version"

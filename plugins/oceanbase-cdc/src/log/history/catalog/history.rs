@@ -99,11 +99,6 @@ pub async fn latest_schema_version(db: &mut Database) -> Result<i64> {
     rows.concat().first().map_or(Ok(0), |version| number(version))
 }
 
-pub async fn has_schema_version(version: i64, db: &mut Database) -> Result<bool> {
-    let query = format!("SELECT 1 FROM oceanbase.__all_ddl_operation WHERE schema_version = {version}");
-    Ok(version == 0 || !db.catalogue().await?.rows(&query).await?.is_empty())
-}
-
 /// Waits until every server answers queries by this schema version or a later one. A server refreshes its schema some
 /// time after DDL has committed, and until then it shows the tables and the grants as they were.
 pub async fn wait_for_schema_version(version: i64, db: &mut Database) -> Result<()> {

@@ -13,8 +13,7 @@ mod table_version;
 pub use self::commits::{DdlTransaction, commit_of, first_tablet_change, transactions_after};
 pub use self::headers::{Header, TableFilter, Visibility, headers};
 pub use self::history::{
-    has_schema_version, latest_schema_version, number, present_version, schema_version_at, tablet_owners,
-    wait_for_schema_version,
+    latest_schema_version, number, present_version, schema_version_at, tablet_owners, wait_for_schema_version,
 };
 pub use self::operations::{Operation, first_statement, is_filled_by_plain_load, operations};
-pub use self::table_version::{Catalog, TableVersion};
+pub use self::table_version::{Catalog, TableVersion, split_tablets};

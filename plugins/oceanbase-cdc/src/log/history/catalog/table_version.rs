@@ -266,6 +266,17 @@ async fn partitions(table_ids: &[u64], at: i64, db: &mut Database) -> Result<(Ha
     Ok((all, split))
 }
 
+/// The tablets of a table that have ever been split.
+pub async fn split_tablets(table_id: u64, db: &mut Database) -> Result<BTreeSet<u64>> {
+    let tenant = db.tenant_condition("h").await?;
+    let query = format!(
+        "SELECT tablet_id FROM oceanbase.{} h WHERE {tenant} AND table_id = {table_id} AND partition_type = {SPLIT_PARTITION}",
+        PARTITIONS.table
+    );
+    let ids = db.catalogue().await?.rows(&query).await?.concat();
+    ids.iter().map(|id| number(id)).collect()
+}
+
 /// Sorts columns as `SELECT *` shows them. Each column names the one before it, and any that this chain does not reach
 /// come last.
 fn in_users_order(columns: &[CatalogColumn]) -> Vec<&CatalogColumn> {

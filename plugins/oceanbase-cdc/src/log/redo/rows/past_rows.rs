@@ -4,7 +4,7 @@
 //! log's position. So the table and its columns are found by their ids, and a result is used only if the table is still
 //! the same afterwards.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tidewire_oceanbase_redo::{Scn, TypeNumbers};
@@ -15,7 +15,7 @@ use super::layout::Layout;
 use crate::db::{Database, EXPIRED_OR_GONE};
 use crate::handover::{HIDDEN_KEY, HIDDEN_KEY_HINT, Key, KeyPart};
 use crate::log::history::catalog::{
-    Catalog, TableVersion, Visibility, latest_schema_version, present_version, wait_for_schema_version,
+    Catalog, TableVersion, Visibility, latest_schema_version, present_version, split_tablets, wait_for_schema_version,
 };
 use crate::schema::{push_row, selected_key, selection_by_names};
 
@@ -159,12 +159,19 @@ async fn query(
 
     // A hidden key is unique only within a partition, so then each partition has a query of its own.
     let mut by_partition: BTreeMap<Option<&str>, HashMap<&Key, &RowAddress>> = BTreeMap::new();
+    let mut split = BTreeSet::new();
+    if !has_hidden_key && addresses.iter().any(|own| !present.tablets.contains_key(&own.tablet)) {
+        split = split_tablets(present.id, db).await?;
+    }
     for address in addresses {
-        // A row is not looked up if the table no longer has its tablet, because that tablet was truncated or exchanged.
-        if let Some(partition) = present.tablets.get(&address.tablet) {
-            let partition = if has_hidden_key { partition.as_deref() } else { None };
-            by_partition.entry(partition).or_default().insert(&address.key, address);
-        }
+        let partition = match present.tablets.get(&address.tablet) {
+            Some(partition) if has_hidden_key => partition.as_deref(),
+            Some(_) => None,
+            None if split.contains(&address.tablet) => None,
+            // The tablet was truncated or exchanged, so the table has lost the row.
+            None => continue,
+        };
+        by_partition.entry(partition).or_default().insert(&address.key, address);
     }
     for (partition, wanted) in by_partition {
         let table = present.table.name.quoted();

@@ -77,6 +77,7 @@ impl RangeCheck {
         self.earliest = version;
         self.last_changes.clear();
         self.last_keys.clear();
+        self.tablets_left.clear();
         self.watch = None;
     }
 
@@ -126,8 +127,11 @@ impl RangeCheck {
             }
         } else if is_due {
             if self.tablets_left.is_empty() {
-                self.tablets_left
-                    .extend(tables.versions().flat_map(|table| table.tablets.keys()));
+                for table in tables.versions() {
+                    // A partition that has been split cannot be queried, and a new one may have its name.
+                    let tablets = table.tablets.keys().filter(|own| !table.split_tablets.contains(own));
+                    self.tablets_left.extend(tablets);
+                }
                 fastrand::shuffle(&mut self.tablets_left);
             }
             self.due = Instant::now() + WATCHING_TIME;
