@@ -361,9 +361,11 @@ fn ddl_that_the_log_lacks_stops_the_task_and_a_new_snapshot_fixes_that() -> Resu
     let worker = fixture.capture(json!({}))?;
     wait_until_streaming(&worker, "source")?;
     fixture.relay().set(|faults| faults.hides_ddl = true)?;
-    fixture.source.run(
-        "INSERT INTO t VALUES (1, 1); ALTER TABLE t ADD w INT AFTER id; INSERT INTO t VALUES (2, 9, 2); INSERT INTO u VALUES (3, 3)",
-    )?;
+    fixture.source.run("INSERT INTO t VALUES (1, 1)")?;
+    fixture.changes("t", 1)?;
+    fixture
+        .source
+        .run("ALTER TABLE t ADD w INT AFTER id; INSERT INTO t VALUES (2, 9, 2); INSERT INTO u VALUES (3, 3)")?;
     let table = format!("{}.t", fixture.name);
     assert_mentions(
         &failure_of(&worker, "source")?,

@@ -110,7 +110,7 @@ fn a_snapshot_is_not_taken_again_when_dropped_ddl_from_before_it_is_applied() ->
         "{TABLE}; CREATE TABLE b LIKE t; INSERT INTO b VALUES (1, 1), (2, 2)"
     ))?;
     let worker = streaming(&fixture, json!({"table-name": "t"}))?;
-    mirror.ddl("ALTER TABLE b COMMENT 'later', ALGORITHM=INSTANT")?;
+    mirror.ddl("ALTER TABLE b ALTER a SET DEFAULT 7, ALGORITHM=INSTANT")?;
     let config = fixture.source_config(json!({"table-name": "t|b"}));
     worker.rest.call("PUT", "/connectors/source/config", &config)?;
     changes_until(&fixture, &worker, "b", "b r null {id:2,a:2}")?;

@@ -48,7 +48,7 @@ fn a_split_partition_loses_no_rows_and_is_not_read_again() -> Result<()> {
     let worker = capture(&mut fixture, only_t())?;
     worker
         .rest
-        .create(&fixture.sink_name(), &fixture.sink_config(json!({})))?;
+        .create(&fixture.sink_name(), &fixture.sink_config(json!({"auto.create": true})))?;
     fixture.source.run(
         "ALTER TABLE t REORGANIZE PARTITION whole INTO
          (PARTITION low VALUES LESS THAN (5), PARTITION high VALUES LESS THAN (9));
