@@ -82,7 +82,9 @@ const WEAKENINGS: [Weakening; 9] = [
 
 pub fn run() -> Result<()> {
     let servers = Servers::start()?;
-    let copy = cargo::target()?.join("weakened");
+    let copy = cargo::target()?.join("weakened/source");
+    // The copy has a target directory of its own, because cargo could take a weakened build for that of the real source.
+    let target = cargo::target()?.join("weakened/target");
     let _ = fs::remove_dir_all(&copy);
     fs::create_dir_all(&copy)?;
     let copy_files = "git ls-files -z --cached --others --exclude-standard | xargs -0 cp -p --parents -t \"$0\"";
@@ -107,7 +109,7 @@ pub fn run() -> Result<()> {
             "each_transaction",
         ])
         .current_dir(&copy)
-        .env("CARGO_TARGET_DIR", cargo::target()?)
+        .env("CARGO_TARGET_DIR", &target)
         .envs(servers.endpoints.variables())
         .output()?;
         fs::write(&path, source)?;
