@@ -149,7 +149,7 @@ fn rows_of_layout_1_give_their_cells() {
     let int = |number: u64| Cell::Short(number.to_le_bytes());
     let eight_ints = Vec::from_iter((1..=8).map(|number| (32 + number as usize, int(number))));
     // Each case has the number of columns, the mask, the bytes after the key, and the cells that are not absent.
-    let cases: [(u8, u8, &str, Vec<(usize, Cell<'_>)>); 7] = [
+    let cases: [(u8, u8, &str, Vec<_>); 7] = [
         (
             5,
             0,

@@ -17,6 +17,7 @@ use super::decode::raw_event::RawEvent;
 use super::decode::statement::{parse_statement, statement_text};
 use super::definitions::ddl::{self, DdlContext};
 use super::definitions::history::DdlHistory;
+use super::definitions::load_history::coarse_times;
 use super::definitions::row_action::prepare_for_rows;
 use super::definitions::upcoming_ddl::UpcomingDdl;
 use super::offsets::offset::BinlogOffset;
@@ -284,8 +285,7 @@ impl Binlog {
         db: &mut Database,
     ) -> Result<Option<PauseReason>, CaptureError> {
         let Some(history) = self.history.as_mut().filter(|_| info.is_exact) else {
-            self.stop_following_history(registry);
-            return Ok(None);
+            return Err(coarse_times().into());
         };
         if before < *history.valid_times().start() {
             return Err(CaptureError::Log(format!(
@@ -320,23 +320,6 @@ impl Binlog {
         self.interpreter.offset.schema_version = Some(history.version);
         self.interpreter.valid_times = Some(history.valid_times());
         Ok(None)
-    }
-
-    /// Goes on with the text of logged DDL, for a log whose commit times are too coarse to place the history's DDL.
-    fn stop_following_history(&mut self, registry: &mut TableRegistry) {
-        for name in self
-            .history
-            .take()
-            .map(|history| history.tables.names())
-            .unwrap_or_default()
-        {
-            if let Some(entry) = registry.get_mut(&name) {
-                entry.signature = None;
-            }
-        }
-        self.interpreter.offset.schema_version = None;
-        self.interpreter.valid_times = None;
-        self.interpreter.uncaptured.clear();
     }
 
     /// Notes that the log has nothing for now. It counts as idle unless the database has commits that it lacks.

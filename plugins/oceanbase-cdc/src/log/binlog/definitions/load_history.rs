@@ -50,6 +50,12 @@ fn no_history(cause: &str, remedy: &str) -> Error {
     )
 }
 
+/// The error for a binlog whose commit times have only seconds.
+pub fn coarse_times() -> Error {
+    let cause = "the binlog's commit times are too coarse to place DDL among its rows";
+    no_history(cause, "Upgrade the Binlog Service")
+}
+
 /// Returns the schema version at the offset.
 pub async fn schema_version_of(offset: &BinlogOffset, db: &mut Database) -> Result<i64> {
     if let Some(version) = offset.schema_version {
@@ -57,8 +63,7 @@ pub async fn schema_version_of(offset: &BinlogOffset, db: &mut Database) -> Resu
     }
     let time = time_of(offset, db).await?;
     if !time.is_exact {
-        let cause = "the binlog's commit times are too coarse to place DDL among its rows";
-        return Err(no_history(cause, "Upgrade the Binlog Service"));
+        return Err(coarse_times());
     }
     let scn = last_scn_of(time.micros);
     let ahead = Duration::from_nanos(scn.saturating_sub(db.current_scn().await?));
