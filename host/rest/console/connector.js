@@ -51,6 +51,11 @@ export function connector(shell, name) {
     return tables && call("POST", ["connectors", name, "snapshots"], { tables: tables.split(",") });
   }
 
+  function cancelSnapshot() {
+    const isSure = confirm(`Cancel the snapshots of ${name}? The rows that have not been read will not be sent.`);
+    return isSure && call("DELETE", ["connectors", name, "snapshots"]);
+  }
+
   async function remove() {
     if (!confirm(`Delete ${name}? Its offsets are kept, so a new connector with that name would resume from them.`))
       return;
@@ -64,6 +69,9 @@ export function connector(shell, name) {
       button(verb, () => call("PUT", ["connectors", name, verb.toLowerCase()])),
       button("Restart", () => call("POST", ["connectors", name, "restart"], undefined, "?includeTasks=true")),
       status.type === "source" && button("Snapshot again", snapshot),
+      status.type === "source" &&
+        status.tasks[0]?.progress?.phase === "snapshot" &&
+        button("Cancel snapshot", cancelSnapshot),
       button("Delete", remove),
     ];
   }

@@ -14,6 +14,7 @@ mod read_views;
 mod redo;
 mod requests;
 mod snapshot_events;
+mod some_rows;
 mod tls;
 mod values;
 

@@ -46,7 +46,7 @@ fn a_debezium_config_is_accepted_with_debeziums_defaults() -> Result<()> {
         ("column.mask.with.12.chars", "a.b.c", "MaskField"),
         ("column.mask.hash.SHA-256.with.salt.x", "a.b.c", "MaskField"),
         ("column.truncate.to.3.chars", "a.b.c", "not supported"),
-        ("snapshot.select.statement.overrides", "a.b", "Sql"),
+        ("snapshot.select.statement.overrides", "a.b", "has no query"),
         ("skipped.operations", "d", "expected"),
         ("table.whitelist", "a.b", "unknown key"),
         ("snapshot.mode", "always", "expected"),

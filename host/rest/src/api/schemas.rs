@@ -215,6 +215,11 @@ pub enum AlterOffsetsRequest {
 pub struct SnapshotRequest {
     /// The tables to read again, each as `database.table`. `*` means all of the source's tables.
     pub tables: Vec<String>,
+    /// An SQL condition on the columns of the one table. Only the rows for which it holds are read.
+    pub r#where: Option<String>,
+    /// Keys of the one table, each as an object of its key columns. Only their rows are read, and a key that has no row
+    /// is sent as a delete.
+    pub keys: Option<Vec<BTreeMap<String, Value>>>,
 }
 
 /// The connector and the tables of a snapshot request that was accepted.

@@ -120,6 +120,16 @@ pub fn all_routes() -> Vec<Route> {
         )
         .request_body::<SnapshotRequest>()
         .response::<SnapshotResponse>(202),
+        delete(
+            "/connectors/{name}/snapshots",
+            "Cancel a source's snapshots that are running or waiting",
+            snapshots::cancel,
+        )
+        .query_parameter(
+            "table",
+            "Cancel only those of this `database.table`. It can be given several times",
+        )
+        .response::<SnapshotResponse>(202),
         get(
             "/connectors/{name}/history",
             "Get a connector's rate and lag over the last ten minutes",

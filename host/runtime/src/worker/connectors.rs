@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tidewire_sdk::{Direction, Json, Result, Settings};
+use tidewire_sdk::{Command, Direction, Json, Result, Settings, Stored};
 
 use super::error::RequestError;
 use super::lifecycle::Worker;
@@ -15,6 +15,7 @@ use crate::kafka::writer::TopicWriter;
 use crate::store::config_records::{
     ConfigRecord, ConfigView, connector_record, placement_record, snapshots_record, target_record,
 };
+use crate::store::connector_store::ConnectorStore;
 use crate::store::status::{ConnectorStatus, State};
 use crate::threads::lock;
 
@@ -174,19 +175,41 @@ impl Worker {
         })
     }
 
-    /// Writes a snapshot request to the config log. The caller must have checked it. The task restarts to receive the
-    /// request, even if the task has failed.
-    pub fn request_snapshot(&self, name: &str, tables: &[String]) -> Result<(), RequestError> {
-        self.edit(name, |view| {
+    /// Writes a command about snapshots to the config log. The caller must have checked it. The task restarts to receive
+    /// the command, even if the task has failed.
+    pub fn send_command(&self, name: &str, command: &Command) -> Result<(), RequestError> {
+        let stored = self.stored_if_commands_are_queued(name).unwrap_or_default();
+        self.context.log.edit(|view| {
+            if !view.connectors.contains_key(name) {
+                return Err(RequestError::NotFound);
+            }
             let mut requests = view.snapshots.get(name).cloned().unwrap_or_default();
-            requests.add(tables);
+            requests.forget_taken(&stored);
+            requests.add(command);
+            let names_rows = matches!(command, Command::SnapshotWhere { .. } | Command::SnapshotKeys { .. });
+            if names_rows && requests.is_too_large() {
+                return Err(RequestError::Invalid(format!(
+                    "Too many requests wait for the task of {name}. Send this one again once the task has run"
+                )));
+            }
             let mut plan = PlacementPlan::new(view, &view.member_list.members);
             plan.restart(name, 0);
-            [snapshots_record(name, Some(&requests))]
-                .into_iter()
-                .chain(plan.finish())
-                .collect()
+            let mut records = vec![snapshots_record(name, Some(&requests))];
+            records.extend(plan.finish());
+            Ok(records)
         })
+    }
+
+    /// The source's state, which says what commands it has received. It is read only if the config log has some. If it
+    /// cannot be read, those commands stay in the log for longer, which does no harm.
+    fn stored_if_commands_are_queued(&self, name: &str) -> Option<Stored> {
+        let has_commands = self.context.log.view().snapshots.get(name)?.has_commands();
+        if !has_commands {
+            return None;
+        }
+        let connector = self.connector(name).ok()?;
+        let store = ConnectorStore::new(&self.context.config, &connector);
+        store.load(&self.context.cluster).ok()
     }
 
     fn restart_all_records(&self, view: &ConfigView, name: &str) -> Vec<ConfigRecord> {

@@ -39,6 +39,11 @@ impl Config {
         given.map(|(key, _)| key.as_str())
     }
 
+    /// Returns the text that the user gave for a key, such as one that [`keys_for`](Self::keys_for) has returned.
+    pub fn value_of(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
     /// Returns the text that the user gave for an option, even if it is blank. It ignores the option's default.
     pub fn raw_value<T>(&self, option: &Opt<T>) -> Option<&str> {
         self.0.get(option.definition.name).map(String::as_str)

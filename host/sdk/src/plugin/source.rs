@@ -101,8 +101,8 @@ pub struct Stored {
     pub offsets: Vec<(Json, Json)>,
     /// The source's state. Keys that begin with `tidewire:` belong to the host.
     pub state: BTreeMap<String, Json>,
-    /// The commands that no run has received yet. They count as received once the first poll is committed, so the state
-    /// of that poll must record what the source will do about them.
+    /// The commands that no run has received yet, the oldest first. They count as received once the first poll is
+    /// committed, so the state of that poll must record what the source will do about them.
     pub commands: Vec<Command>,
 }
 
@@ -113,6 +113,16 @@ pub struct Stored {
 pub enum Command {
     /// Take a new snapshot of these tables. Their names are as the user typed them.
     Snapshot { tables: Vec<String> },
+    /// Read again the rows of one table for which this SQL condition holds. The host has not checked the condition.
+    SnapshotWhere { table: String, condition: String },
+    /// Read again the rows of one table that have these keys, and send a delete for each key that has no row. A key
+    /// maps the names of columns to their values.
+    SnapshotKeys {
+        table: String,
+        keys: Vec<BTreeMap<String, Json>>,
+    },
+    /// Stop the snapshots of these tables, and forget the earlier requests for them.
+    CancelSnapshot { tables: Vec<String> },
 }
 
 /// The place from which a user wants a source to resume.

@@ -125,6 +125,9 @@ impl Pipeline {
                 Err(fault) => tables.skipped.push(format!("{name}: {fault}")),
             }
         }
+        if let SourceOptions::Cdc(selection) = &self.source_options {
+            tables.skip_filtered(selection);
+        }
         for pair in &mut tables.pairs {
             pair.keep_common_columns();
         }
@@ -223,6 +226,18 @@ impl Pipeline {
 }
 
 impl PairedTables {
+    /// Gives up each target that gets only some rows of a source table. It has the rows that passed the filter when they
+    /// were read, and those that have changed since, and no query can select these.
+    fn skip_filtered(&mut self, selection: &Selection) {
+        let is_filtered = |pair: &mut TablePair| pair.sources.iter().any(|side| selection.is_filtered(&side.name));
+        for pair in self.pairs.extract_if(.., is_filtered) {
+            self.skipped.push(format!(
+                "{pair}: the snapshot is filtered, so the target is not meant to have every row. To compare the rows \
+                 that it has, verify with a source config that has no filter, and ignore the missing ones"
+            ));
+        }
+    }
+
     fn add(&mut self, mut pair: TablePair) {
         match self
             .pairs

@@ -7,6 +7,7 @@ use tidewire_oceanbase_sql::{PASSWORD, SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWO
 use tidewire_sdk::connector_keys::TOPIC_PREFIX;
 use tidewire_sdk::{Config, ConfigIssue, Definition, Kind, Opt, Secret, Settings, Spec};
 
+use super::filters::{self, FILTER, FLINK_PREFIX};
 use super::flink::{NO_LOCK, NO_ZONE, OWN_HISTORY, STREAMED, no_effect};
 use super::keys::*;
 use super::values::{Patterns, split_patterns};
@@ -84,8 +85,25 @@ const SHARED: &[Definition] = &[
     RPC_ADDRESSES.definition,
     UNLOGGED_CHANGES.definition,
     REREAD_AFTER_DDL.definition,
+    FILTER.definition,
     CHUNK_SIZE.definition,
     MAX_ROWS_PER_SECOND.definition,
+];
+
+/// The keys that `oceanbase-cdc` has as Flink passes them to Debezium, with a prefix.
+const PREFIXED: &[Definition] = &[
+    filters::OVERRIDDEN_TABLES
+        .renamed(
+            "snapshot.select.statement.overrides",
+            filters::OVERRIDDEN_TABLES.definition.documentation,
+        )
+        .definition,
+    filters::OVERRIDES
+        .renamed(
+            "snapshot.select.statement.overrides.*",
+            filters::OVERRIDES.definition.documentation,
+        )
+        .definition,
 ];
 
 const INCLUDED_DATABASES: Opt<Patterns> = Opt::new(
@@ -217,10 +235,6 @@ const REFUSED: &[(&str, &str)] = &[
     ),
     ("column.truncate.*", "Cut the column with the transform Sql"),
     (
-        "snapshot.select.statement.overrides*",
-        "Filter rows with the transform Sql",
-    ),
-    (
         "snapshot.include.collection.list",
         "Set snapshot.mode=no_data, and POST the tables to /connectors/{name}/snapshots",
     ),
@@ -250,8 +264,17 @@ pub fn spec() -> Spec {
     let mut spec = Spec::new(CLASS, about).alias("MySqlConnector").alias("MySql");
     spec.options.extend(RENAMED.iter().map(|(option, _)| option));
     let mut spec = spec.option(&SNAPSHOT_MODE).option(&INCLUDED_DATABASES);
-    spec.options
-        .extend([SHARED, FORMAT_OPTIONS, &[FIELD_NAMES.definition], FIXED, NO_EFFECT].concat());
+    spec.options.extend(
+        [
+            SHARED,
+            PREFIXED,
+            FORMAT_OPTIONS,
+            &[FIELD_NAMES.definition],
+            FIXED,
+            NO_EFFECT,
+        ]
+        .concat(),
+    );
     spec.refused.extend(REFUSED);
     spec
 }
@@ -278,7 +301,7 @@ pub fn with_debezium_keys(issues: Vec<ConfigIssue>) -> Vec<ConfigIssue> {
     ];
     let rename_key = |ConfigIssue { key, message }| match RENAMED.iter().chain(&derived).find(|(_, own)| *own == key) {
         Some((debezium, _)) => ConfigIssue::new(debezium.name, message),
-        None => ConfigIssue::new(&key, message),
+        None => ConfigIssue::new(key.strip_prefix(FLINK_PREFIX).unwrap_or(&key), message),
     };
     issues.into_iter().map(rename_key).collect()
 }
@@ -292,6 +315,10 @@ pub fn translate(config: &Config) -> Config {
     let mut own: Settings = pairs
         .filter_map(|(option, name)| Some((name.to_owned(), text_or_default(config, &option)?)))
         .collect();
+    for key in PREFIXED.iter().flat_map(|option| config.keys_for(option)) {
+        let value = config.value_of(key).unwrap_or_default();
+        own.insert(format!("{FLINK_PREFIX}{key}"), value.to_owned());
+    }
     let included = text_or_default(config, &INCLUDED_DATABASES.definition).unwrap_or(".*".into());
     let included: Vec<_> = split_patterns(&included).collect();
     let excluded = format!(

@@ -3,6 +3,7 @@
 use tidewire_oceanbase_sql::{SSL_MODE, TlsMode};
 use tidewire_sdk::{Config, ConfigIssue, Definition, Opt, Result, Secret, Spec};
 
+use super::filters::{OVERRIDDEN_TABLES, OVERRIDES};
 use super::keys;
 use super::values::{KeyColumns, Patterns};
 
@@ -143,7 +144,9 @@ pub fn spec() -> Spec {
     let mut spec = keys::own_spec()
         .option(&INCLUDED_COLUMNS)
         .option(&EXCLUDED_COLUMNS)
-        .option(&KEY_COLUMNS);
+        .option(&KEY_COLUMNS)
+        .option(&OVERRIDDEN_TABLES)
+        .option(&OVERRIDES);
     spec.options.extend(tls_keys().chain(NO_EFFECT.iter().copied()));
     spec.refused.extend(REFUSED);
     spec

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tidewire_oceanbase_sql::{PASSWORD, SSL_CA, SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD, SSL_MODE, USERNAME};
 use tidewire_sdk::{Opt, Pattern, Secret, Spec};
 
+use super::filters::FILTER;
 use super::values::{KeyColumns, MetadataColumns, Patterns, RpcAddresses, ServerId};
 use crate::position::GtidSet;
 
@@ -298,6 +299,7 @@ pub fn own_spec() -> Spec {
     .option(&DDL_FROM)
     .option(&UNLOGGED_CHANGES)
     .option(&REREAD_AFTER_DDL)
+    .option(&FILTER)
     .option(&CHUNK_SIZE)
     .option(&SKIP_BACKFILL)
     .option(&PARALLELISM)

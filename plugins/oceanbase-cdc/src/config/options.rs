@@ -7,6 +7,7 @@ use tidewire_oceanbase_sql::{
 };
 use tidewire_sdk::{Backoff, BinaryEncoding, Config, ConfigIssue, Error, Opt, OptionValue, Pattern, Result};
 
+use super::filters::SnapshotFilters;
 use super::flink;
 use super::keys::*;
 use super::values::{KeyColumns, LogKind, Metadata, Patterns, RpcAddresses};
@@ -53,6 +54,7 @@ pub struct Options {
     pub rereads_after_ddl: bool,
     pub takes_snapshot: bool,
     pub snapshots_new_tables: bool,
+    pub snapshot_filters: SnapshotFilters,
     pub wants_exact_handover: bool,
     pub chunk_size: u64,
     pub parallelism: usize,
@@ -177,6 +179,7 @@ impl Options {
             rereads_after_ddl: config.validate(&REREAD_AFTER_DDL)?,
             takes_snapshot,
             snapshots_new_tables: takes_snapshot && config.validate(&NEW_TABLES)?,
+            snapshot_filters: SnapshotFilters::read(config)?,
             wants_exact_handover: !config.validate(&SKIP_BACKFILL)?,
             chunk_size: config.validate(&CHUNK_SIZE)?,
             parallelism: config
@@ -222,6 +225,7 @@ impl Options {
             snapshots_unlogged_changes: Some(true),
             takes_snapshot: log.is_none(),
             snapshots_new_tables: false,
+            snapshot_filters: SnapshotFilters::default(),
             max_rows_per_second: None,
             ..self
         }

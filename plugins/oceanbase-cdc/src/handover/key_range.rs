@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 use tidewire_oceanbase_sql::{Bound, Table, keyset, sql};
 use tidewire_sdk::{Fault, Value};
 
+use crate::config::Condition;
+
 /// OceanBase's key for a table that has none. It is unique only within a partition.
 pub const HIDDEN_KEY: &str = "__pk_increment";
 
@@ -89,6 +91,17 @@ impl KeyRange {
     /// A query for the range's rows in key order, as of the microsecond `at` or else as they are now. For a table with
     /// no key, it selects the hidden key as a last column.
     pub fn query(&self, table: &Table, selection: &str, at: Option<i64>) -> Result<String, Fault> {
+        self.filtered_query(table, selection, at, None)
+    }
+
+    /// The same as [`Self::query`], but only for the rows that pass the `filter`.
+    pub fn filtered_query(
+        &self,
+        table: &Table,
+        selection: &str,
+        at: Option<i64>,
+        filter: Option<&Condition>,
+    ) -> Result<String, Fault> {
         let mut key: Vec<_> = table.key_columns().map(|column| sql::name(&column.name)).collect();
         let mut selection = selection.to_owned();
         if key.is_empty() {
@@ -96,7 +109,7 @@ impl KeyRange {
             let comma = if selection.is_empty() { "" } else { "," };
             selection = format!("{HIDDEN_KEY_HINT} {selection}{comma} {HIDDEN_KEY}");
         }
-        let mut conditions = vec!["TRUE".to_owned()];
+        let mut conditions = vec![filter.map_or("TRUE".to_owned(), Condition::to_sql)];
         for (parts, bound) in [(&self.after, Bound::After), (&self.upto, Bound::UpTo)] {
             let literals = parts
                 .iter()

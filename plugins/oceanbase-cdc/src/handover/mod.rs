@@ -51,12 +51,26 @@
 //!
 //! It needs nothing of the server, and it drops no delete, so it also serves a second snapshot, whose topic has older
 //! rows. It needs a key, because a consumer can tell only by the key that two messages are about the same row.
+//!
+//! # A snapshot of some rows
+//!
+//! A filtered snapshot always uses converging replay. Its rows do not cover the changes to rows outside the filter, and
+//! only the server can tell which rows those are. As no change is dropped, a row that enters or leaves the filter while
+//! it is read still ends with its last change. A requested key that has no row is sent as a delete. The argument above
+//! holds for it too, with "no row" as the key's value.
+//!
+//! # A cancelled snapshot
+//!
+//! The unread chunks are forgotten, and their later changes are sent. The changes to them that an exact handover has
+//! dropped are not made up for. That leaves no stale row, because nothing has been sent for those keys: they are missing
+//! like the other unread rows. The ranges that have been pinned stay covered, so the rows that were sent stay exact.
 
 mod gate;
 mod key_order;
 mod key_range;
 mod progress;
 mod read_view;
+mod row_filter;
 #[cfg(test)]
 mod tests;
 
@@ -65,3 +79,4 @@ pub use self::key_order::{Comparison, KeyOrder};
 pub use self::key_range::{HIDDEN_KEY, HIDDEN_KEY_HINT, Key, KeyPart, KeyRange, as_of};
 pub use self::progress::{Announcement, PendingChunk, SchemaCheck, SnapshotProgress, TableIdentity};
 pub use self::read_view::{ReadView, ViewBounds};
+pub use self::row_filter::{RequestedKey, RowFilter};

@@ -10,6 +10,7 @@ use tidewire_sdk::Type;
 use super::gate::Gate;
 use super::key_range::{Key, KeyRange};
 use super::read_view::ReadView;
+use super::row_filter::RowFilter;
 use crate::error::CaptureError;
 use crate::position::{CommitTime, TransactionInfo, Watermark};
 
@@ -103,6 +104,15 @@ pub struct SnapshotProgress {
     pub rows: u64,
     #[serde(rename = "announced", default, skip_serializing_if = "Option::is_none")]
     pub announcement: Option<Announcement>,
+    /// The rows to read, if not all are. A snapshot that has a filter is never exact.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<RowFilter>,
+    /// The request that has given the filter. If there is none, a filter is the config's.
+    #[serde(rename = "request", default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<i64>,
+    /// Why the snapshot ended before all its rows were read, if it did.
+    #[serde(rename = "cancelled", default, skip_serializing_if = "Option::is_none")]
+    pub cancelled_because: Option<String>,
     /// The snapshot was started since the last batch. This is not stored, because the batch that first stores a
     /// snapshot also has its beginning.
     #[serde(skip)]
@@ -134,6 +144,39 @@ impl SnapshotProgress {
         }
     }
 
+    /// A snapshot by converging replay that has not begun. With no `filter`, it reads every row.
+    pub fn converging(filter: Option<RowFilter>) -> Self {
+        Self {
+            filter,
+            ..Self::whole(false)
+        }
+    }
+
+    /// Starts the snapshot that a request asks for. The earlier one must have no rows left to read. The changes that its
+    /// rows include stay covered.
+    pub fn begin_request(&mut self, id: i64, filter: RowFilter) {
+        *self = Self {
+            covered: std::mem::take(&mut self.covered),
+            identity: TableIdentity {
+                partitions: Vec::new(),
+                ..self.identity.clone()
+            },
+            request_id: Some(id),
+            ..Self::converging(Some(filter))
+        };
+    }
+
+    /// Gives up the rows that are still to be read, if there are any. Sinks are then told that the snapshot is not
+    /// complete.
+    pub fn cancel(&mut self, reason: &str) {
+        if self.has_rows_to_read() {
+            self.chunks.clear();
+            self.announcement = None;
+            self.is_new = false;
+            self.cancelled_because = Some(reason.to_owned());
+        }
+    }
+
     /// A snapshot that has nothing to read, but still has a beginning and an end.
     pub fn of_empty_table() -> Self {
         Self {
@@ -147,9 +190,10 @@ impl SnapshotProgress {
         self.is_active() || self.announcement.is_some()
     }
 
-    /// Whether no part of the table has been read.
+    /// Whether no part of the table has been read. That is never so during a request for some rows, which follows the
+    /// table's own snapshot.
     pub fn is_unread(&self) -> bool {
-        self.rows == 0 && self.chunks.iter().any(|chunk| chunk.range.is_whole())
+        self.request_id.is_none() && self.rows == 0 && self.chunks.iter().any(|chunk| chunk.range.is_whole())
     }
 
     /// Whether this run has read a chunk by converging replay, or will read one.
@@ -350,6 +394,9 @@ impl SnapshotProgress {
 
     /// The progress once DDL has turned the table `old` into `new`.
     pub fn after_ddl(mut self, old: &Table, new: &Table) -> Self {
+        if self.request_id.is_some() && new.key.is_empty() {
+            self.cancel("the table has lost its key");
+        }
         if self.is_unfinished() && !has_same_key_order(old, new) {
             // A table that loses its key once all its rows are out cannot be read again, and need not be.
             let is_done = !self.is_active() && new.key.is_empty();
@@ -371,7 +418,11 @@ impl SnapshotProgress {
     /// new snapshot drops the logged changes that its rows include only if nothing of the table has been sent.
     pub fn restarted(&self) -> Self {
         let is_untouched = |covered: &CoveredRange| covered.range.is_whole() && covered.through == i64::MAX;
-        Self::whole(self.covered_ranges().iter().any(is_untouched))
+        Self {
+            filter: self.filter.clone(),
+            request_id: self.request_id,
+            ..Self::whole(self.covered_ranges().iter().any(is_untouched))
+        }
     }
 }
 

@@ -88,8 +88,10 @@ impl TransactionMarkers {
         let mut index = 0;
         while index < out.len() {
             let change = out.change(index);
+            // A delete that a snapshot sends for a requested key is in no transaction.
             if is_logged_row(change.op)
                 && let Some(origin) = change.origin
+                && !out.origin(origin).gtid.is_empty()
             {
                 let origin = out.origin(origin);
                 let table = change.schema.to_string();

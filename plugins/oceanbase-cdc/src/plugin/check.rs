@@ -5,9 +5,11 @@ use std::sync::Arc;
 use tidewire_oceanbase_sql::{Table, TableName};
 use tidewire_sdk::{Config, ConfigIssue, Error, Fault, Result};
 
+use super::filter_check::{filter_issues, try_filter};
 use crate::config::keys::{HOSTNAME, LOG, TABLE_NAME};
 use crate::config::{LogKind, Options, SQL_MODE};
 use crate::db::{Database, ensure_no_cascades};
+use crate::handover::RowFilter;
 use crate::log::{binlog, choose_log, history, redo};
 use crate::schema::{CapturedTable, EVERY_TABLE, IfNoTables, Scope, new_snapshot, selected_table_names};
 
@@ -58,13 +60,17 @@ pub async fn config(config: &Config) -> Vec<ConfigIssue> {
             .into_iter()
             .map(|error| ConfigIssue::new(HOSTNAME.name(), error)),
     );
-    let table_errors = table_errors(&mut db).await.unwrap_or_else(|error| vec![error]);
-    issues.extend(table_issues(table_errors));
+    match selected_tables(&mut db, IfNoTables::Fail).await {
+        Ok(tables) => {
+            issues.extend(filter_issues(&tables, &mut db).await.into_iter().take(MAX_ISSUES));
+            issues.extend(table_issues(table_errors(tables, &mut db).await));
+        }
+        Err(error) => issues.extend(table_issues(vec![error])),
+    }
     issues
 }
 
-async fn table_errors(db: &mut Database) -> Result<Vec<Error>> {
-    let tables = selected_tables(db, IfNoTables::Fail).await?;
+async fn table_errors(tables: Vec<Table>, db: &mut Database) -> Vec<Error> {
     let mut errors = Vec::new();
     if let Err(error) = ensure_no_cascades(db).await {
         errors.push(error);
@@ -74,7 +80,7 @@ async fn table_errors(db: &mut Database) -> Result<Vec<Error>> {
             errors.push(error);
         }
     }
-    Ok(errors)
+    errors
 }
 
 fn table_issues(errors: Vec<Error>) -> Vec<ConfigIssue> {
@@ -126,18 +132,7 @@ pub async fn snapshot_request(config: &Config, requested: &[String]) -> Result<(
         .map_err(|issue| Fault::new("the tables cannot be looked up", issue.message))?;
     let checked = async {
         let options = db.options.clone();
-        // A name is checked against the config and not the catalogue, because the table that stopped the task may be
-        // gone.
-        let is_selected = |name: &str| {
-            name.match_indices('.')
-                .any(|(dot, _)| options.selects(&TableName::new(&name[..dot], &name[dot + 1..])))
-        };
-        if let Some(unknown) = requested.iter().find(|name| *name != EVERY_TABLE && !is_selected(name)) {
-            return Err(Error::stop(
-                format!("this connector captures no table {unknown}"),
-                "Name it as database.table. To add a table, change table-name",
-            ));
-        }
+        ensure_selected(requested, &options)?;
         if !options.takes_snapshot {
             return Ok(());
         }
@@ -154,4 +149,47 @@ pub async fn snapshot_request(config: &Config, requested: &[String]) -> Result<(
     checked
         .await
         .map_err(|(Error::Stop(fault) | Error::Retry(fault))| fault)
+}
+
+/// Fails if the connector captures no such `table`, or if these rows of it cannot be read.
+pub async fn row_request(config: &Config, table: &str, filter: &RowFilter) -> Result<(), Fault> {
+    let mut db = connect(config)
+        .await
+        .map_err(|issue| Fault::new("the table cannot be looked up", issue.message))?;
+    let checked = async {
+        let tables = selected_tables(&mut db, IfNoTables::Continue).await?;
+        match tables.into_iter().find(|own| own.name.to_string() == table) {
+            Some(table) if !table.is_sink_metadata() => try_filter(filter, table, &mut db).await,
+            _ => Err(not_captured(table).into()),
+        }
+    };
+    checked
+        .await
+        .map_err(|(Error::Stop(fault) | Error::Retry(fault))| fault)
+}
+
+/// Fails if the config does not select a `requested` table. It does not connect, so that a snapshot can be cancelled
+/// while the server is overloaded.
+pub fn cancellation(config: &Config, requested: &[String]) -> Result<(), Fault> {
+    let options = Options::read(config).map_err(|issue| Fault::new("the config is invalid", issue.to_string()))?;
+    ensure_selected(requested, &options)
+}
+
+/// Checks the names against the config and not the catalogue, because the table that stopped the task may be gone.
+fn ensure_selected(requested: &[String], options: &Options) -> Result<(), Fault> {
+    let is_selected = |name: &str| {
+        name.match_indices('.')
+            .any(|(dot, _)| options.selects(&TableName::new(&name[..dot], &name[dot + 1..])))
+    };
+    match requested.iter().find(|name| *name != EVERY_TABLE && !is_selected(name)) {
+        Some(unknown) => Err(not_captured(unknown)),
+        None => Ok(()),
+    }
+}
+
+fn not_captured(table: &str) -> Fault {
+    Fault::new(
+        format!("this connector captures no table {table}"),
+        "Name it as database.table. To add a table, change table-name",
+    )
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod debezium;
+mod filter_check;
 mod oceanbase;
 mod offsets;
 mod selection;

@@ -7,6 +7,7 @@ use tidewire_sdk::{
 
 use super::{check, offsets, warnings};
 use crate::config::{self, Options};
+use crate::snapshot::requested_rows;
 use crate::source::CaptureSource;
 
 /// The connector class `oceanbase-cdc`, which reads the rows of OceanBase or MySQL tables and then their changes.
@@ -31,8 +32,12 @@ impl Plugin<dyn Source> for OceanBaseCdc {
     }
 
     async fn check_command(&self, config: &Config, command: &Command) -> Result<(), Fault> {
+        if let Some((table, filter)) = requested_rows(command)? {
+            return check::row_request(config, table, &filter).await;
+        }
         match command {
             Command::Snapshot { tables } => check::snapshot_request(config, tables).await,
+            Command::CancelSnapshot { tables } => check::cancellation(config, tables),
             _ => Err(Fault::new(
                 "oceanbase-cdc takes no such request",
                 "Ask it only for snapshots",

@@ -25,6 +25,11 @@ impl Selection {
         &self.0.login
     }
 
+    /// Whether the table's snapshots read only some of its rows.
+    pub fn is_filtered(&self, table: &TableName) -> bool {
+        self.0.snapshot_filters.of(table).is_some()
+    }
+
     /// The selected tables, each with only the columns that are sent unchanged.
     pub async fn relations(&self, session: &mut Session) -> Result<Vec<Relation>> {
         let mut names = session.table_names().await?;

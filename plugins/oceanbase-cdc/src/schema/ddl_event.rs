@@ -241,7 +241,7 @@ impl DdlEffects {
     }
 
     /// Starts a snapshot of the table if its rows cannot be derived from those that were sent. Returns whether all its
-    /// rows are still to be read.
+    /// rows are still to be read. A filtered snapshot does not count, because a target can have rows outside its filter.
     async fn read_again_if_needed(
         &self,
         change: &TableChange,
@@ -274,7 +274,7 @@ impl DdlEffects {
             progress.is_unread() && (progress.is_new || progress.is_exact() && !progress.is_pinned());
         let is_wanted = undoes_snapshot || has_unknown_rows && db.rereads_after_ddl();
         if !is_wanted || has_sent_nothing {
-            return Ok(progress.is_unread());
+            return Ok(progress.is_unread() && progress.filter.is_none());
         }
 
         let fresh = match new_snapshot(table, Scope::SecondSnapshot, db).await {
@@ -293,11 +293,12 @@ impl DdlEffects {
             }
             Err(transient) => return Err(transient),
         };
+        let reads_all_rows = fresh.filter.is_none();
         registry.restart_snapshot(name, fresh);
         registry.add_notice(format!(
             "DDL changed rows of {name} that the log does not show, so it is read again"
         ));
-        Ok(true)
+        Ok(reads_all_rows)
     }
 }
 

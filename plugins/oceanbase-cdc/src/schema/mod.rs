@@ -23,9 +23,10 @@ pub use self::ddl_event::{DdlEffects, Lineage};
 pub use self::labels::{enum_value, set_value};
 pub use self::registry::TableRegistry;
 pub use self::renames::{FormerOwner, Rename, ReplacedTable, is_online_copy};
-pub use self::requests::{EVERY_TABLE, SnapshotRequests};
+pub use self::requests::{EVERY_TABLE, SnapshotRequests, is_named};
 pub use self::scope::{
-    IfNoTables, Scope, describe_at_watermark, has_same_rows, new_snapshot, no_table_matches, selected_table_names,
+    IfNoTables, Scope, configured_filter, describe_at_watermark, ensure_filterable, has_same_rows, new_snapshot,
+    no_table_matches, selected_table_names,
 };
 pub use self::select::{hidden_key, push_row, selected_key, selection, selection_by_names};
 pub use self::stored::StoredTables;

@@ -1,10 +1,10 @@
-//! The user's requests to read tables again.
+//! The user's requests to read whole tables again, and to cancel snapshots.
 
 use tidewire_oceanbase_sql::TableName;
 use tidewire_sdk::{Command, Error, Result};
 
 use super::registry::TableRegistry;
-use super::scope::{Scope, new_snapshot};
+use super::scope::{Scope, configured_filter, new_snapshot};
 use crate::config::Options;
 use crate::db::Database;
 use crate::error::{CaptureError, LastFailure};
@@ -12,9 +12,17 @@ use crate::error::{CaptureError, LastFailure};
 /// In a request for a snapshot, this name means all selected tables.
 pub const EVERY_TABLE: &str = "*";
 
+/// Whether the names in a request, which are as the user typed them, include this table.
+pub fn is_named(table: &TableName, names: &[String]) -> bool {
+    let table = table.to_string();
+    names.iter().any(|name| name == EVERY_TABLE || *name == table)
+}
+
 pub struct SnapshotRequests {
-    /// The tables, named as the user typed them.
+    /// The tables to read again, named as the user typed them.
     tables: Vec<String>,
+    /// All the commands, in the order in which they were given.
+    commands: Vec<Command>,
     last_failure: Option<LastFailure>,
 }
 
@@ -28,6 +36,7 @@ impl SnapshotRequests {
         }
         Self {
             tables: all,
+            commands: commands.to_vec(),
             last_failure,
         }
     }
@@ -38,10 +47,6 @@ impl SnapshotRequests {
 
     fn wants_all(&self) -> bool {
         self.tables.iter().any(|name| name == EVERY_TABLE)
-    }
-
-    fn wants(&self, name: &TableName) -> bool {
-        self.wants_all() || self.tables.contains(&name.to_string())
     }
 
     /// Whether to give up the stored offset and start over. `resumable` is the outcome of checking that offset against
@@ -67,13 +72,14 @@ impl SnapshotRequests {
     /// even if it has since been dropped.
     pub fn failed_table(&self, options: &Options) -> Option<&TableName> {
         match &self.last_failure {
-            Some(LastFailure::Table(name)) if self.wants(name) && options.selects(name) => Some(name),
+            Some(LastFailure::Table(name)) if is_named(name, &self.tables) && options.selects(name) => Some(name),
             _ => None,
         }
     }
 
-    /// Starts the snapshots that were asked for, except the [failed table's](Self::failed_table). `selected` are the
-    /// tables that the config selects, and `added` those of them that this run has added. Both are sorted.
+    /// Starts and cancels snapshots as the user has asked. The [failed table's](Self::failed_table) has been started
+    /// already. `selected` are the tables that the config selects, and `added` those of them that this run has added. Both
+    /// are sorted.
     pub async fn start(
         &self,
         selected: &[TableName],
@@ -88,22 +94,77 @@ impl SnapshotRequests {
                 ));
             }
         }
-        let failed = self.failed_table(&db.options);
-        for name in selected.iter().filter(|name| self.wants(name) && Some(*name) != failed) {
-            let Some(entry) = registry.entries().get(name).filter(|entry| entry.exists()) else {
-                continue;
-            };
-            if added.binary_search(name).is_ok() && entry.progress.is_active() {
-                continue;
-            }
-            match new_snapshot(&entry.definition.table, Scope::SecondSnapshot, db).await {
-                Ok(fresh) => registry.restart_snapshot(name, fresh),
-                // This is a notice and not an error. An error would stop every later run too, because the request would
-                // never be marked as handled.
-                Err(Error::Stop(fault)) => registry.add_notice(format!("a snapshot was not taken: {fault}")),
-                Err(error) => return Err(error),
+        follow_changed_filters(registry, db).await?;
+        for command in &self.commands {
+            match command {
+                Command::Snapshot { tables } => {
+                    for name in selected.iter().filter(|name| is_named(name, tables)) {
+                        self.start_table(name, added.binary_search(name).is_ok(), registry, db)
+                            .await?;
+                    }
+                }
+                Command::CancelSnapshot { tables } => cancel(tables, registry),
+                _ => {}
             }
         }
         Ok(())
     }
+
+    async fn start_table(
+        &self,
+        name: &TableName,
+        is_added: bool,
+        registry: &mut TableRegistry,
+        db: &mut Database,
+    ) -> Result<()> {
+        if db.options.snapshot_filters.of(name).is_some() {
+            registry.add_notice(format!(
+                "the snapshot of {name} is filtered, so no sink looks for its stray rows"
+            ));
+        }
+        let Some(entry) = registry.entries().get(name).filter(|entry| entry.exists()) else {
+            return Ok(());
+        };
+        let has_failed = self.failed_table(&db.options) == Some(name);
+        let is_started = has_failed || is_added && entry.progress.is_active();
+        if is_started && entry.progress.cancelled_because.is_none() {
+            return Ok(());
+        }
+        match new_snapshot(&entry.definition.table, Scope::SecondSnapshot, db).await {
+            Ok(fresh) => registry.restart_snapshot(name, fresh),
+            // This is a notice and not an error. An error would stop every later run too, because the request would
+            // never be marked as handled.
+            Err(Error::Stop(fault)) => registry.add_notice(format!("a snapshot was not taken: {fault}")),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+fn cancel(tables: &[String], registry: &mut TableRegistry) {
+    let active: Vec<_> = registry.active().map(|(name, _)| name.clone()).collect();
+    for name in active.iter().filter(|name| is_named(name, tables)) {
+        registry.update_progress(name, |progress| progress.cancel("a user has cancelled it"));
+    }
+}
+
+/// Starts again each unfinished snapshot whose filter in the config has been added, changed or removed.
+async fn follow_changed_filters(registry: &mut TableRegistry, db: &mut Database) -> Result<()> {
+    let mut outdated = Vec::new();
+    for (name, entry) in registry.active() {
+        let progress = &entry.progress;
+        let follows_config = progress.has_rows_to_read() && progress.request_id.is_none();
+        if follows_config && progress.filter != configured_filter(name, &db.options) {
+            outdated.push(entry.definition.table.clone());
+        }
+    }
+    for table in outdated {
+        let fresh = new_snapshot(&table, Scope::SecondSnapshot, db).await?;
+        registry.restart_snapshot(&table.name, fresh);
+        registry.add_notice(format!(
+            "the filter of {} has changed, so its snapshot starts again",
+            table.name
+        ));
+    }
+    Ok(())
 }

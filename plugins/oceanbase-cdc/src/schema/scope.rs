@@ -7,7 +7,7 @@ use tidewire_sdk::{Error, Result, Type};
 
 use crate::config::Options;
 use crate::db::{Database, is_innodb, signatures};
-use crate::handover::SnapshotProgress;
+use crate::handover::{RowFilter, SnapshotProgress};
 use crate::position::Watermark;
 
 const MAX_DESCRIBE_ATTEMPTS: usize = 10;
@@ -125,6 +125,26 @@ pub async fn describe_at_watermark(
     ))
 }
 
+/// The filter that the config puts on the table's snapshots.
+pub fn configured_filter(name: &TableName, options: &Options) -> Option<RowFilter> {
+    let filter = options.snapshot_filters.of(name)?;
+    Some(RowFilter::Where(filter.condition.clone()))
+}
+
+/// Fails if the table has no key. A filtered snapshot needs one, because it uses converging replay.
+pub fn ensure_filterable(table: &Table) -> Result<()> {
+    if table.key.is_empty() {
+        return Err(Error::stop(
+            format!(
+                "{} has no key, so a snapshot of some of its rows could repeat them",
+                table.name
+            ),
+            "Give it a primary key, or read all of it and filter the rows with the transform Sql",
+        ));
+    }
+    Ok(())
+}
+
 /// Plans the snapshot that `scope` asks for, or fails if the table has rows and no key and cannot be read as of one
 /// moment.
 ///
@@ -133,6 +153,10 @@ pub async fn describe_at_watermark(
 pub async fn new_snapshot(table: &Table, scope: Scope, db: &mut Database) -> Result<SnapshotProgress> {
     if table.is_sink_metadata() {
         return Ok(SnapshotProgress::default());
+    }
+    if let Some(filter) = configured_filter(&table.name, &db.options) {
+        ensure_filterable(table)?;
+        return Ok(SnapshotProgress::converging(Some(filter)));
     }
     if !table.key.is_empty() {
         let is_exact = db.hands_over_exactly() && scope != Scope::SecondSnapshot && db.options.reads_log();

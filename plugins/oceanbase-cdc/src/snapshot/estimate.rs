@@ -62,7 +62,7 @@ impl Estimates {
             };
             let progress = &entry.progress;
             done += progress.rows;
-            total += if progress.has_rows_to_read() {
+            total += if progress.has_rows_to_read() && progress.filter.is_none() {
                 estimate.max(progress.rows)
             } else {
                 progress.rows

@@ -8,8 +8,8 @@
 //! | An exact handover | Each key's row is sent, unless it does not exist at the key's read time. A row that is inserted later comes as a change. So the end can follow the last row at once |
 //! | Converging replay | A chunk is read later than the log's position, so it lacks a row whose delete is still to come. So the end waits until the log has passed the last read |
 //! | A snapshot that is started again | It has a new beginning, which replaces the earlier one |
-//! | A table that is dropped, renamed or no longer selected, or an offset that is moved | The end says that the snapshot is not complete |
-//! | A snapshot that had sent rows before the task had checkpoints | Both events say that it is not complete |
+//! | A table that is dropped, renamed or no longer selected, an offset that is moved, or a snapshot that is cancelled | The end says that the snapshot is not complete |
+//! | A snapshot that is filtered, or that had sent rows before the task had checkpoints | Both events say that it is not complete |
 //!
 //! Each event is sent once, because it is committed with the [`Announcement`] that it adds to the table's state, or
 //! removes from it. An event lies before the rows of its batch. So beginnings are added once the batch has been filled,
@@ -278,7 +278,9 @@ fn announcement<'a>(name: &TableName, registry: &'a TableRegistry) -> Option<&'a
 
 /// Returns the beginning that must be sent for a snapshot, or `None` if sinks already know all about it.
 fn beginning_of(name: &TableName, progress: &SnapshotProgress, reads_log: bool) -> Option<Properties> {
-    let may_repeat = reads_log && progress.uses_converging_replay();
+    let is_filtered = progress.filter.is_some();
+    // No sink empties its target for a filtered snapshot, so that can repeat rows even if no log is read.
+    let may_repeat = (reads_log || is_filtered) && progress.uses_converging_replay();
     let (is_complete, is_resumed) = match &progress.announcement {
         Some(announcement) if announcement.table == *name => {
             if announcement.may_repeat || !may_repeat {
@@ -286,7 +288,7 @@ fn beginning_of(name: &TableName, progress: &SnapshotProgress, reads_log: bool) 
             }
             (announcement.is_complete, true)
         }
-        _ if progress.is_new || progress.is_unread() => (true, false),
+        _ if progress.is_new || progress.is_unread() => (!is_filtered, false),
         None if !progress.has_rows_to_read() => return None,
         _ => (false, true),
     };

@@ -7,15 +7,19 @@
 mod deduplicate;
 mod estimate;
 mod events;
+mod keys;
 mod plan;
 mod reader;
 mod rounds;
+mod row_requests;
 mod schema_check;
 mod views;
 
 pub use self::deduplicate::drop_covered_changes;
 pub use self::estimate::estimate_rows;
 pub use self::events::SnapshotEvents;
+pub use self::keys::key_query;
 pub use self::plan::ensure_resumable;
 pub use self::rounds::Snapshot;
+pub use self::row_requests::{RowRequests, requested_rows};
 pub use self::schema_check::LogProgress;

@@ -11,7 +11,7 @@ use super::views::ATTEMPTS_WITHOUT_LOCK;
 use crate::config::Options;
 use crate::db::{Database, is_innodb, partitions};
 use crate::error::CaptureError;
-use crate::handover::{KeyRange, PendingChunk, SchemaCheck, SnapshotProgress};
+use crate::handover::{KeyRange, PendingChunk, RowFilter, SchemaCheck, SnapshotProgress};
 use crate::position::Watermark;
 use crate::schema::{CapturedTable, TableRegistry, TrackedTable};
 
@@ -235,10 +235,13 @@ impl RoundPlanner<'_> {
         }
         let uses_views = self.choose_handover(&name, has_key, signature.as_deref())?;
         let first_job = self.plan.jobs.len();
-        if has_key {
+        if matches!(self.progress(&name).filter, Some(RowFilter::Keys(_))) {
+            self.add_single_job(&name, captured, JobKind::ReadKeys);
+        } else if has_key {
             self.add_chunk_jobs(&name, &captured, pin_micros);
         } else if self.db.flavor == Flavor::MySql {
-            self.add_whole_table_job(&name, captured);
+            let rows = self.size.rows_per_chunk;
+            self.add_single_job(&name, captured, JobKind::ReadWhole { rows });
         } else {
             if !self.progress(&name).is_pinned() {
                 pin_keyless(&name, pin_micros, self.registry, self.db).await?;
@@ -286,17 +289,16 @@ impl RoundPlanner<'_> {
         Ok(true)
     }
 
-    /// Adds the one query that reads a MySQL table with no key.
-    fn add_whole_table_job(&mut self, name: &TableName, captured: Arc<CapturedTable>) {
+    /// Adds the one job of a snapshot that is not split into chunks.
+    fn add_single_job(&mut self, name: &TableName, captured: Arc<CapturedTable>, kind: JobKind) {
         self.budget.spend(&self.registry.entries()[name].progress);
         self.plan.jobs.push(SnapshotJob {
             table: self.plan.tables.len(),
             captured,
             range: KeyRange::default(),
             at: None,
-            kind: JobKind::ReadWhole {
-                rows: self.size.rows_per_chunk,
-            },
+            kind,
+            filter: self.progress(name).filter.clone(),
             sends_hidden_key: false,
             views: None,
         });
@@ -341,6 +343,7 @@ impl RoundPlanner<'_> {
                 range: chunk.range,
                 at: chunk.pinned_at,
                 kind,
+                filter: self.progress(name).filter.clone(),
                 sends_hidden_key: captured.key.is_empty() && self.db.sends_hidden_keys(),
                 views: None,
             });

@@ -10,10 +10,11 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::keys::{key_query, push_key_row};
 use super::views::ViewPool;
 use crate::config::Options;
 use crate::db::{Database, IDLE_SESSION_TIMEOUT};
-use crate::handover::{Key, KeyRange};
+use crate::handover::{Key, KeyRange, RowFilter};
 use crate::schema::{CapturedTable, hidden_key, push_row, selected_key, selection};
 
 /// The longest wait for one batch of rows.
@@ -29,6 +30,8 @@ pub enum JobKind {
     Read,
     /// Reads a MySQL table that has no key in one query, with at most this many rows in a batch.
     ReadWhole { rows: u64 },
+    /// Reads the keys that the job's filter lists.
+    ReadKeys,
 }
 
 /// One query, or one series of queries, on a range of a table.
@@ -40,6 +43,8 @@ pub struct SnapshotJob {
     /// The microsecond as of which the range is read. With `None`, it is read as it is now.
     pub at: Option<i64>,
     pub kind: JobKind,
+    /// The rows to read. A split ignores it, so that no query looks at more than one chunk, however few rows pass.
+    pub filter: Option<RowFilter>,
     /// Each row is to carry its hidden key.
     pub sends_hidden_key: bool,
     /// The sessions whose read views the job must use. With `None`, the job uses an ordinary session.
@@ -53,8 +58,8 @@ pub enum JobReport {
         keys: Vec<Key>,
         is_short: bool,
     },
-    /// A batch of rows, and the key of its last row. With no `resume_after`, the batch is the range's last. For a table
-    /// that is read whole, that key is empty.
+    /// A batch of rows, and the key of its last row. With no `resume_after`, the batch is the range's last. For a
+    /// snapshot that is not split into chunks, that key is empty.
     Rows {
         batch: Batch,
         is_first: bool,
@@ -103,6 +108,21 @@ impl JobFailure {
 struct ReportSender {
     reports: mpsc::Sender<(Arc<SnapshotJob>, JobReport)>,
     spare: SpareBatches,
+}
+
+impl ReportSender {
+    async fn send(&self, job: &Arc<SnapshotJob>, report: JobReport) -> Result<()> {
+        self.reports.send((job.clone(), report)).await.map_err(|_| {
+            Error::retry(
+                "the snapshot was cancelled",
+                "No action is needed: the task is stopping",
+            )
+        })
+    }
+
+    async fn empty_batch(&self) -> Batch {
+        self.spare.lock().await.pop().unwrap_or_default()
+    }
 }
 
 /// Empty batches whose buffers have already grown.
@@ -214,6 +234,7 @@ async fn run(
     match job.kind {
         JobKind::Split { rows, chunks } => split(job, rows, chunks, session).await,
         JobKind::Read | JobKind::ReadWhole { .. } => read(job, options, session, sender).await,
+        JobKind::ReadKeys => read_keys(job, options, session, sender).await,
     }
 }
 
@@ -252,7 +273,6 @@ async fn read(
 ) -> Result<JobReport, JobFailure> {
     let captured = &*job.captured;
     let columns = || captured.kept.iter().copied();
-    let ReportSender { reports, spare } = sender;
     let origin = Origin {
         time: job.at.map_or_else(Timestamp::now, Timestamp),
         ..Database::origin(options, session.flavor)
@@ -263,9 +283,15 @@ async fn read(
     let connection = &mut session.connection;
 
     let selection = selection(captured, columns());
+    let condition = match &job.filter {
+        Some(RowFilter::Where(condition)) => Some(condition),
+        _ => None,
+    };
     let query = match job.kind {
         JobKind::ReadWhole { .. } => format!("SELECT {selection} FROM {}", captured.table.name.quoted()),
-        _ => job.range.query(&captured.table, &selection, job.at)?,
+        _ => job
+            .range
+            .filtered_query(&captured.table, &selection, job.at, condition)?,
     };
     let statement = timeout(READ_TIMEOUT, connection.prep(query))
         .await
@@ -275,7 +301,7 @@ async fn read(
     let mut rows = started.map_err(|_| timed_out.clone())?.map_err(failed)?;
     let mut is_first = true;
     loop {
-        let mut batch = spare.lock().await.pop().unwrap_or_default();
+        let mut batch = sender.empty_batch().await;
         let fill = async {
             let schema = batch.add_schema(&captured.schema);
             let origin = batch.add_origin(origin);
@@ -309,11 +335,53 @@ async fn read(
         if report.ends_job() {
             return connection.close(statement).await.map(|()| report).map_err(failed);
         }
-        reports.send((job.clone(), report)).await.map_err(|_| {
-            Error::retry(
-                "the snapshot was cancelled",
-                "No action is needed: the task is stopping",
-            )
-        })?;
+        sender.send(job, report).await?;
+    }
+}
+
+/// Reads each key's row, and makes a delete for a key that has none. Each key has a query of its own, so that the server
+/// decides by the column's collation whether the key exists.
+async fn read_keys(
+    job: &Arc<SnapshotJob>,
+    options: &Options,
+    session: &mut Session,
+    sender: &ReportSender,
+) -> Result<JobReport, JobFailure> {
+    let captured = &*job.captured;
+    let mut keys = match &job.filter {
+        Some(RowFilter::Keys(keys)) => keys.iter(),
+        _ => [].iter(),
+    };
+    loop {
+        let mut batch = sender.empty_batch().await;
+        let schema = batch.add_schema(&captured.schema);
+        let origin = batch.add_origin(Origin {
+            time: Timestamp::now(),
+            ..Database::origin(options, session.flavor)
+        });
+        while !batch.is_full()
+            && let Some(key) = keys.next()
+        {
+            let answer = session.attempt_typed(&key_query(key, captured)?).await?;
+            let rows = answer.map_err(|error| JobFailure::of_server(&session.address, &error))?;
+            for row in &rows {
+                let values = push_row(row, captured, captured.kept.iter().copied(), &mut batch)?;
+                batch.push(Change::new(Op::Read, schema, None, Some(values)).at(origin, Position::default()));
+            }
+            if rows.is_empty() {
+                let values = push_key_row(key, captured, &mut batch)?;
+                batch.push(Change::new(Op::Delete, schema, Some(values), None).at(origin, Position::default()));
+            }
+        }
+        // Every batch is the first of its queries, so the table is checked for DDL after each.
+        let report = JobReport::Rows {
+            batch,
+            is_first: true,
+            resume_after: if keys.len() == 0 { None } else { Some(Key::new()) },
+        };
+        if report.ends_job() {
+            return Ok(report);
+        }
+        sender.send(job, report).await?;
     }
 }

@@ -57,6 +57,8 @@ pub struct Snapshot {
     discards_in_a_row: u32,
     /// The rows that this run has read.
     pub rows_read: u64,
+    /// A query has been answered since this was last cleared. Under a filter, that need not give any rows.
+    pub has_advanced: bool,
     pub estimates: Estimates,
 }
 
@@ -75,6 +77,7 @@ impl Snapshot {
             backoff_until: now,
             discards_in_a_row: 0,
             rows_read: 0,
+            has_advanced: false,
             estimates: Estimates::default(),
         }
     }
@@ -338,6 +341,7 @@ impl Snapshot {
         let name = &table.name;
         let is_altered =
             needs_check && signatures(std::slice::from_ref(name), db).await?.remove(name) != table.signature;
+        let is_requested = registry.entries()[name].progress.request_id.is_some();
         let reason = match report {
             JobReport::Failed(JobFailure {
                 code: Some(code),
@@ -354,6 +358,24 @@ impl Snapshot {
                 "it keeps being altered",
                 "No action is needed: the snapshot goes on once that ends",
             ),
+            // A request for some rows that cannot be carried out must not stop the changes of all tables.
+            JobReport::Failed(JobFailure {
+                error: Error::Stop(fault),
+                ..
+            }) if is_requested => {
+                registry.update_progress(name, |progress| progress.cancel(&fault.cause));
+                registry.add_notice(format!("a request for rows of {name} was cancelled: {}", fault.cause));
+                table.is_discarded = true;
+                return Ok(());
+            }
+            JobReport::Failed(JobFailure {
+                error: Error::Stop(fault),
+                code: Some(_),
+            }) if job.filter.is_some() => {
+                let cause = format!("reading {name} with its filter: {}", fault.cause);
+                let remedy = "Correct the filter in the config, or fix that on the server and restart the task";
+                return Err(Error::stop(cause, remedy).into());
+            }
             JobReport::Failed(JobFailure {
                 code: Some(code),
                 error,
@@ -383,10 +405,13 @@ impl Snapshot {
                     correct_rows(&mut batch, &range, &job.captured, progress, db).await?;
                 }
                 registry.update_progress(name, |progress| match job.kind {
-                    JobKind::ReadWhole { .. } if resume_after.is_some() => progress.rows += batch.len() as u64,
+                    JobKind::ReadWhole { .. } | JobKind::ReadKeys if resume_after.is_some() => {
+                        progress.rows += batch.len() as u64
+                    }
                     _ => progress.record_rows(&job.range, batch.len(), resume_after),
                 });
                 self.discards_in_a_row = 0;
+                self.has_advanced = true;
                 self.readers
                     .as_mut()
                     .expect("a reader made the report")

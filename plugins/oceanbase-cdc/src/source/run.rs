@@ -14,7 +14,7 @@ use crate::error::{CaptureError, LastFailure};
 use crate::log::{ChangeLog, PauseReason};
 use crate::output::{RowShaper, TransactionMarkers};
 use crate::schema::{SnapshotRequests, StoredTables, TableRegistry};
-use crate::snapshot::{LogProgress, Snapshot, SnapshotEvents, drop_covered_changes, ensure_resumable};
+use crate::snapshot::{LogProgress, RowRequests, Snapshot, SnapshotEvents, drop_covered_changes, ensure_resumable};
 use crate::state;
 
 /// The key of the [`LastFailure`] in the connector's state.
@@ -32,6 +32,7 @@ pub struct CaptureRun {
     log: Option<Box<dyn ChangeLog>>,
     snapshot: Snapshot,
     snapshot_events: SnapshotEvents,
+    row_requests: RowRequests,
     shaper: RowShaper,
     markers: TransactionMarkers,
     /// The end of the log's turn. A snapshot round that is due begins at this time, or earlier if the log is idle.
@@ -65,6 +66,7 @@ impl CaptureRun {
         db.is_at_least_once = task.is_at_least_once;
         db.has_checkpoints = task.has_checkpoints;
         let log = open_log(stored, task, &requests, &mut registry, &mut db).await?;
+        let row_requests = RowRequests::open(stored, &mut registry)?;
         Ok(Self {
             failure: ensure_resumable(&registry, &db).err(),
             db,
@@ -72,6 +74,7 @@ impl CaptureRun {
             log,
             snapshot: Snapshot::new(),
             snapshot_events,
+            row_requests,
             shaper: RowShaper::default(),
             markers,
             log_turn_ends: Instant::now(),
@@ -91,13 +94,14 @@ impl CaptureRun {
         // The first poll reads nothing, so that the state which `open` made is committed before any change.
         let mut needs_commit = true;
         let is_first_poll = std::mem::take(&mut self.is_first_poll);
+        if self.snapshot_events.has_read_tables() {
+            let log = self.log.as_deref().map(progress_of);
+            self.snapshot_events
+                .before_batch(log.as_ref(), &mut self.registry, &mut self.db)
+                .await?;
+        }
+        self.row_requests.advance(&mut self.registry);
         if !is_first_poll {
-            if self.snapshot_events.has_read_tables() {
-                let log = self.log.as_deref().map(progress_of);
-                self.snapshot_events
-                    .before_batch(log.as_ref(), &mut self.registry, &mut self.db)
-                    .await?;
-            }
             needs_commit = self.fill(out, until).await?;
         }
         self.snapshot_events
@@ -114,7 +118,8 @@ impl CaptureRun {
         polled.has_more = self.pause == Some(PauseReason::Busy);
         // A pause after a failed attempt is part of the wait for the server, and a pause for the rate limit is not.
         let is_throttled = self.snapshot.throttled_until > Instant::now() + MIN_LOG_TURN;
-        polled.is_waiting_for_server = out.is_empty() && self.registry.has_rows_to_read() && !is_throttled;
+        let has_advanced = std::mem::take(&mut self.snapshot.has_advanced) || !out.is_empty();
+        polled.is_waiting_for_server = !has_advanced && self.registry.has_rows_to_read() && !is_throttled;
         Ok(polled)
     }
 
@@ -218,17 +223,22 @@ impl CaptureRun {
             polled.state.push(state::removal(LAST_FAILURE));
         }
 
+        polled.finished = log.is_none()
+            && !self.registry.has_rows_to_read()
+            && !self.snapshot_events.has_open_snapshots()
+            && self.row_requests.count() == 0;
         let phase = status::phase(&self.registry, log);
-        if self
-            .reported_status
-            .is_none_or(|(at, old)| old != phase || at.elapsed() >= STATUS_INTERVAL)
+        if polled.finished
+            || self
+                .reported_status
+                .is_none_or(|(at, old)| old != phase || at.elapsed() >= STATUS_INTERVAL)
         {
-            polled.progress = Some(status::status(&self.registry, log, &self.snapshot, &self.db));
+            let mut progress = status::status(&self.registry, log, &self.snapshot, &self.db);
+            progress.set("requests_left", self.row_requests.count());
+            polled.progress = Some(progress);
             self.reported_status = Some((Instant::now(), phase));
         }
         polled.is_in_snapshot = Some(phase == "snapshot");
-        polled.finished =
-            log.is_none() && !self.registry.has_rows_to_read() && !self.snapshot_events.has_open_snapshots();
         polled
     }
 }

@@ -36,9 +36,16 @@ pub fn status(registry: &TableRegistry, log: Option<&dyn ChangeLog>, snapshot: &
         .iter()
         .filter(|(_, entry)| entry.exists() && !entry.definition.is_uncaptured);
     let mut tables: Vec<_> = captured.map(|(name, entry)| (name, &entry.progress)).collect();
-    tables.sort_by_key(|(_, progress)| (progress.chunks.is_empty(), progress.rows == 0));
+    tables.sort_by_key(|(_, progress)| {
+        (
+            progress.chunks.is_empty(),
+            progress.cancelled_because.is_none(),
+            progress.rows == 0,
+        )
+    });
     let listed = tables.iter().take(TABLES_LISTED).map(|(name, progress)| {
         let state = match progress.schema_check {
+            _ if progress.cancelled_because.is_some() => "cancelled",
             _ if progress.chunks.is_empty() => "done",
             SchemaCheck::WaitingForDdl { .. } => "waiting for DDL",
             _ if snapshot.is_blocked_by_log() => "waiting for the log",
@@ -48,6 +55,12 @@ pub fn status(registry: &TableRegistry, log: Option<&dyn ChangeLog>, snapshot: &
         let mut table = json!({"state": state, "rows": progress.rows});
         if log.is_some() && !progress.chunks.is_empty() {
             table["handover"] = handover_name(progress.chunks.iter().all(|chunk| chunk.is_exact), db).into();
+        }
+        if let Some(filter) = &progress.filter {
+            table["filter"] = filter.to_string().into();
+        }
+        if let Some(reason) = &progress.cancelled_because {
+            table["reason"] = reason.as_str().into();
         }
         (name.to_string(), table)
     });

@@ -52,8 +52,14 @@ pub async fn handle_unlogged_change(
         None
     };
     let what = change.what;
+    // No sink finds stray rows after a filtered snapshot, so the user must have allowed that one explicitly.
+    let is_allowed = if db.options.snapshot_filters.of(name).is_some() {
+        db.options.snapshots_unlogged_changes == Some(true)
+    } else {
+        db.snapshots_unlogged_changes()
+    };
     if let Some(harm) = harm
-        && !db.snapshots_unlogged_changes()
+        && !is_allowed
     {
         let cause = format!(
             "{what} changed rows of {name}, and the log does not show them. {harm}. If that is acceptable, set \

@@ -17,7 +17,7 @@ use crate::handover::{Gate, SnapshotProgress};
 use crate::position::{GtidSet, TransactionInfo};
 use crate::schema::{
     Alteration, DdlEffects, Definition, FormerOwner, Lineage, Rename, ReplacedTable, Scope, TableRegistry,
-    TrackedTable, is_online_copy, new_snapshot,
+    TrackedTable, configured_filter, is_online_copy, new_snapshot,
 };
 
 /// How much older than its logged CREATE a table may seem. The catalogue has only whole seconds, and a CREATE is logged
@@ -584,7 +584,8 @@ impl DdlApplier<'_> {
                 format!("DDL puts rows into {name} that the log does not show"),
             ));
         }
-        self.put(table, SnapshotProgress::whole(false));
+        let filter = configured_filter(name, &self.db.options);
+        self.put(table, SnapshotProgress::converging(filter));
         self.add_notice(format!(
             "DDL exchanged rows of {name}, so it is read again. Those that left are not deleted"
         ));
