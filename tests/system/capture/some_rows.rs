@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use tidewire_testbed::debezium_source;
+
 use super::*;
 use crate::support::changelog::{ReplayRule, replay, wait_for_changelog};
 use crate::support::churn::{TABLE, under_churn};
@@ -257,5 +259,55 @@ fn a_bad_filter_is_refused_or_cancelled_with_its_cause(route: Route) -> Result<(
     assert_mentions(&later[0], &["t d {a:Bob", "not JSON"]);
     assert_mentions(&later[1], &["t d {a:it's,b:1.50"]);
     assert_mentions(&later[2], &["t r null {a:Bob"]);
+    Ok(())
+}
+
+#[test]
+fn debeziums_class_filters_by_its_own_keys() -> Result<()> {
+    let mut fixture = Fixture::new("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)")?;
+    let name = format!("{}.t", fixture.name);
+    let key = format!("snapshot.select.statement.overrides.{name}");
+    let overrides =
+        json!({"snapshot.select.statement.overrides": name, &key: format!("SELECT * FROM {name} WHERE id > 1")});
+    let config = with(
+        debezium_source(&fixture.servers, &fixture.name, &fixture.name),
+        overrides,
+    );
+    let worker = fixture.worker()?;
+    for (query, words) in [
+        ("SELECT id FROM t", "column.include.list"),
+        ("SELECT * FROM t WHERE missing", "Unknown column"),
+    ] {
+        let wrong = with(config.clone(), json!({&key: query}));
+        assert_mentions(
+            &refusal(&worker, "PUT", "/connectors/source/config", wrong)?,
+            &[&key, words],
+        );
+    }
+    worker.rest.create("source", &config)?;
+    wait_for_rows(&mut fixture, "t", "SELECT * FROM t WHERE id > 1")
+}
+
+#[test]
+fn a_delete_that_has_only_a_key_passes_through_other_formats() -> Result<()> {
+    for format in ["avro", "canal-json", "maxwell-json"] {
+        let mut fixture =
+            Fixture::new("CREATE TABLE t (id INT PRIMARY KEY, v INT NOT NULL); INSERT INTO t VALUES (2, 2)")?;
+        fixture.target.run("INSERT INTO t VALUES (1, 1)")?;
+        let options = if format == "avro" {
+            fixture.avro()
+        } else {
+            json!({"value.converter": format})
+        };
+        let worker = fixture.capture(with(latest(), options.clone()))?;
+        wait_until_streaming(&worker, "source")?;
+        let request = json!({"tables": [format!("{}.t", fixture.name)], "keys": [{"id": 1}]});
+        worker.rest.call("POST", SNAPSHOTS, &request)?;
+        fixture.kafka.wait_for_records(&fixture.topic("t"), 1)?;
+        worker
+            .rest
+            .create(&fixture.sink_name(), &fixture.sink_config(options))?;
+        fixture.converge(&worker, "SELECT * FROM t")?;
+    }
     Ok(())
 }
