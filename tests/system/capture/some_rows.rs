@@ -251,6 +251,8 @@ fn a_bad_filter_is_refused_or_cancelled_with_its_cause(route: Route) -> Result<(
     let keys = json!({"keys": [key, with(key.clone(), json!({"a": "it's"}))]});
     worker.rest.call("POST", SNAPSHOTS, &request(keys))?;
     fixture.changes("t", 4)?;
+    let progress = wait_for_progress(&worker, "source", |now| now["requests_left"] == 0)?;
+    assert_eq!(progress["snapshots"][&name]["state"], "cancelled");
     fixture.source.run("DELETE FROM t")?;
     let changes = fixture.changes("t", 6)?;
     let mut later = summary(&changes[1..]);
@@ -260,6 +262,29 @@ fn a_bad_filter_is_refused_or_cancelled_with_its_cause(route: Route) -> Result<(
     assert_mentions(&later[1], &["t d {a:it's,b:1.50"]);
     assert_mentions(&later[2], &["t r null {a:Bob"]);
     Ok(())
+}
+
+#[test]
+fn a_direct_load_into_a_filtered_table_stops_the_task_until_a_request_that_is_not_cancelled() -> Result<()> {
+    let mut fixture = Fixture::of_source(
+        Route::Redo,
+        "CREATE TABLE t (id INT PRIMARY KEY, kind INT); INSERT INTO t VALUES (1, 1);
+         CREATE TABLE staged LIKE t; INSERT INTO staged VALUES (1, 0)",
+    )?;
+    let worker = fixture.capture(filtered(&fixture, "t", "kind = 1"))?;
+    wait_until_streaming(&worker, "source")?;
+    fixture.source.run(
+        "INSERT /*+ enable_parallel_dml parallel(2) direct(true, 0, 'inc_replace') */ INTO t SELECT * FROM staged",
+    )?;
+    assert_mentions(&failure_of(&worker, "source")?, &["a direct load", "filtered"]);
+
+    call_without_body(&worker, "PUT", "/connectors/source/stop")?;
+    request_snapshot(&worker, &format!("{}.t", fixture.name))?;
+    assert_eq!(cancel(&worker, "")?, 202);
+    worker.rest.resume("source")?;
+    wait_until("the task to fail again", || {
+        Ok(worker.process.log().matches("failed: at SCN").count() == 2)
+    })
 }
 
 #[test]

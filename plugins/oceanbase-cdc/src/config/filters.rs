@@ -61,7 +61,12 @@ impl OptionValue for SnapshotFilters {
         let mut filters = Vec::new();
         let mut rest = text.trim();
         while !rest.is_empty() {
-            let (tables, after_name) = rest.split_once(':').ok_or("expected database.table:condition;...")?;
+            // In a regular expression, `(?:` begins a group.
+            let colon = rest
+                .match_indices(':')
+                .find(|&(index, _)| !rest[..index].ends_with("(?"));
+            let (colon, _) = colon.ok_or("expected database.table:condition;...")?;
+            let (tables, after_name) = (&rest[..colon], &rest[colon + 1..]);
             let (bare, _) = without_quoted_text(after_name);
             let (condition, after_condition) = after_name.split_at(bare.find(';').unwrap_or(bare.len()));
             filters.push(SnapshotFilter {
@@ -105,7 +110,12 @@ fn read_overrides(config: &Config) -> Result<Vec<SnapshotFilter>, ConfigIssue> {
 
 /// The condition of a query on `table`, or `None` if the query selects every row.
 fn condition_of(query: &str, table: &str) -> Result<Option<Condition>, String> {
-    let form = Regex::new(r"(?is)^\s*SELECT\s*\*\s*FROM\s+([^\s;]+)(?:\s+WHERE\b(.*?))?[\s;]*$");
+    // An order is ignored, because each table is read in the order of its key.
+    let column = r"[\w`]+(?:\s+(?:ASC|DESC))?";
+    let order = format!(r"(?:\s+ORDER\s+BY\s+{column}(?:\s*,\s*{column})*)?");
+    let form = Regex::new(&format!(
+        r"(?is)^\s*SELECT\s*\*\s*FROM\s+([^\s;]+)(?:\s+WHERE\b(.*?))?{order}[\s;]*$"
+    ));
     let Some(parts) = form.expect("the expression is valid").captures(query) else {
         return Err(format!(
             "expected SELECT * FROM {table} WHERE and a condition, with no list of columns, alias, join or other clause. \
@@ -128,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_condition_may_have_the_separators_in_its_strings() {
-        let text = "a.t_[0-9]+: at > '12:00' AND `名` <> 'é;' ; a.u:id < 5;";
+        let text = "a.t_[0-9]+: at > '12:00' AND `名` <> 'é;' ; a.(?:u|v):id < 5;";
         let filters = SnapshotFilters::parse(&FILTER.definition, text).unwrap();
         let of = |table| Some(filters.of(&TableName::new("a", table))?.condition.to_string());
         assert_eq!(of("t_12").unwrap(), "at > '12:00' AND `名` <> 'é;'");
@@ -144,11 +154,15 @@ mod tests {
             Ok(Some("(id > 1)".into()))
         );
         assert_eq!(read("SELECT * FROM t;"), Ok(None));
+        assert_eq!(
+            read("SELECT * FROM t WHERE a = 0 ORDER BY id DESC, b"),
+            Ok(Some("a = 0".into()))
+        );
         for (query, words) in [
             ("SELECT id FROM t", "column.include.list"),
             ("SELECT * FROM t JOIN u WHERE 1", "join"),
             ("SELECT * FROM b.t WHERE 1", "a.t itself"),
-            ("SELECT * FROM t WHERE 1 ORDER BY id", "ORDER"),
+            ("SELECT * FROM t WHERE 1 ORDER BY id LIMIT 5", "ORDER"),
         ] {
             assert!(read(query).unwrap_err().contains(words), "{query}");
         }

@@ -62,8 +62,8 @@
 //! # A cancelled snapshot
 //!
 //! The unread chunks are forgotten, and their later changes are sent. The changes to them that an exact handover has
-//! dropped are not made up for. That leaves no stale row, because nothing has been sent for those keys: they are missing
-//! like the other unread rows. The ranges that have been pinned stay covered, so the rows that were sent stay exact.
+//! dropped, or that were skipped to get past a failure, are not made up for. So the unread rows may be missing or
+//! stale, and the table's status says `cancelled` until it has had a whole snapshot. The ranges that have been pinned stay covered, so the rows that were sent stay exact.
 
 mod gate;
 mod key_order;

@@ -110,7 +110,8 @@ pub struct SnapshotProgress {
     /// The request that has given the filter. If there is none, a filter is the config's.
     #[serde(rename = "request", default, skip_serializing_if = "Option::is_none")]
     pub request_id: Option<i64>,
-    /// Why the snapshot ended before all its rows were read, if it did.
+    /// Why the table's snapshot, or a later request, ended before all its rows were read. Only a new snapshot of the whole
+    /// table clears it.
     #[serde(rename = "cancelled", default, skip_serializing_if = "Option::is_none")]
     pub cancelled_because: Option<String>,
     /// The snapshot was started since the last batch. This is not stored, because the batch that first stores a
@@ -158,12 +159,18 @@ impl SnapshotProgress {
         *self = Self {
             covered: std::mem::take(&mut self.covered),
             identity: TableIdentity {
-                partitions: Vec::new(),
-                ..self.identity.clone()
+                collations: std::mem::take(&mut self.identity.collations),
+                ..TableIdentity::default()
             },
             request_id: Some(id),
+            cancelled_because: self.cancelled_because.take(),
             ..Self::converging(Some(filter))
         };
+    }
+
+    pub fn end_request(&mut self) {
+        self.filter = None;
+        self.request_id = None;
     }
 
     /// Gives up the rows that are still to be read, if there are any. Sinks are then told that the snapshot is not

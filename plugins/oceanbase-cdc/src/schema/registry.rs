@@ -41,6 +41,8 @@ pub struct TableRegistry {
     events: Vec<TableEvent>,
     /// The latest notices for the task's status, the oldest first.
     pub notices: VecDeque<String>,
+    /// Whether some request for rows is waiting or being read.
+    pub has_row_requests: bool,
 }
 
 impl TableRegistry {
@@ -67,6 +69,7 @@ impl TableRegistry {
             unsaved: BTreeMap::new(),
             events: Vec::new(),
             notices: VecDeque::new(),
+            has_row_requests: false,
         }
     }
 
@@ -91,6 +94,11 @@ impl TableRegistry {
 
     pub fn has_rows_to_read(&self) -> bool {
         self.active().any(|(_, entry)| entry.progress.has_rows_to_read())
+    }
+
+    /// Whether rows are being read, or will be once a request has its turn.
+    pub fn will_read_rows(&self) -> bool {
+        self.has_row_requests || self.has_rows_to_read()
     }
 
     /// The read views that are open.

@@ -30,8 +30,13 @@ impl SnapshotRequests {
     pub fn new(commands: &[Command], last_failure: Option<LastFailure>) -> Self {
         let mut all = Vec::new();
         for command in commands {
-            if let Command::Snapshot { tables } = command {
-                all.extend(tables.iter().cloned());
+            match command {
+                Command::Snapshot { tables } => all.extend(tables.iter().cloned()),
+                // A request that is cancelled before it begins must not make the task skip any changes.
+                Command::CancelSnapshot { tables } => {
+                    all.retain(|name| !tables.iter().any(|own| own == EVERY_TABLE || own == name));
+                }
+                _ => {}
             }
         }
         Self {

@@ -19,6 +19,8 @@ use crate::schema::{CapturedTable, hidden_key, push_row, selected_key, selection
 
 /// The longest wait for one batch of rows.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
+/// The error codes of MySQL and of OceanBase for a query that takes too long.
+pub const TIMED_OUT: [u16; 2] = [3024, 4012];
 /// The buffers of a batch that is larger than this are not reused.
 const MAX_REUSED_BYTES: usize = 1 << 20;
 
@@ -82,7 +84,7 @@ impl JobReport {
 
 pub struct JobFailure {
     pub error: Error,
-    /// The server's error code, if the server gave the error.
+    /// The server's error code, if the server gave the error. A wait that ends here has the code of MySQL's own timeout.
     pub code: Option<u16>,
 }
 
@@ -278,7 +280,11 @@ async fn read(
         ..Database::origin(options, session.flavor)
     };
     let address = session.address.clone();
-    let timed_out = session.timeout_error(READ_TIMEOUT);
+    let timeout_error = session.timeout_error(READ_TIMEOUT);
+    let timed_out = || JobFailure {
+        error: timeout_error.clone(),
+        code: Some(TIMED_OUT[0]),
+    };
     let failed = |error| JobFailure::of_server(&address, &error);
     let connection = &mut session.connection;
 
@@ -295,10 +301,10 @@ async fn read(
     };
     let statement = timeout(READ_TIMEOUT, connection.prep(query))
         .await
-        .map_err(|_| timed_out.clone())?
+        .map_err(|_| timed_out())?
         .map_err(failed)?;
     let started = timeout(READ_TIMEOUT, connection.exec_iter(&statement, ())).await;
-    let mut rows = started.map_err(|_| timed_out.clone())?.map_err(failed)?;
+    let mut rows = started.map_err(|_| timed_out())?.map_err(failed)?;
     let mut is_first = true;
     loop {
         let mut batch = sender.empty_batch().await;
@@ -326,7 +332,7 @@ async fn read(
             }
             Ok::<_, JobFailure>(None)
         };
-        let resume_after = timeout(READ_TIMEOUT, fill).await.map_err(|_| timed_out.clone())??;
+        let resume_after = timeout(READ_TIMEOUT, fill).await.map_err(|_| timed_out())??;
         let report = JobReport::Rows {
             batch,
             is_first: std::mem::take(&mut is_first),

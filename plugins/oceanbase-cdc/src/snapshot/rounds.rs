@@ -8,12 +8,12 @@ use tokio::time::{sleep_until, timeout_at};
 use super::deduplicate::correct_rows;
 use super::estimate::Estimates;
 use super::plan::{TableJob, needs_lock, plan_round};
-use super::reader::{ChunkReaders, JobFailure, JobKind, JobReport, SnapshotJob};
+use super::reader::{ChunkReaders, JobFailure, JobKind, JobReport, SnapshotJob, TIMED_OUT};
 use super::schema_check::{LogProgress, unpin};
 use super::views::{TableLock, Views};
 use crate::db::{Database, EXPIRED, EXPIRED_OR_GONE, signatures};
 use crate::error::CaptureError;
-use crate::handover::{KeyRange, ReadView, SchemaCheck};
+use crate::handover::{KeyRange, ReadView, RowFilter, SchemaCheck};
 use crate::position::GtidSet;
 use crate::schema::TableRegistry;
 
@@ -294,6 +294,7 @@ impl Snapshot {
                 return Ok(());
             }
         }
+        let mut scanned = 0;
         while out.is_empty()
             && self.is_in_round()
             && let Some(readers) = &mut self.readers
@@ -303,6 +304,14 @@ impl Snapshot {
             };
             let (job, report) = next?;
             self.jobs_left -= usize::from(report.ends_job());
+            // The server reads a whole chunk, however few of its rows pass a condition.
+            if matches!(
+                (&job.filter, &report),
+                (Some(RowFilter::Where(_)), JobReport::Rows { .. })
+            ) && report.ends_job()
+            {
+                scanned += db.options.chunk_size;
+            }
             if !self.tables[job.table].is_discarded {
                 self.handle_report(&job, report, out, registry, db).await?;
             }
@@ -312,7 +321,7 @@ impl Snapshot {
         }
         self.rows_read += out.len() as u64;
         if let Some(rate) = db.options.max_rows_per_second {
-            self.throttled_until += Duration::from_secs_f64(out.len() as f64 / rate as f64);
+            self.throttled_until += Duration::from_secs_f64(scanned.max(out.len() as u64) as f64 / rate as f64);
         }
         Ok(())
     }
@@ -359,10 +368,11 @@ impl Snapshot {
                 "No action is needed: the snapshot goes on once that ends",
             ),
             // A request for some rows that cannot be carried out must not stop the changes of all tables.
-            JobReport::Failed(JobFailure {
-                error: Error::Stop(fault),
-                ..
-            }) if is_requested => {
+            JobReport::Failed(JobFailure { error, code })
+                if is_requested
+                    && (matches!(error, Error::Stop(_)) || code.is_some_and(|code| TIMED_OUT.contains(&code))) =>
+            {
+                let (Error::Stop(fault) | Error::Retry(fault)) = error;
                 registry.update_progress(name, |progress| progress.cancel(&fault.cause));
                 registry.add_notice(format!("a request for rows of {name} was cancelled: {}", fault.cause));
                 table.is_discarded = true;

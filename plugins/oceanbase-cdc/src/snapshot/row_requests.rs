@@ -11,8 +11,8 @@ use tidewire_oceanbase_sql::TableName;
 use tidewire_sdk::{Command, Fault, Result, Stored, Timestamp};
 
 use crate::config::Condition;
-use crate::handover::RowFilter;
-use crate::schema::{TableRegistry, is_named};
+use crate::handover::{RowFilter, SnapshotProgress};
+use crate::schema::{TableRegistry, TrackedTable, is_named};
 use crate::state;
 
 const KEY_PREFIX: &str = "request:";
@@ -58,6 +58,7 @@ impl RowRequests {
                 Err(fault) => registry.add_notice(format!("a snapshot was not taken: {fault}")),
             }
         }
+        registry.has_row_requests = !requests.0.is_empty();
         Ok(requests)
     }
 
@@ -103,6 +104,7 @@ impl RowRequests {
             registry.save(state::removal(format!("{KEY_PREFIX}{id}")));
             false
         });
+        registry.has_row_requests = !self.0.is_empty();
     }
 }
 
@@ -117,6 +119,14 @@ impl RowRequest {
             registry.add_notice(format!(
                 "rows of {name} were asked for, and it is no longer captured or has no key"
             ));
+            // The table may have been renamed while it was being read.
+            let is_reading = |(_, entry): &(_, &TrackedTable)| entry.progress.request_id == Some(self.id);
+            if let Some((renamed, _)) = registry.entries().iter().find(is_reading) {
+                registry.update_progress(&renamed.clone(), |progress| {
+                    progress.cancel("the table was renamed");
+                    progress.end_request();
+                });
+            }
             return false;
         };
         let progress = &entry.progress;
@@ -124,13 +134,11 @@ impl RowRequest {
             return true;
         }
         if progress.request_id == Some(self.id) {
-            registry.update_progress(name, |progress| {
-                progress.filter = None;
-                progress.request_id = None;
-            });
+            registry.update_progress(name, SnapshotProgress::end_request);
             return false;
         }
         registry.update_progress(name, |progress| progress.begin_request(self.id, self.filter.clone()));
+        registry.save_identity(name);
         true
     }
 }

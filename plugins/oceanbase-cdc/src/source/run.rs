@@ -9,7 +9,7 @@ use tokio::time::sleep_until;
 use super::open::open_log;
 use super::status;
 use crate::config::Options;
-use crate::db::Database;
+use crate::db::{Database, wait_for_earlier_xa_commits};
 use crate::error::{CaptureError, LastFailure};
 use crate::log::{ChangeLog, PauseReason};
 use crate::output::{RowShaper, TransactionMarkers};
@@ -67,6 +67,9 @@ impl CaptureRun {
         db.has_checkpoints = task.has_checkpoints;
         let log = open_log(stored, task, &requests, &mut registry, &mut db).await?;
         let row_requests = RowRequests::open(stored, &mut registry)?;
+        if log.is_some() && db.logs_xa_commits_early && registry.will_read_rows() {
+            wait_for_earlier_xa_commits(db.session().await?).await?;
+        }
         Ok(Self {
             failure: ensure_resumable(&registry, &db).err(),
             db,

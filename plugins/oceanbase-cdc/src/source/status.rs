@@ -45,7 +45,7 @@ pub fn status(registry: &TableRegistry, log: Option<&dyn ChangeLog>, snapshot: &
     });
     let listed = tables.iter().take(TABLES_LISTED).map(|(name, progress)| {
         let state = match progress.schema_check {
-            _ if progress.cancelled_because.is_some() => "cancelled",
+            _ if progress.chunks.is_empty() && progress.cancelled_because.is_some() => "cancelled",
             _ if progress.chunks.is_empty() => "done",
             SchemaCheck::WaitingForDdl { .. } => "waiting for DDL",
             _ if snapshot.is_blocked_by_log() => "waiting for the log",

@@ -36,7 +36,10 @@ pub struct Assembler {
 }
 
 /// What an entry has done to the transaction with this id.
-#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each commit")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost an allocation for each commit"
+)]
 pub enum Step {
     Nothing,
     Prepared(u64),

@@ -11,7 +11,7 @@ use super::offsets::offset::{BinlogOffset, OFFSET_MOVE, OffsetMove};
 use super::offsets::resumable::{check_resumable, ensure_service_has_caught_up};
 use super::offsets::start::locate;
 use super::reader::Binlog;
-use crate::db::{Database, ensure_no_cascades, wait_for_earlier_xa_commits};
+use crate::db::{Database, ensure_no_cascades};
 use crate::error::CaptureError;
 use crate::log::history::StoredDefinitions;
 use crate::position::{Skip, Start, Watermark};
@@ -127,9 +127,6 @@ pub async fn open(
         .await?;
     }
     requests.start(&selected, &added, registry, db).await?;
-    if db.logs_xa_commits_early && registry.has_rows_to_read() {
-        wait_for_earlier_xa_commits(db.session().await?).await?;
-    }
     Binlog::open(offset, stored_offset, None, db).await
 }
 

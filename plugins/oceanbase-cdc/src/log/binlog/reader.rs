@@ -356,7 +356,7 @@ impl Binlog {
         db: &mut Database,
     ) -> Result<Option<PauseReason>, CaptureError> {
         let info = self.interpreter.info()?;
-        if db.logs_xa_commits_early && registry.has_rows_to_read() {
+        if db.logs_xa_commits_early && registry.will_read_rows() {
             let xid = String::from_utf8_lossy(xid);
             wait_for_xa_commit(&xid, db.session().await?).await?;
             for view in registry.read_views() {

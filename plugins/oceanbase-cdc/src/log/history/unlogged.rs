@@ -42,18 +42,21 @@ pub async fn handle_unlogged_change(
         return Ok(());
     }
     let table = &entry.definition.table;
+    let is_filtered = db.options.snapshot_filters.of(name).is_some();
     let harm = if table.key.is_empty() {
         Some("The table has no key, so a new snapshot would repeat its rows")
     } else if change.may_remove_rows {
         Some("Rows may have gone, and a new snapshot would send no deletes for them")
+    } else if is_filtered {
+        Some("The table's snapshots are filtered, so a new one would miss the changes to other rows")
     } else if db.options.has_message_key(name) {
         Some("Rows may have new message keys, and a new snapshot would send no deletes for the old ones")
     } else {
         None
     };
     let what = change.what;
-    // No sink finds stray rows after a filtered snapshot, so the user must have allowed that one explicitly.
-    let is_allowed = if db.options.snapshot_filters.of(name).is_some() {
+    // No sink makes up for what a filtered snapshot lacks, so the user must have allowed that one explicitly.
+    let is_allowed = if is_filtered {
         db.options.snapshots_unlogged_changes == Some(true)
     } else {
         db.snapshots_unlogged_changes()
