@@ -59,6 +59,42 @@ fn each_key_that_differs_is_listed_with_its_difference() -> Result<()> {
 }
 
 #[test]
+fn some_tables_are_compared_with_secrets_from_the_workers_providers() -> Result<()> {
+    let mut fixture = Fixture::new(
+        "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)",
+    )?;
+    fixture.target.run("DELETE FROM b")?;
+    let directory = tempfile::tempdir()?;
+    let root = directory.path().display();
+    let logins = format!(
+        "source={}\nsink={}",
+        fixture.servers.mysql.user, fixture.servers.oceanbase.user
+    );
+    std::fs::write(directory.path().join("logins"), logins)?;
+    let properties = format!(
+        "config.providers=file\nconfig.providers.file.param.allowed.paths={root}
+         config.providers.file.class=org.apache.kafka.common.config.provider.FileConfigProvider"
+    );
+    std::fs::write(directory.path().join("worker.properties"), properties)?;
+    let login = |key| json!({"username": format!("${{file:{root}/logins:{key}}}")});
+    let (source, sink) = (
+        fixture.source_config(login("source")),
+        fixture.sink_config(login("sink")),
+    );
+    let worker = format!("{root}/worker.properties");
+    for (tables, expected, words) in [
+        ("a", 0, "same"),
+        (&format!("a, {}.b", fixture.name), 1, "1 of 2 tables differ"),
+        ("a,c", 1, "--tables has c"),
+    ] {
+        let (code, output) = verify(&source, &sink, &[&worker, "--lag", "0", "--tables", tables])?;
+        assert_eq!(code, expected, "{output}");
+        assert_mentions(&output, &[words]);
+    }
+    Ok(())
+}
+
+#[test]
 fn routing_excluded_columns_wider_types_and_soft_deletes_are_honoured() -> Result<()> {
     let mut fixture = Fixture::of_source(
         Route::Direct,

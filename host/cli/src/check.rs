@@ -4,10 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use tidewire_runtime::{
-    BOOTSTRAP_SERVERS, Connector, KafkaChecks, Plugins, PreflightReport, Properties, WorkerConfig,
-    preflight_without_worker,
-};
+use tidewire_runtime::{BOOTSTRAP_SERVERS, Connector, KafkaChecks, Plugins, PreflightReport, preflight_without_worker};
 use tidewire_sdk::Settings;
 use tokio::runtime::Runtime;
 
@@ -53,8 +50,7 @@ pub fn check(
             .map(|servers| (BOOTSTRAP_SERVERS.name().to_owned(), servers)),
     );
     settings.extend(flags);
-    let properties = Properties::read(settings, tidewire_rest::spec())?;
-    let worker = WorkerConfig::read(&properties)?.with_plugins(load(&properties.settings)?);
+    let worker = files::worker_config(settings, load)?;
     let kafka = if arguments.no_kafka {
         KafkaChecks::Skip
     } else {

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use tidewire_runtime::{
-    ConfigContext, Connector, Submission, decode_text, from_environment, parse_json, parse_properties, read_small_file,
-    repeated_keys,
+    ConfigContext, Connector, Plugins, Properties, Submission, WorkerConfig, decode_text, from_environment, parse_json,
+    parse_properties, read_small_file, repeated_keys,
 };
 use tidewire_sdk::Settings;
 
@@ -89,4 +89,10 @@ pub fn read_configs(paths: &[PathBuf]) -> Result<(Settings, Vec<(PathBuf, Submis
     }
     settings.extend(from_environment());
     Ok((settings, connectors))
+}
+
+/// Reads a worker's settings, for a command that runs no worker. `load` is given the properties, and returns the plugins.
+pub fn worker_config(settings: Settings, load: impl FnOnce(&Settings) -> Result<Plugins>) -> Result<WorkerConfig> {
+    let properties = Properties::read(settings, tidewire_rest::spec())?;
+    Ok(WorkerConfig::read(&properties)?.with_plugins(load(&properties.settings)?))
 }

@@ -17,7 +17,7 @@ mod run;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 pub use tidewire_runtime::Plugins;
 use tidewire_runtime::{ConfigContext, LogFormat, Loggers, PLUGIN_PATH, PLUGIN_TIMEOUT, load_executables};
@@ -146,7 +146,19 @@ fn execute(cli: Cli, plugins: Plugins, loggers: Loggers) -> Result<()> {
             })
         }
         Command::Verify(arguments) => {
-            let context: ConfigContext = load(&flags)?.into();
+            let context: ConfigContext = match &arguments.worker {
+                Some(path) => {
+                    let (mut settings, connectors) = files::read_configs(std::slice::from_ref(path))?;
+                    ensure!(
+                        connectors.is_empty(),
+                        "{} is a connector's config, and not a worker's properties",
+                        path.display()
+                    );
+                    settings.extend(flags);
+                    files::worker_config(settings, load)?.config_context().clone()
+                }
+                None => load(&flags)?.into(),
+            };
             let source = files::read_connector(&arguments.source, &context)?;
             let sink = files::read_connector(&arguments.sink, &context)?;
             runtime.block_on(verify::verify(arguments, source, sink, &context.plugins))

@@ -10,6 +10,12 @@ pub struct Arguments {
     /// The config of an oceanbase sink, as it would be POSTed.
     #[arg(value_name = "sink.json")]
     pub sink: PathBuf,
+    /// The properties of the worker that runs them, for its config providers, plugins and default formats.
+    #[arg(value_name = "worker.properties")]
+    pub worker: Option<PathBuf>,
+    /// Compare only these source tables, as `table` or `database.table`. Shards that share a target are compared together.
+    #[arg(long, value_delimiter = ',', value_name = "TABLE,...")]
+    pub tables: Vec<String>,
     /// How many chunks to compare at once. Each uses one connection to each server.
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=64))]
     pub parallelism: u16,

@@ -21,7 +21,7 @@ pub async fn verify(
     plugins: &Plugins,
 ) -> Result<()> {
     let pipeline = Pipeline::new(source, sink, plugins)?;
-    let PairedTables { pairs, skipped } = pipeline.pair_tables(&arguments.ignore_columns).await?;
+    let PairedTables { pairs, skipped } = pipeline.pair_tables(&arguments).await?;
     ensure!(
         !pairs.is_empty() || !skipped.is_empty(),
         "the sink reads none of the source's tables. Check the sink's topics, and the source's topic.prefix"

@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use tidewire_oceanbase_cdc::{DEBEZIUM_CLASS, DebeziumMySql, Selection};
 use tidewire_oceanbase_sql::{Relation, Session, TableColumn, TableName};
 use tidewire_runtime::{Connector, Plugins, Submission};
-use tidewire_sdk::{Batch, Change, ChangeView, Column, Config, Fault, Op, Schema, Scratch, Type, Value};
+use tidewire_sdk::{Batch, Change, ChangeView, Column, Fault, Op, Schema, Scratch, Type, Value};
 use tidewire_sql_writer::WriteMode;
 
+use super::arguments::Arguments;
 use super::pairing::{PairingRules, TablePair};
 use super::side::TableSide;
 use crate::dry_run::dry_run;
@@ -57,8 +58,8 @@ impl Pipeline {
                 .and_then(|name| plugins.class(name));
             class.map(|class| class.describe().1.name)
         };
-        let source_config = Config::new(source_submission.settings.clone());
-        let sink_config = Config::new(sink_submission.settings.clone());
+        let source_config = source.config.clone();
+        let sink_config = sink.config.clone();
         let source_options = match (class_name(&source_submission), class_name(&sink_submission)) {
             (Some("oceanbase-cdc"), Some("oceanbase")) => SourceOptions::Cdc(Selection::read(&source_config)?.into()),
             (Some(DEBEZIUM_CLASS), Some("oceanbase")) => {
@@ -99,13 +100,17 @@ impl Pipeline {
     }
 
     /// Pairs each source table that the sink reads with its target. Shards that have the same target form one pair.
-    pub async fn pair_tables(&self, ignored_columns: &[String]) -> Result<PairedTables> {
+    pub async fn pair_tables(&self, arguments: &Arguments) -> Result<PairedTables> {
         let Sessions { mut source, mut target } = self.connect().await?;
         let relations = match &self.source_options {
             SourceOptions::Cdc(selection) => selection.relations(&mut source).await?,
             SourceOptions::Query(options) => options.relations(&mut source).await?,
         };
-        let rules = self.pairing_rules(ignored_columns);
+        let rules = self.pairing_rules(&arguments.ignore_columns);
+        let is_wanted = |table: &TableName| {
+            arguments.tables.is_empty() || arguments.tables.iter().any(|typed| is_named(table, typed))
+        };
+        let mut read_by_sink = Vec::new();
         let mut tables = PairedTables::default();
         for relation in relations {
             let mut sample = self.sample(&relation, &mut source).await?;
@@ -114,6 +119,7 @@ impl Pipeline {
                 continue;
             }
             let name = relation.table.name.clone();
+            read_by_sink.push(name.clone());
             let pair = match self.route(&sample) {
                 Ok((target_name, change)) => target.describe_one(&target_name).await?.and_then(|table| {
                     rules.pair(TableSide::new(relation, source.dialect), table, target.dialect, &change)
@@ -122,9 +128,20 @@ impl Pipeline {
             };
             match pair {
                 Ok(pair) => tables.add(pair),
-                Err(fault) => tables.skipped.push(format!("{name}: {fault}")),
+                Err(fault) if is_wanted(&name) => tables.skipped.push(format!("{name}: {fault}")),
+                Err(_) => {}
             }
         }
+        for typed in &arguments.tables {
+            ensure!(
+                read_by_sink.iter().any(|table| is_named(table, typed)),
+                "--tables has {typed}, and the sink reads no such table of the source. Give its name as the source spells it"
+            );
+        }
+        // A target that merges shards can be compared only with all of them.
+        tables
+            .pairs
+            .retain(|pair| pair.sources.iter().any(|side| is_wanted(&side.name)));
         if let SourceOptions::Cdc(selection) = &self.source_options {
             tables.skip_filtered(selection);
         }
@@ -223,6 +240,10 @@ impl Pipeline {
         }
         Ok((names.swap_remove(0), change))
     }
+}
+
+fn is_named(table: &TableName, typed: &str) -> bool {
+    table.table == typed.trim() || table.to_string() == typed.trim()
 }
 
 impl PairedTables {
