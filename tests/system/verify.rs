@@ -67,7 +67,7 @@ fn some_tables_are_compared_with_secrets_from_the_workers_providers() -> Result<
     let directory = tempfile::tempdir()?;
     let root = directory.path().display();
     let logins = format!(
-        "source={}\nsink={}",
+        "source={}\nsink={}\nunknown=nobody77",
         fixture.servers.mysql.user, fixture.servers.oceanbase.user
     );
     std::fs::write(directory.path().join("logins"), logins)?;
@@ -91,6 +91,11 @@ fn some_tables_are_compared_with_secrets_from_the_workers_providers() -> Result<
         assert_eq!(code, expected, "{output}");
         assert_mentions(&output, &[words]);
     }
+    let (_, output) = verify(&fixture.source_config(login("unknown")), &sink, &[&worker])?;
+    assert!(
+        output.contains("logins:unknown}") && !output.contains("nobody77"),
+        "{output}"
+    );
     Ok(())
 }
 

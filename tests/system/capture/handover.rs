@@ -486,7 +486,8 @@ fn c5_a_key_change_reaches_the_old_keys_partition_in_every_format(route: Route) 
 fn a_log_without_commit_times_cannot_have_a_flashback_handover() -> Result<()> {
     let (fixture, mut mirror) = hundred_rows(Route::Relayed, TABLE)?;
     fixture.relay().set(|faults| faults.hides_commit_times = true)?;
-    let worker = fixture.capture(in_chunks(2, 8))?;
+    let logged_ddl = json!({"scan.ddl-from": "binlog"});
+    let worker = fixture.capture(with(in_chunks(2, 8), logged_ddl.clone()))?;
     fixture.changes("t", 2)?;
     mirror.write("UPDATE t SET v = 1")?;
     assert_mentions(&failure_of(&worker, "source")?, &["commit times", "backfill.skip"]);
@@ -494,7 +495,10 @@ fn a_log_without_commit_times_cannot_have_a_flashback_handover() -> Result<()> {
     worker.rest.call(
         "PUT",
         "/connectors/source/config",
-        &fixture.source_config(json!({"scan.incremental.snapshot.backfill.skip": true})),
+        &fixture.source_config(with(
+            logged_ddl,
+            json!({"scan.incremental.snapshot.backfill.skip": true}),
+        )),
     )?;
     request_snapshot(&worker, "*")?;
     wait_until_recovered(&worker)?;
@@ -513,10 +517,14 @@ fn a_change_in_the_second_of_the_start_is_not_lost_when_the_log_has_only_seconds
     let (fixture, mut mirror) = Fixture::mirrored(TABLE)?;
     fixture.relay().set(|faults| faults.hides_commit_times = true)?;
     mirror.write("DO SLEEP(1 - MICROSECOND(NOW(6)) / 1000000)")?;
-    let tail = fixture.tail(latest())?;
+    let tail = fixture.tail(with(latest(), json!({"scan.ddl-from": "binlog"})))?;
     mirror.write("INSERT INTO t VALUES (1, 1)")?;
     mirror.write("DO SLEEP(1); INSERT INTO t VALUES (2, 2)")?;
     assert_eq!(summary(&tail.changes(1)?[..1]), ["t c null {id:1,v:1}"]);
+
+    // Such times cannot place the catalogue's DDL among the rows.
+    let worker = fixture.capture(json!({"scan.startup.mode": "earliest-offset"}))?;
+    assert_mentions(&failure_of(&worker, "source")?, &["too coarse", "scan.ddl-from=binlog"]);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use tidewire_runtime::{Connector, Plugins, Submission};
@@ -21,7 +21,12 @@ pub async fn verify(
     plugins: &Plugins,
 ) -> Result<()> {
     let pipeline = Pipeline::new(source, sink, plugins)?;
-    let PairedTables { pairs, skipped } = pipeline.pair_tables(&arguments).await?;
+    let outcome = compare_tables(&pipeline, &arguments).await;
+    outcome.map_err(|error| anyhow!(pipeline.hide_secrets(&format!("{error:#}"))))
+}
+
+async fn compare_tables(pipeline: &Pipeline, arguments: &Arguments) -> Result<()> {
+    let PairedTables { pairs, skipped } = pipeline.pair_tables(arguments).await?;
     ensure!(
         !pairs.is_empty() || !skipped.is_empty(),
         "the sink reads none of the source's tables. Check the sink's topics, and the source's topic.prefix"
@@ -29,7 +34,7 @@ pub async fn verify(
 
     let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
     let bar = ProgressBar::new(0).with_style(style);
-    let comparer = Comparer::new(&pipeline, &arguments, bar.clone());
+    let comparer = Comparer::new(pipeline, arguments, bar.clone());
     let mut counted = Vec::new();
     for pair in &pairs {
         let counts = comparer
@@ -42,7 +47,7 @@ pub async fn verify(
     // A write error is ignored, so that a closed pipe, as after `| head`, does not change the exit code.
     let print = |line: &str| bar.suspend(|| drop(writeln!(std::io::stdout(), "{line}")));
     for reason in &skipped {
-        print(&format!("NOT COMPARED {reason}"));
+        print(&format!("NOT COMPARED {}", pipeline.hide_secrets(reason)));
     }
     let comparisons = counted
         .iter()

@@ -84,6 +84,10 @@ impl Pipeline {
         })
     }
 
+    pub fn hide_secrets(&self, text: &str) -> String {
+        self.sink.hide_secrets(&self.source.hide_secrets(text))
+    }
+
     pub async fn connect(&self) -> Result<Sessions> {
         let source = match &self.source_options {
             SourceOptions::Cdc(selection) => selection.login().connect("").await?,
@@ -111,6 +115,7 @@ impl Pipeline {
             arguments.tables.is_empty() || arguments.tables.iter().any(|typed| is_named(table, typed))
         };
         let mut read_by_sink = Vec::new();
+        let mut unpaired = Vec::new();
         let mut tables = PairedTables::default();
         for relation in relations {
             let mut sample = self.sample(&relation, &mut source).await?;
@@ -120,7 +125,9 @@ impl Pipeline {
             }
             let name = relation.table.name.clone();
             read_by_sink.push(name.clone());
-            let pair = match self.route(&sample) {
+            let route = self.route(&sample);
+            let target_name = route.as_ref().ok().map(|(name, _)| name.clone());
+            let pair = match route {
                 Ok((target_name, change)) => target.describe_one(&target_name).await?.and_then(|table| {
                     rules.pair(TableSide::new(relation, source.dialect), table, target.dialect, &change)
                 }),
@@ -128,8 +135,7 @@ impl Pipeline {
             };
             match pair {
                 Ok(pair) => tables.add(pair),
-                Err(fault) if is_wanted(&name) => tables.skipped.push(format!("{name}: {fault}")),
-                Err(_) => {}
+                Err(fault) => unpaired.push((name, target_name, fault)),
             }
         }
         for typed in &arguments.tables {
@@ -142,6 +148,12 @@ impl Pipeline {
         tables
             .pairs
             .retain(|pair| pair.sources.iter().any(|side| is_wanted(&side.name)));
+        for (name, target_name, fault) in unpaired {
+            let shares_target = |pair: &TablePair| Some(&pair.target.name) == target_name.as_ref();
+            if is_wanted(&name) || tables.pairs.iter().any(shares_target) {
+                tables.skipped.push(format!("{name}: {fault}"));
+            }
+        }
         if let SourceOptions::Cdc(selection) = &self.source_options {
             tables.skip_filtered(selection);
         }

@@ -428,6 +428,7 @@ impl SnapshotProgress {
         Self {
             filter: self.filter.clone(),
             request_id: self.request_id,
+            cancelled_because: self.request_id.and(self.cancelled_because.clone()),
             ..Self::whole(self.covered_ranges().iter().any(is_untouched))
         }
     }

@@ -19,8 +19,6 @@ pub fn is_named(table: &TableName, names: &[String]) -> bool {
 }
 
 pub struct SnapshotRequests {
-    /// The tables to read again, named as the user typed them.
-    tables: Vec<String>,
     /// All the commands, in the order in which they were given.
     commands: Vec<Command>,
     last_failure: Option<LastFailure>,
@@ -28,30 +26,46 @@ pub struct SnapshotRequests {
 
 impl SnapshotRequests {
     pub fn new(commands: &[Command], last_failure: Option<LastFailure>) -> Self {
-        let mut all = Vec::new();
-        for command in commands {
-            match command {
-                Command::Snapshot { tables } => all.extend(tables.iter().cloned()),
-                // A request that is cancelled before it begins must not make the task skip any changes.
-                Command::CancelSnapshot { tables } => {
-                    all.retain(|name| !tables.iter().any(|own| own == EVERY_TABLE || own == name));
-                }
-                _ => {}
-            }
-        }
         Self {
-            tables: all,
             commands: commands.to_vec(),
             last_failure,
         }
     }
 
+    /// The tables to read again, named as the user typed them.
+    fn names(&self) -> impl Iterator<Item = &String> {
+        self.commands.iter().flat_map(|command| match command {
+            Command::Snapshot { tables } => &tables[..],
+            _ => &[],
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.tables.is_empty()
+        self.names().next().is_none()
+    }
+
+    /// Whether the table is to be read again. A request that is cancelled before it begins counts for nothing, so it
+    /// does not make the task skip any changes.
+    fn wants(&self, table: &TableName) -> bool {
+        for command in self.commands.iter().rev() {
+            match command {
+                Command::Snapshot { tables } if is_named(table, tables) => return true,
+                Command::CancelSnapshot { tables } if is_named(table, tables) => return false,
+                _ => {}
+            }
+        }
+        false
     }
 
     fn wants_all(&self) -> bool {
-        self.tables.iter().any(|name| name == EVERY_TABLE)
+        for command in self.commands.iter().rev() {
+            match command {
+                Command::Snapshot { tables } if tables.iter().any(|name| name == EVERY_TABLE) => return true,
+                Command::CancelSnapshot { .. } => return false,
+                _ => {}
+            }
+        }
+        false
     }
 
     /// Whether to give up the stored offset and start over. `resumable` is the outcome of checking that offset against
@@ -77,7 +91,7 @@ impl SnapshotRequests {
     /// even if it has since been dropped.
     pub fn failed_table(&self, options: &Options) -> Option<&TableName> {
         match &self.last_failure {
-            Some(LastFailure::Table(name)) if is_named(name, &self.tables) && options.selects(name) => Some(name),
+            Some(LastFailure::Table(name)) if self.wants(name) && options.selects(name) => Some(name),
             _ => None,
         }
     }
@@ -92,7 +106,7 @@ impl SnapshotRequests {
         registry: &mut TableRegistry,
         db: &mut Database,
     ) -> Result<()> {
-        for name in self.tables.iter().filter(|name| *name != EVERY_TABLE) {
+        for name in self.names().filter(|name| *name != EVERY_TABLE) {
             if !selected.iter().any(|table| table.to_string() == *name) {
                 registry.add_notice(format!(
                     "a snapshot of {name} was asked for, and there is no such table"
@@ -103,7 +117,10 @@ impl SnapshotRequests {
         for command in &self.commands {
             match command {
                 Command::Snapshot { tables } => {
-                    for name in selected.iter().filter(|name| is_named(name, tables)) {
+                    for name in selected
+                        .iter()
+                        .filter(|name| is_named(name, tables) && self.wants(name))
+                    {
                         self.start_table(name, added.binary_search(name).is_ok(), registry, db)
                             .await?;
                     }

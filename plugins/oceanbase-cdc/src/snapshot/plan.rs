@@ -45,14 +45,14 @@ pub struct RoundPlan {
 }
 
 #[derive(Clone, Copy)]
-struct RoundSize {
-    rows_per_chunk: u64,
+pub struct RoundSize {
+    pub rows_per_chunk: u64,
     chunks: u64,
 }
 
 /// Returns the size of a chunk and the number of chunks in a round. A throttled round has a quarter of a second's rows,
 /// so that the rate is even.
-fn round_size(options: &Options) -> RoundSize {
+pub fn round_size(options: &Options) -> RoundSize {
     let rows_per_round = options.max_rows_per_second.map_or(u64::MAX, |rate| rate.div_ceil(4));
     let rows_per_chunk = options.chunk_size.min(rows_per_round);
     let max_chunks = CHUNKS_PER_ROUND.max(4 * options.parallelism as u64);

@@ -7,7 +7,7 @@ use tokio::time::{sleep_until, timeout_at};
 
 use super::deduplicate::correct_rows;
 use super::estimate::Estimates;
-use super::plan::{TableJob, needs_lock, plan_round};
+use super::plan::{TableJob, needs_lock, plan_round, round_size};
 use super::reader::{ChunkReaders, JobFailure, JobKind, JobReport, SnapshotJob, TIMED_OUT};
 use super::schema_check::{LogProgress, unpin};
 use super::views::{TableLock, Views};
@@ -310,7 +310,7 @@ impl Snapshot {
                 (Some(RowFilter::Where(_)), JobReport::Rows { .. })
             ) && report.ends_job()
             {
-                scanned += db.options.chunk_size;
+                scanned += round_size(&db.options).rows_per_chunk;
             }
             if !self.tables[job.table].is_discarded {
                 self.handle_report(&job, report, out, registry, db).await?;

@@ -42,6 +42,9 @@ impl Source for CaptureSource {
             Ok(polled) => return Ok(polled),
             Err(error) => error,
         };
+        if run.keeps_failure {
+            return Err(error.into_error(&self.task.connector));
+        }
         // The kind of failure is committed first, and the next poll returns the error. A later request for a snapshot
         // needs it, to know what to fix.
         let failure = match &error {

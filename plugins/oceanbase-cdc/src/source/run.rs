@@ -47,6 +47,8 @@ pub struct CaptureRun {
     reported_status: Option<(Instant, &'static str)>,
     /// An earlier run's failure is stored. Unless it must stay, it is removed once the log has advanced, or a request has dealt with it.
     has_stored_failure: bool,
+    /// The stored failure must be neither removed nor replaced by this run.
+    pub keeps_failure: bool,
     has_requests: bool,
     /// An error that `open` found in a stored snapshot. The first poll fails with it, so that the failure is stored.
     failure: Option<CaptureError>,
@@ -56,8 +58,8 @@ impl CaptureRun {
     pub async fn open(options: &Arc<Options>, task: &TaskInfo, stored: &Stored) -> Result<Self, CaptureError> {
         let last_failure: Option<LastFailure> = state::read(stored, LAST_FAILURE)?;
         // A run that reads no log leaves the offset where it is, and so cannot make up for missed changes.
-        let stays = last_failure == Some(LastFailure::Missed) && !options.reads_log();
-        let has_stored_failure = last_failure.is_some() && !stays;
+        let keeps_failure = last_failure == Some(LastFailure::Missed) && !options.reads_log();
+        let has_stored_failure = last_failure.is_some() && !keeps_failure;
         let requests = SnapshotRequests::new(&stored.commands, last_failure);
         let markers = TransactionMarkers::new(stored)?;
         let mut registry = TableRegistry::new(StoredTables::read(stored)?);
@@ -86,6 +88,7 @@ impl CaptureRun {
             is_committed: false,
             reported_status: None,
             has_stored_failure,
+            keeps_failure,
             has_requests: !requests.is_empty(),
         })
     }

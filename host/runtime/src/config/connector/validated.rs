@@ -45,6 +45,11 @@ pub struct Connector {
 }
 
 impl Connector {
+    /// Returns `text` with each secret that a config provider has supplied replaced by its reference.
+    pub fn hide_secrets(&self, text: &str) -> String {
+        self.resolved.hide(text)
+    }
+
     /// Whether `settings` describe a source or a sink, or `None` if this worker does not have the plugin.
     pub fn direction(context: &ConfigContext, settings: &Settings) -> Option<Direction> {
         context

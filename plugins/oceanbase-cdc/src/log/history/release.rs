@@ -51,7 +51,7 @@ impl Release {
             format!(
                 "the server is {self}, whose redo log is not known. Those of OceanBase 4.2 to 4.4 and of seekdb 1.0 to 1.3 are"
             ),
-            "Upgrade Tidewire, or give the tenant a Binlog Service and set scan.log=binlog",
+            "Upgrade Tidewire, or give the tenant a Binlog Service and set scan.log=binlog and scan.ddl-from=binlog",
         ))
     }
 

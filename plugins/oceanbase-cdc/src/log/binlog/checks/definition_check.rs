@@ -16,7 +16,7 @@
 use std::time::Duration;
 
 use tidewire_oceanbase_sql::{Table, TableName};
-use tidewire_sdk::{Result, Timestamp};
+use tidewire_sdk::Result;
 use tokio::time::sleep;
 
 use crate::db::{Database, signatures};
@@ -47,13 +47,6 @@ impl LastCheck {
                 signature: None,
             });
         }
-        // A commit time in whole seconds does not show whether a row of this second came before a check or after it.
-        if !info.is_exact {
-            sleep(Duration::from_micros(
-                (info.latest() - Timestamp::now().0).clamp(0, 1_000_000) as u64,
-            ))
-            .await;
-        }
         let now = if db.can_query_as_of() {
             micros_of(db.current_scn().await?)
         } else {
@@ -67,6 +60,10 @@ impl LastCheck {
                 .parse()
                 .unwrap_or(0)
         };
+        // A commit time in whole seconds does not show whether a row of this second came before a check or after it.
+        if !info.is_exact {
+            sleep(Duration::from_micros((info.latest() - now).clamp(0, 1_000_000) as u64)).await;
+        }
         Ok(Self {
             through: now.max(info.latest()),
             signature: signatures(std::slice::from_ref(name), db).await?.remove(name),

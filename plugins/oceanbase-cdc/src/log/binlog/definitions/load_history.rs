@@ -28,7 +28,13 @@ pub async fn ensure_history_is_readable(db: &mut Database) -> Result<()> {
     let release = Release::of(db).await?;
     if !release.is_known() {
         let cause = format!("the server is {release}, whose catalogue is not known");
-        return Err(no_history(&cause, "Upgrade Tidewire"));
+        return Err(no_history(&cause, "Use OceanBase 4.2 to 4.4, or upgrade Tidewire"));
+    }
+    if db.can_read_schema_versions && !db.can_query_as_of() {
+        return Err(no_history(
+            "the login cannot get the current SCN",
+            "Let it run SELECT current_scn()",
+        ));
     }
     let is_allowed = match latest_schema_version(db).await {
         Err(error) if is_access_denied(&error) => false,
@@ -37,7 +43,8 @@ pub async fn ensure_history_is_readable(db: &mut Database) -> Result<()> {
     if !is_allowed {
         return Err(no_history(
             "the login cannot read OceanBase's catalogue",
-            "Run GRANT SELECT ON oceanbase.* for it, or set sys.username and sys.password",
+            "Run GRANT SELECT ON oceanbase.* for it, or give a login of the sys tenant and an observer's address in \
+             sys.username, sys.password and sys.hostname",
         ));
     }
     Ok(())
