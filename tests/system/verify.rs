@@ -91,7 +91,7 @@ fn some_tables_are_compared_with_secrets_from_the_workers_providers() -> Result<
         assert_eq!(code, expected, "{output}");
         assert_mentions(&output, &[words]);
     }
-    let (_, output) = verify(&fixture.source_config(login("unknown")), &sink, &[&worker])?;
+    let (_, output) = verify(&source, &fixture.sink_config(login("unknown")), &[&worker])?;
     assert!(
         output.contains("logins:unknown}") && !output.contains("nobody77"),
         "{output}"
