@@ -160,8 +160,8 @@ fn execute(cli: Cli, plugins: Plugins, loggers: Loggers) -> Result<()> {
                 None => load(&flags)?.into(),
             };
             let source = files::read_connector(&arguments.source, &context)?;
-            let sink = files::read_connector(&arguments.sink, &context)?;
-            runtime.block_on(verify::verify(arguments, source, sink, &context.plugins))
+            let (_, sink) = files::read_connector(&arguments.sink, &context)?;
+            runtime.block_on(verify::verify(arguments, source, sink))
         }
         Command::Convert(arguments) => runtime.block_on(convert::convert(arguments, &load(&flags)?)),
         Command::Options => print(reference::markdown(&load(&flags)?).as_bytes()),

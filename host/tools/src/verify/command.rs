@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
-use tidewire_runtime::{Connector, Plugins, Submission};
+use tidewire_runtime::{Connector, Submission};
 
 use super::arguments::Arguments;
 use super::compare::{Comparer, Comparison};
@@ -14,13 +14,8 @@ use super::pipeline::{PairedTables, Pipeline};
 
 /// Runs the command on the two configs that `arguments` name. It fails unless every table was compared and is the same
 /// on both sides.
-pub async fn verify(
-    arguments: Arguments,
-    source: (Submission, Connector),
-    sink: (Submission, Connector),
-    plugins: &Plugins,
-) -> Result<()> {
-    let pipeline = Pipeline::new(source, sink, plugins)?;
+pub async fn verify(arguments: Arguments, source: (Submission, Connector), sink: Connector) -> Result<()> {
+    let pipeline = Pipeline::new(source, sink)?;
     let outcome = compare_tables(&pipeline, &arguments).await;
     outcome.map_err(|error| anyhow!(pipeline.hide_secrets(&format!("{error:#}"))))
 }

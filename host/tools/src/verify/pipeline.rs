@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use tidewire_oceanbase_cdc::{DEBEZIUM_CLASS, DebeziumMySql, Selection};
 use tidewire_oceanbase_sql::{Relation, Session, TableColumn, TableName};
-use tidewire_runtime::{Connector, Plugins, Submission};
+use tidewire_runtime::{Connector, Submission};
 use tidewire_sdk::{Batch, Change, ChangeView, Column, Fault, Op, Schema, Scratch, Type, Value};
 use tidewire_sql_writer::WriteMode;
 
@@ -48,33 +48,24 @@ pub struct PairedTables {
 }
 
 impl Pipeline {
-    pub fn new(source: (Submission, Connector), sink: (Submission, Connector), plugins: &Plugins) -> Result<Self> {
+    pub fn new(source: (Submission, Connector), sink: Connector) -> Result<Self> {
         let (source_submission, source) = source;
-        let (sink_submission, sink) = sink;
-        let class_name = |submission: &Submission| {
-            let class = submission
-                .settings
-                .get("connector.class")
-                .and_then(|name| plugins.class(name));
-            class.map(|class| class.describe().1.name)
-        };
-        let source_config = source.config.clone();
-        let sink_config = sink.config.clone();
-        let source_options = match (class_name(&source_submission), class_name(&sink_submission)) {
-            (Some("oceanbase-cdc"), Some("oceanbase")) => SourceOptions::Cdc(Selection::read(&source_config)?.into()),
-            (Some(DEBEZIUM_CLASS), Some("oceanbase")) => {
-                SourceOptions::Cdc(Selection::read(&DebeziumMySql::translate(&source_config))?.into())
+        let class_name = |connector: &Connector| connector.class.describe().1.name;
+        let source_options = match (class_name(&source), class_name(&sink)) {
+            ("oceanbase-cdc", "oceanbase") => SourceOptions::Cdc(Selection::read(&source.config)?.into()),
+            (DEBEZIUM_CLASS, "oceanbase") => {
+                SourceOptions::Cdc(Selection::read(&DebeziumMySql::translate(&source.config))?.into())
             }
-            (Some("oceanbase-query"), Some("oceanbase")) => {
+            ("oceanbase-query", "oceanbase") => {
                 let options =
-                    tidewire_oceanbase_query::Options::read(&source_config).map_err(tidewire_sdk::Error::from)?;
+                    tidewire_oceanbase_query::Options::read(&source.config).map_err(tidewire_sdk::Error::from)?;
                 SourceOptions::Query(options.into())
             }
             _ => bail!("give an oceanbase-cdc or oceanbase-query source first, and then an oceanbase sink"),
         };
-        let sink_options = tidewire_sql_writer::WriteOptions::read(&sink_config).map_err(tidewire_sdk::Error::from)?;
+        let sink_options = tidewire_sql_writer::WriteOptions::read(&sink.config).map_err(tidewire_sdk::Error::from)?;
         let has_transforms =
-            sink_config.connector().has_transforms() || source_submission.settings.contains_key("transforms");
+            sink.config.connector().has_transforms() || source_submission.settings.contains_key("transforms");
         Ok(Self {
             source,
             sink,

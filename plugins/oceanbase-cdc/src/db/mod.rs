@@ -24,3 +24,7 @@ pub const EXPIRED: [u16; 3] = [1412, 4138, 4344];
 /// The error codes of a flashback read (`AS OF SNAPSHOT`) whose time is too old to read, or whose column, table,
 /// database or partition no longer exists.
 pub const EXPIRED_OR_GONE: [u16; 8] = [1412, 4138, 4344, 1049, 1054, 1146, 1735, 1747];
+/// MySQL's error code for a query that takes too long.
+pub const MYSQL_TIMED_OUT: u16 = 3024;
+/// OceanBase's error code for a query that takes too long.
+pub const OCEANBASE_TIMED_OUT: u16 = 4012;

@@ -63,7 +63,8 @@
 //!
 //! The unread chunks are forgotten, and their later changes are sent. The changes to them that an exact handover has
 //! dropped, or that were skipped to get past a failure, are not made up for. So the unread rows may be missing or
-//! stale, and the table's status says `cancelled` until it has had a whole snapshot. The ranges that have been pinned stay covered, so the rows that were sent stay exact.
+//! stale, and the table's status says `cancelled` until it has had a whole snapshot. The ranges that have been pinned
+//! stay covered, so the rows that were sent stay exact.
 
 mod gate;
 mod key_order;

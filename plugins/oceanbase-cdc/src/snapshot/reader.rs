@@ -13,14 +13,12 @@ use tokio::time::timeout;
 use super::keys::{key_query, push_key_row};
 use super::views::ViewPool;
 use crate::config::Options;
-use crate::db::{Database, IDLE_SESSION_TIMEOUT};
+use crate::db::{Database, IDLE_SESSION_TIMEOUT, MYSQL_TIMED_OUT};
 use crate::handover::{Key, KeyRange, RowFilter};
 use crate::schema::{CapturedTable, hidden_key, push_row, selected_key, selection};
 
 /// The longest wait for one batch of rows.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
-/// The error codes of MySQL and of OceanBase for a query that takes too long.
-pub const TIMED_OUT: [u16; 2] = [3024, 4012];
 /// The buffers of a batch that is larger than this are not reused.
 const MAX_REUSED_BYTES: usize = 1 << 20;
 
@@ -84,7 +82,7 @@ impl JobReport {
 
 pub struct JobFailure {
     pub error: Error,
-    /// The server's error code, if the server gave the error. A wait that ends here has the code of MySQL's own timeout.
+    /// The server's error code, if the server gave the error. If `READ_TIMEOUT` has passed, it is `MYSQL_TIMED_OUT`.
     pub code: Option<u16>,
 }
 
@@ -283,7 +281,7 @@ async fn read(
     let timeout_error = session.timeout_error(READ_TIMEOUT);
     let timed_out = || JobFailure {
         error: timeout_error.clone(),
-        code: Some(TIMED_OUT[0]),
+        code: Some(MYSQL_TIMED_OUT),
     };
     let failed = |error| JobFailure::of_server(&address, &error);
     let connection = &mut session.connection;

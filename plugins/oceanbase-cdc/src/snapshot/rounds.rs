@@ -8,10 +8,10 @@ use tokio::time::{sleep_until, timeout_at};
 use super::deduplicate::correct_rows;
 use super::estimate::Estimates;
 use super::plan::{TableJob, needs_lock, plan_round, round_size};
-use super::reader::{ChunkReaders, JobFailure, JobKind, JobReport, SnapshotJob, TIMED_OUT};
+use super::reader::{ChunkReaders, JobFailure, JobKind, JobReport, SnapshotJob};
 use super::schema_check::{LogProgress, unpin};
 use super::views::{TableLock, Views};
-use crate::db::{Database, EXPIRED, EXPIRED_OR_GONE, signatures};
+use crate::db::{Database, EXPIRED, EXPIRED_OR_GONE, MYSQL_TIMED_OUT, OCEANBASE_TIMED_OUT, signatures};
 use crate::error::CaptureError;
 use crate::handover::{KeyRange, ReadView, RowFilter, SchemaCheck};
 use crate::position::GtidSet;
@@ -370,7 +370,8 @@ impl Snapshot {
             // A request for some rows that cannot be carried out must not stop the changes of all tables.
             JobReport::Failed(JobFailure { error, code })
                 if is_requested
-                    && (matches!(error, Error::Stop(_)) || code.is_some_and(|code| TIMED_OUT.contains(&code))) =>
+                    && (matches!(error, Error::Stop(_))
+                        || matches!(code, Some(MYSQL_TIMED_OUT | OCEANBASE_TIMED_OUT))) =>
             {
                 let (Error::Stop(fault) | Error::Retry(fault)) = error;
                 registry.update_progress(name, |progress| progress.cancel(&fault.cause));

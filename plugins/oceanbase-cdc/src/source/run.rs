@@ -45,7 +45,7 @@ pub struct CaptureRun {
     is_committed: bool,
     /// When the status was last reported, and with which phase.
     reported_status: Option<(Instant, &'static str)>,
-    /// An earlier run's failure is stored. Unless it must stay, it is removed once the log has advanced, or a request has dealt with it.
+    /// An earlier run's failure is stored, and is to be removed once the log has advanced or a request has dealt with it.
     has_stored_failure: bool,
     /// The stored failure must be neither removed nor replaced by this run.
     pub keeps_failure: bool,

@@ -118,7 +118,7 @@ impl<'a> Header<'a> {
         let data_checksum = input.le32()?;
         let data_size = input.le32()? as usize;
         let count = input.le32()?;
-        // Encrypted redo has more after its data.
+        // Encrypted redo has further bytes after the `data_size` bytes of its rows.
         let data = redo.get(header_size..)?;
         if flags == 0 && data.len() != data_size {
             return None;

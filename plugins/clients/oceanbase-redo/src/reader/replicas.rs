@@ -44,7 +44,8 @@ impl ReplicaList {
         self.state().version
     }
 
-    pub fn doubt(&self) {
+    /// Notes that the list may be out of date, so that the caller looks it up again soon.
+    pub fn mark_in_doubt(&self) {
         self.state().is_in_doubt = true;
     }
 

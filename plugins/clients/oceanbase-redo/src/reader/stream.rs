@@ -18,7 +18,7 @@ const MISSING_ENTRIES_PER_CALL: usize = 1000;
 
 pub struct StreamState {
     pub id: i64,
-    /// It is `None` while a call has it.
+    /// The stream's fetcher, or `None` while a call to the server is using it.
     fetcher: Option<Fetcher>,
     /// The version of the [`ReplicaList`] that the fetcher has.
     pub list_version: u64,

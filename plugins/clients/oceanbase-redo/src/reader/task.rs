@@ -213,7 +213,7 @@ impl ReadingTask {
 
     /// Fails unless the call is worth trying again.
     fn note_failure(&self, stream: &mut StreamState, error: Error) -> Result<(), Error> {
-        self.replicas.doubt();
+        self.replicas.mark_in_doubt();
         let (since, list_version) = *stream
             .first_failure
             .get_or_insert((Instant::now(), self.replicas.version()));
@@ -296,7 +296,7 @@ impl ReadingTask {
             let mut stream = StreamState::new(id, &self.settings, &self.replicas);
             stream.start_at(0, &self.settings, self.after);
             self.streams.insert(id, stream);
-            self.replicas.doubt();
+            self.replicas.mark_in_doubt();
         }
     }
 }

@@ -40,9 +40,8 @@ pub async fn open(
     }
 
     ensure_readable(db).await?;
-    let has_history = uses_history(db);
     let starts_over = match &offset {
-        Some(offset) => starts_over(offset, has_history, requests, db).await?,
+        Some(offset) => starts_over(offset, requests, db).await?,
         None => false,
     };
     if starts_over {
@@ -75,8 +74,8 @@ pub async fn open(
         scope = Scope::at_start(starts_over, had_tables, &options);
     }
 
-    if has_history {
-        let mut offset = match offset.clone() {
+    if uses_history(db) {
+        let mut offset = match offset {
             Some(offset) => offset,
             None => offset_after(db.watermark(&Watermark::default()).await?, db.flavor),
         };
@@ -133,13 +132,12 @@ pub async fn open(
 /// Returns whether the user has asked to give up the `offset`. Fails if it is to be read on from, and cannot be.
 async fn starts_over(
     offset: &BinlogOffset,
-    has_history: bool,
     requests: &SnapshotRequests,
     db: &mut Database,
 ) -> Result<bool, CaptureError> {
     let mut resumable = check_resumable(db.session().await?, offset).await;
     if resumable.is_ok()
-        && has_history
+        && uses_history(db)
         && let Some(version) = offset.schema_version
     {
         resumable = commit_micros_of(version, db).await.map(drop);

@@ -36,6 +36,7 @@ use crate::schema::TableRegistry;
 
 /// The catalogue is asked for new DDL at most this often.
 const FETCH_INTERVAL: Duration = Duration::from_millis(20);
+/// The end of the notice about a snapshot that waits for DDL.
 const WAITS_FOR_DDL: &str = "waits until the binlog has passed DDL on it. If the tenant is idle, change any row in it";
 /// How often the tables whose snapshots wait for DDL are compared with the present.
 const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
@@ -166,19 +167,21 @@ impl DdlHistory {
         let waiting = self.tables.versions().filter(|own| is_waiting(&own.table.name));
         let waiting: Vec<_> = waiting.cloned().collect();
         let mut notices = Vec::new();
-        for own in waiting {
-            let name = &own.table.name;
+        if !waiting.is_empty() {
             let latest = latest_schema_version(db).await?;
-            if let Some((header, present)) = self.tables.catalog.table(own.id, latest, db).await?
-                && header.visibility == Visibility::Visible
-                && (&present.table, &present.column_ids, &present.tablets)
-                    == (&own.table, &own.column_ids, &own.tablets)
-                && let Some(entry) = registry.get_mut(name)
-            {
-                entry.signature = Some(present.signature());
-                continue;
+            for own in waiting {
+                let name = &own.table.name;
+                if let Some((header, present)) = self.tables.catalog.table(own.id, latest, db).await?
+                    && header.visibility == Visibility::Visible
+                    && (&present.table, &present.column_ids, &present.tablets)
+                        == (&own.table, &own.column_ids, &own.tablets)
+                    && let Some(entry) = registry.get_mut(name)
+                {
+                    entry.signature = Some(present.signature());
+                    continue;
+                }
+                notices.push(format!("the snapshot of {name} {WAITS_FOR_DDL}"));
             }
-            notices.push(format!("the snapshot of {name} {WAITS_FOR_DDL}"));
         }
         registry
             .notices

@@ -20,6 +20,7 @@ use crate::schema::TableRegistry;
 
 /// The log must have been silent for this long before a search, and searches are at least this far apart.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause after a search is at most this long.
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
 /// The pause after a search is this many times as long as the search took.
 const PAUSE_FACTOR: u32 = 20;

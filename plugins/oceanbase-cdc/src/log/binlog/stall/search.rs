@@ -15,7 +15,7 @@ use tidewire_oceanbase_sql::{TableName, sql};
 use tidewire_sdk::{Error, Result};
 
 use crate::config::Options;
-use crate::db::{Database, EXPIRED_OR_GONE};
+use crate::db::{Database, EXPIRED_OR_GONE, OCEANBASE_TIMED_OUT};
 use crate::log::history::catalog::first_tablet_change;
 use crate::position::{last_scn_of, micros_of};
 
@@ -23,7 +23,6 @@ use crate::position::{last_scn_of, micros_of};
 const NEWEST_ROWS: usize = 1000;
 /// No query of a table may take longer than a second.
 const TIME_LIMIT: &str = "/*+ QUERY_TIMEOUT(1000000) */";
-const TIMED_OUT: u16 = 4012;
 /// A search turns to no further table after this time. The next search goes on from there.
 const SEARCH_TIME: Duration = Duration::from_millis(100);
 
@@ -245,7 +244,7 @@ async fn commit_in_table(name: &TableName, since: i64, now: i64, db: &mut Databa
 
 /// Returns a query's only value, which is empty if it has no row. Returns `None` if the table cannot be read in time.
 async fn value(query: &str, db: &mut Database) -> Result<Option<String>> {
-    let refusals = [&EXPIRED_OR_GONE[..], &[TIMED_OUT]].concat();
+    let refusals = [&EXPIRED_OR_GONE[..], &[OCEANBASE_TIMED_OUT]].concat();
     let rows = db.session().await?.rows_unless(&refusals, query).await?;
     Ok(rows.map(|rows| rows.concat().concat()))
 }
